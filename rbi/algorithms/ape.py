@@ -1,0 +1,22 @@
+"""Ape-X (Horgan et al. 2018): double, dueling, n-step Q-learning from prioritised replay."""
+
+from rbi.algorithms.q_learning import settings as shared
+from rbi.algorithms.q_learning.algorithm import QLearning
+from rbi.algorithms.registry import Preset, Recipe
+
+_PAPER = {
+    "optimiser.kind": "rmsprop",
+    "optimiser.eps": 1.5e-7,
+    "optimiser.max_grad_norm": 40.0,
+    "loss": "squared",
+}
+_PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 400}
+
+RECIPE = Recipe(
+    settings=shared.QSettings,
+    build=QLearning,
+    presets={
+        "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
+        "quick": Preset(shared.QUICK_IMAGES, shared.QUICK_VECTORS),
+    },
+)

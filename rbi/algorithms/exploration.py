@@ -1,0 +1,34 @@
+"""The epsilon ladder, and drawing actions."""
+
+import numpy as np
+
+from rbi.interfaces import Array, Progress
+from rbi.settings import Count, Fraction, NonNegative, settings
+
+
+@settings
+class ExplorationSettings:
+    """An environment of rank r in (0, 1) acts at random with chance base ** (1 + spread * r)."""
+
+    base: Fraction = 0.4
+    """The top of the ladder."""
+    spread: NonNegative = 7.0
+    """How far down it reaches."""
+    floor_steps: Count = 0
+    """A floor under the whole ladder falls from 1 to 0 over this many steps."""
+    random_updates: Count = 0
+    """Actors play uniformly until the learner has made this many updates."""
+    eval_epsilon: Fraction = 0.001
+    """The chance of a random action in evaluation."""
+
+
+def ladder_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings) -> Array:
+    """The chance [E] of a random action at each `rank` [E]."""
+    floor = 1 - progress.steps / settings.floor_steps if settings.floor_steps else 0.0
+    return np.maximum(settings.base ** (1 + settings.spread * rank), floor)
+
+
+def draw_actions(pi: Array, rng: np.random.Generator) -> Array:
+    """One action [E] from each row of `pi` [E, A]; never one whose probability is 0."""
+    edges = pi.cumsum(axis=1, dtype=np.float64)
+    return (edges <= rng.random((len(pi), 1)) * edges[:, -1:]).sum(axis=1, dtype=np.int32)

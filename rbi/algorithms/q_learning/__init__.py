@@ -1,0 +1,1 @@
+"""The Q-learning family: the settings, policy and trainer that its members share."""

@@ -1,0 +1,75 @@
+"""What sets one Q-learner apart from another. The defaults are double Q-learning."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rbi.algorithms.q_learning.settings import QSettings
+from rbi.algorithms.rewards import shape_rewards
+from rbi.interfaces import Array, Arrays, Progress, Tree
+from rbi.networks.heads import DuelingHead
+from rbi.networks.network import HeadFactory
+from rbi.ops.improvement import greedy
+from rbi.ops.returns import NStep, n_step_return
+from rbi.ops.values import double_q_value
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from."""
+
+    online: Tree
+    target: Tree
+    place: Tensor
+    """[L, B], those steps' places in the window."""
+
+
+class QRule:
+    """Stateless, so that actors and the learner apply the very same rule."""
+
+    eval_modes: tuple[str, ...] = ("greedy",)
+    online_bootstrap_heads: Collection[str] = ("q",)
+    """The online network's heads that `bootstrap_value` reads."""
+
+    def __init__(self, settings: QSettings) -> None:
+        self.settings = settings
+
+    def heads(self, actions: int) -> dict[str, HeadFactory]:
+        return {"q": partial(DuelingHead, outputs=actions)}
+
+    def policy(self, outputs: Tree, mode: str) -> Tensor:
+        """Action probabilities [..., A] before exploration."""
+        return greedy(outputs["q"])
+
+    def stored_fields(self, pi: Array) -> Arrays:
+        """What an actor stores of the policy `pi` [E, A] that it followed."""
+        return {}
+
+    def explores(self, score: Array, rank: Array, progress: Progress) -> Array | bool:
+        """Whether the ladder applies in environments whose episodes stand at `score` [E]."""
+        return True
+
+    def n_step(self, steps: Tree) -> NStep:
+        reward, ends = shape_rewards(steps, self.settings.reward)
+        return n_step_return(
+            reward, ends, steps["valid"], self.settings.discount, self.settings.n_step
+        )
+
+    def bootstrap_value(self, later: Bootstrap, steps: Tree) -> Tensor:
+        """The value [L, B] that follows the n rewards."""
+        return double_q_value(later.online["q"], later.target["q"])
+
+    def acting_value(self, q: Tensor, steps: Tree) -> Tensor:
+        """The value [T, B] that action values `q` [T, B, A] give to the stored steps' states."""
+        return q.amax(dim=-1)
+
+    def priority(self, error: Tensor, value: Tensor) -> Tensor:
+        """The priority [L, B] of steps with this TD error and state value."""
+        return error.abs() + self.settings.replay.priority_floor
+
+    def extra_loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, Tree]:
+        """A weighted loss [L, B] on top of the TD loss, and metrics [L, B] to log."""
+        return torch.zeros_like(steps["reward"]), {}

@@ -1,0 +1,42 @@
+"""The algorithms, by name. Looking one up imports it, and with it torch."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rbi.errors import RbiError, did_you_mean
+from rbi.interfaces import Algorithm, Spaces
+
+NAMES = ("rbi", "ape")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Values by dotted config key, in a form for each kind of observation."""
+
+    images: Mapping[str, Any]
+    vectors: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an algorithm's module offers, as its `RECIPE`."""
+
+    settings: type
+    build: Callable[[Any, Spaces, int], Algorithm]
+    """Takes the settings, the spaces and the depth of the frame stack."""
+    presets: Mapping[str, Preset]
+
+
+def require_known(name: str) -> None:
+    if name not in NAMES:
+        raise RbiError(
+            f"There is no algorithm {name!r}.{did_you_mean(name, NAMES)} "
+            f"The algorithms are {', '.join(NAMES)}."
+        )
+
+
+def find_recipe(name: str) -> Recipe:
+    require_known(name)
+    return importlib.import_module(f"rbi.algorithms.{name}").RECIPE

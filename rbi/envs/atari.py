@@ -1,0 +1,72 @@
+"""Atari games, on ale-py's own vector environment."""
+
+import numpy as np
+from ale_py import ALEInterface, LoggerMode
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Discrete
+from gymnasium.vector import AutoresetMode
+
+from rbi.envs.base import Outcome
+from rbi.envs.settings import EnvSettings
+from rbi.interfaces import OBSERVATION, ActionSpec, Array, Arrays, ObservationSpec, Spaces
+
+
+class AtariEnvs:
+    """Whole games with raw rewards, one grey frame a step."""
+
+    def __init__(self, rom: str, count: int, settings: EnvSettings) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._env = AtariVectorEnv(
+            rom,
+            count,
+            num_threads=1,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            max_num_frames_per_episode=settings.max_frames,
+            repeat_action_probability=settings.sticky_actions,
+            img_height=settings.height,
+            img_width=settings.width,
+            frameskip=settings.frame_skip,
+            maxpool=settings.frame_skip > 1,
+            noop_max=settings.noop_max,
+            use_fire_reset=settings.fire_reset,
+            stack_num=1,
+            # ALE's episodic_life restarts the whole game, and its clipping hides the score.
+            episodic_life=False,
+            reward_clipping=False,
+        )
+        actions = self._env.single_action_space
+        assert isinstance(actions, Discrete)
+        screen = ObservationSpec((settings.height, settings.width), "uint8")
+        self.spaces = Spaces({OBSERVATION: screen}, ActionSpec(int(actions.n)))
+        self._lives = np.zeros(count, np.int32)
+
+    def reset(self, seeds: Array) -> Arrays:
+        frames: Array
+        frames, info = self._env.reset(seed=seeds)
+        self._lives = info["lives"]
+        return {OBSERVATION: frames[:, 0]}
+
+    def step(self, actions: Array) -> Outcome:
+        # ALE hangs on an action that it does not have.
+        if actions.min() < 0 or actions.max() >= self.spaces.actions.size:
+            raise ValueError(f"Actions {actions} are not all below {self.spaces.actions.size}.")
+        frames, reward, terminated, truncated, info = self._env.step(actions.astype(np.int64))
+        done = terminated | truncated
+        reached = frames
+        if done.any():
+            reached = frames.copy()
+            reached[done] = info["final_obs"][done]  # Its other rows are uninitialised.
+        # Where a game ended, `info` already describes the next one.
+        life_lost = (info["lives"] < self._lives) & ~done
+        self._lives = info["lives"]
+        return Outcome(
+            reached={OBSERVATION: reached[:, 0]},
+            observation={OBSERVATION: frames[:, 0]},
+            reward=reward.astype(np.float32),
+            terminated=terminated,
+            truncated=truncated & ~terminated,
+            life_lost=life_lost,
+        )
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,36 @@
+"""The batched interface that every kind of environment is put behind."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from rbi.interfaces import Array, Arrays, Spaces
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What followed an action in each of E environments; every array is [E, ...] and raw."""
+
+    reached: Arrays
+    """The observation that the action led to: the episode's last, where it ended."""
+    observation: Arrays
+    """The observation to act on: a new episode's first, where one ended."""
+    reward: Array
+    terminated: Array
+    truncated: Array
+    life_lost: Array
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Envs(Protocol):
+    """E environments that step together and restart by themselves."""
+
+    spaces: Spaces
+
+    def reset(self, seeds: Array) -> Arrays: ...
+
+    def step(self, actions: Array) -> Outcome: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,53 @@
+"""Objects that the user names as `module:name` or `file.py:name`."""
+
+import importlib
+import importlib.util
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+from rbi.errors import RbiError
+
+
+def absolute_reference(reference: str) -> str:
+    """The same reference, made to work from any directory."""
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
+
+
+def import_source(source: str) -> ModuleType:
+    """Import a file by its path, or a module by its name."""
+    if source.endswith(".py"):
+        return _import_file(Path(source))
+    if not all(part.isidentifier() for part in source.split(".")):
+        raise RbiError(f"{source!r} is neither a module's name nor a path that ends in .py.")
+    # The `rbi` command, unlike `python`, does not look in the working directory by itself.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(source)
+    except ModuleNotFoundError as error:
+        if not f"{source}.".startswith(f"{error.name}."):
+            raise
+        raise RbiError(
+            f"There is no module {source!r}. Install it, add its folder to PYTHONPATH, "
+            "or name its file as path/to/file.py:name."
+        ) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"_rbi_user_{zlib.crc32(bytes(path))}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise RbiError(f"There is no file {path}. Check the path before the colon.")
+    sys.path.append(str(path.parent))  # Lets the file import its neighbours.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

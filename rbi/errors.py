@@ -1,0 +1,19 @@
+"""Errors that are shown to the user as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RbiError(Exception):
+    """A problem that the user can mend. The message names the cause and the remedy."""
+
+
+class DamagedError(RbiError):
+    """Stored or received bytes are cut short, altered or not of the expected format."""
+
+
+def did_you_mean(word: str, names: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest names; empty if none is near."""
+    by_lower = {name.lower(): name for name in names}
+    nearest = [by_lower[name] for name in difflib.get_close_matches(word.lower(), by_lower)]
+    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""

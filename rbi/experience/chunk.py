@@ -1,0 +1,192 @@
+"""The chunk: consecutive rows of one or more streams, as an immutable block of bytes.
+
+A row is an observation together with the step that led to it. An episode's first row has `first`
+set and no step. So every frame is held once, and a stream that breaks off anywhere still ends in
+a true last observation. docs/formats.md gives the byte layout.
+"""
+
+import itertools
+import math
+import struct
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple
+
+import lz4.block
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from rbi.errors import DamagedError
+from rbi.interfaces import Array, Arrays
+
+VERSION = 1
+BLOCK_ROWS = 8
+"""Consecutive frames are alike, so they are compressed together."""
+
+_MAGIC = b"RBIC"
+_PREFIX = struct.Struct("<4sHII")  # Magic, version, CRC-32 of all that follows, header size.
+_SMALLEST_PACKED_ROW = 256
+_LZ4_BEST_RATIO = 255
+
+_Natural = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class Segment(NamedTuple):
+    """The rows that a chunk holds of one stream."""
+
+    stream: _Natural
+    start: _Natural
+    """The index of its first row within the stream."""
+    rows: Annotated[int, Field(ge=1, lt=2**24)]
+
+
+class Episode(NamedTuple):
+    """A whole game that ended in this chunk."""
+
+    row: _Natural
+    """The place of its last observation in the chunk."""
+    score: float
+    length: _Natural
+    capped: bool
+    rank: float
+
+
+class Origin(NamedTuple):
+    """Who acted, and after how many updates their weights were published."""
+
+    actor: _Natural = 0
+    updates: _Natural = 0
+
+
+class FieldSpec(NamedTuple):
+    dtype: Literal["bool", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
+    shape: tuple[_Natural, ...]
+    codec: Literal["raw", "lz4"]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def unpack(self, block: memoryview, rows: int) -> Array:
+        """One compressed block as [rows, *shape]."""
+        try:
+            data = lz4.block.decompress(block, uncompressed_size=rows * self.row_bytes)
+            return np.frombuffer(data, self.dtype).reshape(rows, *self.shape)
+        except (lz4.block.LZ4BlockError, ValueError) as error:
+            raise DamagedError(f"a block of frames does not decompress ({error})") from error
+
+
+class _Header(BaseModel):
+    segments: Annotated[list[Segment], Field(min_length=1)]
+    fields: dict[str, tuple[FieldSpec, _Natural]]
+    origin: Origin
+    episodes: list[Episode]
+
+
+def encode_chunk(
+    segments: Sequence[Segment], rows: Arrays, origin: Origin, episodes: Sequence[Episode] = ()
+) -> bytes:
+    """Serialise `rows` [N, ...], which hold the segments one after another."""
+    block_ends = np.cumsum(_block_rows(segments))[:-1]
+    fields, parts = {}, []
+    for name, values in rows.items():
+        if values.dtype == np.uint8 and values[0].nbytes >= _SMALLEST_PACKED_ROW:
+            blocks = np.split(np.ascontiguousarray(values), block_ends)
+            packed = [lz4.block.compress(block, store_size=False) for block in blocks]
+            sizes = np.array([len(block) for block in packed], "<u4")
+            codec, part = "lz4", b"".join([sizes.tobytes(), *packed])
+        else:
+            codec, part = "raw", values.tobytes()
+        fields[name] = ((values.dtype.name, values.shape[1:], codec), len(part))
+        parts.append(part)
+    header = _Header.model_validate(
+        {"segments": segments, "fields": fields, "origin": origin, "episodes": episodes}
+    )
+    text = header.model_dump_json().encode()
+    content = b"".join([text, *parts])
+    return _PREFIX.pack(_MAGIC, VERSION, zlib.crc32(content), len(text)) + content
+
+
+class Chunk(Mapping[str, Array]):
+    """A checked view of a chunk's bytes. Reading a field decodes it, as [rows, ...]."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        header, body = _open(data)
+        self.segments, self.origin, self.episodes = header.segments, header.origin, header.episodes
+        self.rows = sum(segment.rows for segment in self.segments)
+        self.specs = {name: spec for name, (spec, _) in header.fields.items()}
+        self._parts: dict[str, memoryview] = {}
+        for name, (spec, size) in header.fields.items():
+            self._parts[name], body = body[:size], body[size:]
+            held, decoded = len(self._parts[name]), self.rows * spec.row_bytes
+            fits = decoded == size if spec.codec == "raw" else decoded <= size * _LZ4_BEST_RATIO
+            if held != size or not fits:
+                raise DamagedError(f"its field {name!r} has the wrong size")
+        if len(body) or self.specs.get("first") != FieldSpec("bool", (), "raw"):
+            raise DamagedError("its fields do not match its header")
+        self.steps = self.rows - int(np.count_nonzero(self["first"]))
+
+    def __getitem__(self, name: str) -> Array:
+        spec = self.specs[name]
+        if spec.codec == "raw":
+            return np.frombuffer(self._parts[name], spec.dtype).reshape(self.rows, *spec.shape)
+        return np.concatenate(list(map(spec.unpack, self.blocks(name), self.block_rows())))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.specs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.specs)
+
+    def __len__(self) -> int:
+        return len(self.specs)
+
+    def block_rows(self) -> list[int]:
+        """The number of rows in each compressed block."""
+        return _block_rows(self.segments)
+
+    def blocks(self, name: str) -> list[memoryview]:
+        """The compressed blocks of an lz4 field, without a copy."""
+        part, count = self._parts[name], len(self.block_rows())
+        sizes = np.frombuffer(part, "<u4", min(count, len(part) // 4)).tolist()
+        edges = list(itertools.accumulate(sizes, initial=4 * count))
+        if edges[-1] != len(part):
+            raise DamagedError(f"the blocks of its field {name!r} have the wrong sizes")
+        return [part[start:end] for start, end in itertools.pairwise(edges)]
+
+    def head(self, steps: int) -> "Chunk":
+        """A chunk that holds only the first `steps` of this one's steps."""
+        keep = int(np.flatnonzero(~self["first"])[steps - 1]) + 1
+        starts = itertools.accumulate((segment.rows for segment in self.segments), initial=0)
+        segments = [
+            segment._replace(rows=min(segment.rows, keep - start))
+            for segment, start in zip(self.segments, starts, strict=False)
+            if start < keep
+        ]
+        rows = {name: values[:keep] for name, values in self.items()}
+        episodes = [episode for episode in self.episodes if episode.row < keep]
+        return Chunk(encode_chunk(segments, rows, self.origin, episodes))
+
+
+def _open(data: bytes) -> tuple[_Header, memoryview]:
+    if len(data) < _PREFIX.size or not data.startswith(_MAGIC):
+        raise DamagedError("it is not a chunk")
+    _, version, checksum, header_size = _PREFIX.unpack_from(data)
+    if version != VERSION:
+        raise DamagedError(f"it has format version {version}, and this rbi reads {VERSION}")
+    content = memoryview(data)[_PREFIX.size :]
+    if zlib.crc32(content) != checksum:
+        raise DamagedError("its checksum does not match")
+    try:
+        return _Header.model_validate_json(bytes(content[:header_size])), content[header_size:]
+    except ValidationError as error:
+        raise DamagedError("its header is malformed") from error
+
+
+def _block_rows(segments: Sequence[Segment]) -> list[int]:
+    return [
+        min(BLOCK_ROWS, segment.rows - start)
+        for segment in segments
+        for start in range(0, segment.rows, BLOCK_ROWS)
+    ]

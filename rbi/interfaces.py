@@ -1,0 +1,178 @@
+"""What the runtime and an algorithm know of each other.
+
+An algorithm never sees a file, a process or a clock, and the runtime never names an algorithm.
+Shapes are written with T for time, B for batch, E for environments and A for actions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = Mapping[str, Array]
+Tree: TypeAlias = Mapping[str, "torch.Tensor"]
+
+OBSERVATION = "observation"
+"""The name of an observation's field, or the prefix of its parts' names."""
+EXPLORE = "explore"
+"""The mode of a policy that feeds the learner."""
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """An image, uint8 [H, W] or [H, W, C], or a vector [D]."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) > 1
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """One of `size` choices."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an environment shows and accepts."""
+
+    observations: Mapping[str, ObservationSpec]
+    actions: ActionSpec
+
+    @property
+    def has_images(self) -> bool:
+        return any(spec.is_image for spec in self.observations.values())
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come. It travels with the weights."""
+
+    steps: int = 0
+    updates: int = 0
+    fraction: float = 0.0
+    """The share of the run's length that is done."""
+    high_score: float | None = None
+    """The 90th percentile of the scores in the latest evaluation."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a network runs, and the type of its hidden activations."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """What an algorithm wants from experience: B stretches of T = `length + after` steps.
+
+    A batch holds, each as [T, B, ...]: `action`, `reward`, `terminated`, `life_lost`, the
+    policy's own fields, and `valid`. An episode's last observation takes a place in time but is
+    followed by no action, so `valid` is false there, as it is beyond the end of a stream.
+
+    Observations are [2, B, *shape, stack]: the first step's, and the one to bootstrap from,
+    which lies `after` steps on or at the episode's end if that is sooner. `weight` [B] holds
+    importance weights.
+    """
+
+    batch: int
+    length: int = 1
+    """Steps trained on."""
+    after: int = 0
+    """Further steps that the returns look ahead to."""
+    draw: Literal["uniform", "prioritised"] = "uniform"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayPlan:
+    """How much experience is kept, and how hard it is worked."""
+
+    capacity: int
+    warmup: int = 0
+    ratio: float = 0.0
+    """Samples trained per step acted; 0 leaves the learner and the actors unpaced."""
+    priority_exponent: float = 0.0
+    weight_exponent: float = 0.0
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A policy's answer for E environments; every array is [E, ...]."""
+
+    action: Array
+    state: Arrays
+    fields: Arrays = field(default_factory=dict)
+    """Stored with the step, for the trainer."""
+    notes: Arrays = field(default_factory=dict)
+    """Kept in the actor, for `Policy.priorities`."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """The outcome of training on one batch."""
+
+    metrics: Tree
+    priorities: torch.Tensor | None = None
+
+
+class Policy(Protocol):
+    """Chooses actions, in actors and evaluators."""
+
+    def load(self, weights: Tree, progress: Progress) -> None: ...
+
+    def initial_state(self, rank: Array) -> Arrays:
+        """The state of E new environments, whose places on the ladder are `rank` [E] in (0, 1)."""
+
+    def act(self, seen: Arrays, state: Arrays) -> Decision:
+        """Decide from observations [E, *shape, stack], `first`, `last_action`, `last_reward`."""
+
+    def priorities(self, windows: Arrays) -> Array | None:
+        """First priorities [B] of windows that hold this policy's notes but no observations."""
+
+
+class Trainer(Protocol):
+    """Learns, in the learner. It owns its optimisers and target networks."""
+
+    def observe(self, new_rows: Arrays, progress: Progress) -> None:
+        """See experience [N, ...] once, as it arrives. A field is decoded only if it is read."""
+
+    def update(self, batch: Tree, progress: Progress) -> Update: ...
+
+    def weights(self) -> Tree:
+        """All that a policy needs."""
+
+    def load_weights(self, weights: Tree) -> None:
+        """Train on from these weights."""
+
+    def state_dict(self) -> Tree:
+        """All that a resumed trainer needs."""
+
+    def load_state_dict(self, state: Tree) -> None: ...
+
+
+class Algorithm(Protocol):
+    """Built from its settings, the environment's spaces and the depth of the frame stack."""
+
+    window: Window
+    replay: ReplayPlan
+    eval_modes: Sequence[str]
+    """The ways in which it is scored; the first gives a run's headline score."""
+
+    def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> Policy: ...
+
+    def trainer(self, hardware: Hardware) -> Trainer: ...

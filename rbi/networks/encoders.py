@@ -1,0 +1,67 @@
+"""Inputs to features."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rbi.errors import RbiError
+from rbi.networks.settings import NetworkSettings
+
+
+def hidden_layers(size: int, widths: Sequence[int], layer_norm: bool) -> tuple[nn.Sequential, int]:
+    """Fully connected layers over `size` inputs, and the size of their output."""
+    layers = nn.Sequential()
+    for width in widths:
+        layers.append(nn.Linear(size, width))
+        if layer_norm:
+            layers.append(nn.LayerNorm(width))
+        layers.append(nn.ReLU(inplace=True))
+        size = width
+    return layers, size
+
+
+class Convolutions(nn.Sequential):
+    """Images [N, C, H, W] to [N, size]."""
+
+    def __init__(self, shape: Sequence[int], layers: Sequence[tuple[int, int, int]]) -> None:
+        super().__init__()
+        channels, *sides = shape
+        for out_channels, kernel, stride in layers:
+            if min(sides) < kernel:
+                raise RbiError(
+                    f"A {shape[1]}x{shape[2]} image is too small for network.convolutions = "
+                    f"{[list(layer) for layer in layers]}. Use smaller kernels and strides, "
+                    "such as --set 'network.convolutions=[[16,3,1]]'."
+                )
+            self.append(nn.Conv2d(channels, out_channels, kernel, stride))
+            self.append(nn.ReLU(inplace=True))
+            channels, sides = out_channels, [(side - kernel) // stride + 1 for side in sides]
+        self.size = channels * math.prod(sides)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Flattening in the order of memory saves a copy.
+        return super().forward(images).permute(0, 2, 3, 1).flatten(1)
+
+
+class Encoder(nn.Module):
+    """Joins the parts of an observation into features [T, B, size]."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings) -> None:
+        super().__init__()
+        parts = [
+            Convolutions(shape, settings.convolutions) if len(shape) > 1 else nn.Identity()
+            for shape in shapes
+        ]
+        joined = sum(
+            part.size if isinstance(part, Convolutions) else shape[0]
+            for part, shape in zip(parts, shapes, strict=True)
+        )
+        self.parts = nn.ModuleList(parts)
+        self.hidden, self.size = hidden_layers(joined, settings.hidden, settings.layer_norm)
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        parts = [part(x.flatten(0, 1)) for part, x in zip(self.parts, inputs, strict=True)]
+        joined = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return self.hidden(joined).unflatten(0, inputs[0].shape[:2])

@@ -1,0 +1,72 @@
+"""Raw observations to network inputs."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rbi.interfaces import Array, ObservationSpec
+
+_STANDARD_LIMIT = 10.0
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of all rows seen. They are buffers, so they travel with weights."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+
+    def add(self, rows: Array) -> None:
+        """Merge in `rows` [N, *shape] (Chan et al.'s parallel update)."""
+        values = torch.from_numpy(rows.astype(np.float32)).to(self.mean.device)
+        self.count += len(values)
+        share = len(values) / self.count
+        mean = values.mean(dim=0)
+        variance = (values - mean).square_().mean(dim=0)
+        gap = mean - self.mean
+        self.mean += share * gap
+        self.variance += share * (variance - self.variance + (1 - share) * gap.square())
+
+
+class Input(nn.Module):
+    """Turns one part of the observation into floats."""
+
+    def __init__(self, spec: ObservationSpec, stack: int, normalise: bool, gain: float) -> None:
+        super().__init__()
+        self.is_image = spec.is_image
+        self.moments = RunningMoments(spec.shape) if normalise else None
+        self._scale = gain / 255
+        self._stack = stack
+        self.shape = (
+            (int(np.prod(spec.shape[2:])) * stack, *spec.shape[:2])
+            if spec.is_image
+            else (spec.shape[0] * stack,)
+        )
+
+    def forward(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
+        """[T, B, *shape, stack] to images [T, B, C, H, W], channels last, or vectors [T, B, D]."""
+        return self._pixels(raw, dtype) if self.is_image else self._numbers(raw)
+
+    def _pixels(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
+        pixels = raw.to(dtype)
+        if self.moments is None:
+            pixels.mul_(self._scale)
+        else:
+            # Broadcasting over the short last axis is several times slower than a full operand.
+            offset = torch.stack([(self.moments.mean * -self._scale).to(dtype)] * self._stack, -1)
+            torch.add(offset, pixels, alpha=self._scale, out=pixels)
+        return pixels.flatten(4).permute(0, 1, 4, 2, 3)
+
+    def _numbers(self, raw: Tensor) -> Tensor:
+        numbers = raw.float()
+        if self.moments is not None:
+            spread = (self.moments.variance + 1e-8).sqrt()
+            numbers = (numbers - self.moments.mean[:, None]) / spread[:, None]
+            numbers = numbers.clamp(-_STANDARD_LIMIT, _STANDARD_LIMIT)
+        return numbers.flatten(2)

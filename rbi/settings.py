@@ -1,0 +1,25 @@
+"""The decorator and number types from which every group of settings is built."""
+
+from typing import Annotated, TypeVar, cast, dataclass_transform
+
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+Count = Annotated[int, Field(ge=0, le=10**15)]
+PositiveCount = Annotated[int, Field(ge=1, le=10**15)]
+Size = Annotated[int, Field(ge=1, le=2**16)]
+SizeOrZero = Annotated[int, Field(ge=0, le=2**16)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+
+_Class = TypeVar("_Class", bound=type)
+_CHECKED = ConfigDict(
+    extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def settings(cls: _Class) -> _Class:
+    """Make a frozen, checked dataclass. Its field docstrings become comments in `rbi config`."""
+    return cast(_Class, dataclass(cls, frozen=True, kw_only=True, config=_CHECKED))
