@@ -13,6 +13,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
+FIXED = "fixed"
+"""Marks a setting, or a group, that stored weights or replay depend on: a resume can't change it."""
+
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(
     extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True

@@ -1,19 +1,19 @@
 """A gradient step, and the optimiser's state as named tensors."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rbi.interfaces import Progress, Tree
-from rbi.settings import Fraction, NonNegative, Positive, settings
+from rbi.settings import FIXED, Fraction, NonNegative, Positive, settings
 
 
 @settings
 class OptimiserSettings:
     """The gradient step."""
 
-    kind: Literal["adam", "rmsprop"] = "adam"
+    kind: Annotated[Literal["adam", "rmsprop"], FIXED] = "adam"
     """"rmsprop" is the centred kind, with a decay of 0.95."""
     lr: Positive = 6.25e-5
     """The learning rate at the start."""
@@ -39,11 +39,16 @@ class Optimiser:
         )
 
     def step(self, loss: Tensor, progress: Progress) -> Tensor:
-        """Descend on a scalar loss. Returns the gradient's norm before clipping."""
+        """Descend on a scalar loss. Returns the gradient's norm before clipping.
+
+        A gradient that is not finite leaves the weights as they are.
+        """
         settings, parameters = self._settings, self._parameters.values()
         self._inner.zero_grad()
         loss.backward()
         norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        if not norm.isfinite():
+            return norm
         if settings.max_grad_norm:
             nn.utils.clip_grads_with_norm_(parameters, settings.max_grad_norm, norm)
         share = 1 - (1 - settings.final_lr_share) * progress.fraction

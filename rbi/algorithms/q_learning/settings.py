@@ -9,7 +9,7 @@ from rbi.algorithms.exploration import ExplorationSettings
 from rbi.algorithms.optimiser import OptimiserSettings
 from rbi.algorithms.rewards import RewardSettings
 from rbi.networks.settings import NetworkSettings
-from rbi.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Size, settings
+from rbi.settings import FIXED, Count, Fraction, NonNegative, Positive, PositiveCount, Size, settings
 
 
 @settings
@@ -20,7 +20,7 @@ class ReplaySettings:
     """Steps held; the oldest make way."""
     warmup: Count = 50_000
     """Steps gathered before the first update."""
-    draw: Literal["prioritised", "uniform"] = "prioritised"
+    draw: Annotated[Literal["prioritised", "uniform"], FIXED] = "prioritised"
     """How a batch is drawn."""
     priority_exponent: Fraction = 0.6
     """A sample is drawn in proportion to its priority to this power."""
@@ -55,7 +55,7 @@ class QSettings:
     """Updates between copies to the target network."""
     loss: Literal["huber", "squared"] = "huber"
     """The loss on the TD error."""
-    network: NetworkSettings = field(default_factory=NetworkSettings)
+    network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
@@ -131,6 +131,7 @@ QUICK_VECTORS: dict[str, Any] = {
     "reward.clip": 0.0,
     "exploration.floor_steps": 10_000,
     "learner.publish_every": 10,
+    "learner.prefetch": False,
     "eval.every": 10_000,
     "log.every": 2000,
 }

@@ -1,0 +1,106 @@
+"""A run's whole config, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from rbi.algorithms.registry import find_recipe
+from rbi.config.keys import Key, keys_of, nest, values_of
+from rbi.config.settings import RunSettings
+from rbi.errors import RbiError, did_you_mean
+from rbi.interfaces import Algorithm, Spaces
+
+
+@dataclass(frozen=True)
+class Config:
+    """The user sees `run` and `agent` as one set of keys."""
+
+    algorithm: str
+    game: str
+    preset: str
+    run: RunSettings
+    agent: Any
+    """The algorithm's own settings."""
+
+    @classmethod
+    def from_values(
+        cls,
+        algorithm: str,
+        game: str,
+        values: Mapping[str, Any],
+        origins: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Check values by dotted key. A missing key gets its class's default, not a preset's."""
+        origins = origins or {}
+        values = dict(values)
+        preset = values.pop("preset")
+        classes = (RunSettings, find_recipe(algorithm).settings)
+        keys = all_keys(algorithm)
+        for key, value in values.items():
+            if key not in keys:
+                raise RbiError(_at(origins.get(key), _unknown(key, algorithm, keys)))
+            if isinstance(value, bool) and not keys[key].is_flag:
+                raise RbiError(_at(origins.get(key), f"{key} is not a switch. {_hint(keys[key])}"))
+        run, agent = (_build(settings, values, origins) for settings in classes)
+        return cls(algorithm, game, preset, run, agent)
+
+    def values(self) -> dict[str, Any]:
+        return {"preset": self.preset} | values_of(self.run) | values_of(self.agent)
+
+    @property
+    def seed(self) -> int:
+        assert self.run.seed != "random", "a run's seed is picked before it starts"
+        return self.run.seed
+
+    def build(self, spaces: Spaces) -> Algorithm:
+        return find_recipe(self.algorithm).build(self.agent, spaces, self.run.env.stack)
+
+
+def all_keys(algorithm: str) -> dict[str, Key]:
+    return keys_of(RunSettings) | keys_of(find_recipe(algorithm).settings)
+
+
+def _build(settings: type, values: Mapping[str, Any], origins: Mapping[str, str]) -> Any:
+    keys = keys_of(settings)
+    try:
+        return settings(**nest({key: value for key, value in values.items() if key in keys}))
+    except ValidationError as error:
+        raise RbiError(_explain(error, keys, values, origins)) from None
+
+
+def _explain(
+    error: ValidationError,
+    keys: Mapping[str, Key],
+    values: Mapping[str, Any],
+    origins: Mapping[str, str],
+) -> str:
+    """The first thing that is wrong, in the user's terms."""
+    places = [(".".join(map(str, one["loc"])), one["msg"]) for one in error.errors()]
+    place, message = places[0]
+    key = next((key for key in keys if f"{place}.".startswith(f"{key}.")), None)
+    if key is None:  # Several settings of one group do not go together.
+        section = f"{place}." if place else ""
+        given = [origin for key, origin in origins.items() if key.startswith(section)]
+        return _at("; ".join(given), f"{message.removeprefix('Value error, ')}.")
+    wants = [text for place, text in places if f"{place}.".startswith(f"{key}.")]
+    wanted = ", or ".join(dict.fromkeys(text.removeprefix("Input should be ") for text in wants))
+    wanted = f"It should be {wanted}" if message.startswith("Input should be") else wanted
+    return _at(origins.get(key), f"{key} can't be {values[key]!r}. {wanted}. {_hint(keys[key])}")
+
+
+def _unknown(key: str, algorithm: str, keys: Mapping[str, Key]) -> str:
+    name = key.rpartition(".")[2]
+    related = [other for other in keys if other.endswith(f".{name}") or other == name]
+    related = related or [other for other in keys if other.startswith(f"{key}.")]
+    offer = f" Did you mean {' or '.join(related)}?" if related else did_you_mean(key, keys)
+    return f"{algorithm} has no setting {key!r}.{offer} `rbi config {algorithm} GAME` lists them."
+
+
+def _hint(key: Key) -> str:
+    return f"({key.description.rstrip('.')}.)"
+
+
+def _at(origin: str | None, message: str) -> str:
+    return f"{origin}: {message}" if origin else message

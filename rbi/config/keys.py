@@ -1,0 +1,69 @@
+"""Nested settings seen as a flat list of dotted keys."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rbi.settings import FIXED
+
+
+class Key(NamedTuple):
+    description: str
+    fixed: bool
+    is_flag: bool
+    section_description: str
+
+
+@functools.cache
+def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, Key]:
+    """Every setting of a class and of its groups, in the order of their definition."""
+    keys: dict[str, Key] = {}
+    for name, field in settings.__pydantic_fields__.items():  # type: ignore[attr-defined]
+        is_fixed = fixed or FIXED in field.metadata
+        if dataclasses.is_dataclass(field.annotation):
+            keys |= keys_of(field.annotation, f"{prefix}{name}.", is_fixed)
+        else:
+            keys[prefix + name] = Key(
+                field.description or "",
+                is_fixed,
+                field.annotation is bool,
+                inspect.getdoc(settings) or "",
+            )
+    return keys
+
+
+def values_of(settings: Any) -> dict[str, Any]:
+    """The settings' values by dotted key, as TOML and JSON would give them back."""
+    return {
+        key: _plain(functools.reduce(getattr, key.split("."), settings))
+        for key in keys_of(type(settings))
+    }
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        functools.reduce(lambda table, s: table.setdefault(s, {}), sections, tables)[name] = value
+    return tables
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
+    pairs = []
+    for name, value in tables.items():
+        if isinstance(value, Mapping):
+            pairs += flatten(value, f"{prefix}{name}.")
+        else:
+            pairs.append((f"{prefix}{name}", value))
+    return pairs
+
+
+def canonical(key: str) -> str:
+    return key.strip().replace("-", "_")
+
+
+def _plain(value: Any) -> Any:
+    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

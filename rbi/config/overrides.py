@@ -1,0 +1,102 @@
+"""The user's own values, from TOML files and from `--set`."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rbi.config.keys import canonical, flatten
+from rbi.errors import RbiError
+
+_LARGEST_FILE = 2**20
+
+
+class Override(NamedTuple):
+    key: str
+    value: Any
+    """The new value, or a function from the value so far to the new one."""
+    origin: str
+    """Where the user wrote it, for messages."""
+
+
+def parse_assignment(text: str) -> Override:
+    """`key=value`, where the value is TOML or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise RbiError(f"--set {text} is not of the form key=value, such as --set batch=64.")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        parsed = _number_or_text(value.strip())
+    return Override(canonical(key), parsed, f"--set {text}")
+
+
+def read_file(path: Path, extended_by: Sequence[Path] = ()) -> list[Override]:
+    """A file's values, after those of the files that it `extends`."""
+    path = path.expanduser()
+    if path.resolve() in [other.resolve() for other in extended_by]:
+        loop = " -> ".join(map(str, [*extended_by, path]))
+        raise RbiError(f"Config files extend each other in a loop: {loop}. Remove one `extends`.")
+    text = _read_text(path, extended_by)
+    try:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise RbiError(
+            f"{path} is not valid TOML: {error}. Write `key = value`, with text in straight "
+            "quotes, and true or false in lower case."
+        ) from error
+    parents = tables.pop("extends", [])
+    parents = parents if isinstance(parents, list) else [parents]
+    if not all(isinstance(parent, str) for parent in parents):
+        raise RbiError(f"{_place(path, text, 'extends')}: extends takes a file name or a list.")
+    inherited = [
+        override
+        for parent in parents
+        for override in read_file(path.parent / Path(parent).expanduser(), [*extended_by, path])
+    ]
+    own: dict[str, Override] = {}
+    for written, value in flatten(tables):
+        key, place = canonical(written), _place(path, text, written)
+        if key in own:
+            raise RbiError(f"{place}: {key} is also set at {own[key].origin}. Remove one of them.")
+        own[key] = Override(key, value, place)
+    return [*inherited, *own.values()]
+
+
+def _number_or_text(text: str) -> float | str:
+    # TOML wants a digit on both sides of the point; people write .99 all the same.
+    return float(text) if re.fullmatch(r"[+-]?(\d+\.|\.\d+)([eE][+-]?\d+)?", text) else text
+
+
+def _read_text(path: Path, extended_by: Sequence[Path]) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        named_in = f", which {extended_by[-1]} extends," if extended_by else ""
+        raise RbiError(
+            f"The config file {path}{named_in} can't be read: {error.strerror}. Check its path."
+        ) from error
+    if len(data) > _LARGEST_FILE:
+        raise RbiError(f"{path} is over 1 MiB, so it is no config file. Check its path.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise RbiError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _place(path: Path, text: str, key: str) -> str:
+    """The file and line of a key, or of the inline table that holds it."""
+    section = ""
+    for number, line in enumerate(text.split("\n"), start=1):
+        bare = re.sub(r"""[\s"']""", "", line)
+        if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", bare):
+            section = f"{header[1]}."
+        elif "=" in bare and f"{key}.".startswith(f"{section}{bare.partition('=')[0]}."):
+            return f"{path}, line {number}"
+    return str(path)

@@ -1,0 +1,28 @@
+"""A config as commented TOML, which `--config` reads back."""
+
+import itertools
+
+import tomlkit
+
+from rbi.config.config import Config, all_keys
+
+
+def to_toml(config: Config) -> str:
+    keys, values = all_keys(config.algorithm), config.values()
+    lines = [
+        f"# {config.algorithm} on {ascii(config.game)[1:-1]}",
+        "",
+        "# Supplies every value that is not given.",
+        tomlkit.dumps({"preset": config.preset}).strip(),
+    ]
+    # TOML wants the keys outside any table first.
+    ordered = sorted(keys, key=lambda key: "." in key)
+    for section, members in itertools.groupby(ordered, lambda key: key.rpartition(".")[0]):
+        for position, key in enumerate(members):
+            if section and position == 0:
+                lines += ["", f"[{section}]  # {keys[key].section_description}"]
+            value = tomlkit.inline_table()
+            value["value"] = values[key]
+            lines += [f"# {line}" for line in keys[key].description.splitlines()]
+            lines.append(f"{key.rpartition('.')[2]} = {value.item('value').as_string()}")
+    return "\n".join(lines) + "\n"

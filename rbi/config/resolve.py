@@ -1,0 +1,59 @@
+"""A preset or a stored config, and the user's overrides, resolved into one config."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rbi.algorithms.registry import find_recipe
+from rbi.config.config import Config, all_keys
+from rbi.config.overrides import Override
+from rbi.envs.games import Game, probe_spaces
+from rbi.envs.settings import EnvSettings
+from rbi.errors import RbiError, did_you_mean
+
+
+def new_config(
+    algorithm: str, game: Game, default_preset: str, overrides: Sequence[Override]
+) -> Config:
+    """Later overrides win over earlier ones, and all of them over the preset."""
+    presets = find_recipe(algorithm).presets
+    name = last_value(overrides, "preset", default_preset)
+    if not isinstance(name, str) or name not in presets:
+        raise RbiError(
+            f"{algorithm} has no preset {name!r}.{did_you_mean(str(name), presets)} "
+            f"Its presets are {', '.join(presets)}."
+        )
+    has_images = game.is_atari or probe_spaces(game.id, EnvSettings()).has_images
+    values = {"preset": name, **(presets[name].images if has_images else presets[name].vectors)}
+    return _overridden(Config.from_values(algorithm, game.id, values), game, overrides)
+
+
+def resumed_config(
+    algorithm: str, game: Game, stored: Mapping[str, Any], overrides: Sequence[Override]
+) -> tuple[Config, dict[str, tuple[Any, Any]]]:
+    """The config to go on with, and each changed key's old and new value."""
+    before = Config.from_values(algorithm, game.id, stored)
+    overrides = [one for one in overrides if (one.key, one.value) != ("seed", "random")]
+    after = _overridden(before, game, overrides)
+    old, keys = before.values(), all_keys(algorithm)
+    changes = {key: (old[key], new) for key, new in after.values().items() if new != old[key]}
+    for key, (was, wanted) in changes.items():
+        if key == "preset" or keys[key].fixed:
+            raise RbiError(
+                f"{key} can't change from {was!r} to {wanted!r} on a resume: what the run has "
+                "stored depends on it. Leave it as it was, or start a new experiment."
+            )
+    return after, changes
+
+
+def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
+    return next((one.value for one in reversed(overrides) if one.key == key), default)
+
+
+def _overridden(base: Config, game: Game, overrides: Sequence[Override]) -> Config:
+    values = base.values()
+    if game.sticky_actions is not None:
+        values["env.sticky_actions"] = game.sticky_actions
+    for key, value, _ in overrides:
+        values[key] = value(values[key]) if callable(value) and key in values else value
+    origins = {override.key: override.origin for override in overrides}
+    return Config.from_values(base.algorithm, game.id, values, origins)

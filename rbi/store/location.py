@@ -1,0 +1,73 @@
+"""Where stores lie, and the removal of those that dead runs left."""
+
+import getpass
+import os
+import shutil
+import stat
+import tempfile
+import zlib
+from pathlib import Path
+
+from rbi.errors import RbiError
+from rbi.store.locks import Lock, is_locked
+
+LEARNER_LOCK = "learner.lock"
+_RAMDISK = Path("/dev/shm")
+_NAME_LENGTH = 48
+
+
+def stores_root(store_dir: Path | None) -> Path:
+    """`<store-dir>/<user>/rbi`; by default on the ramdisk, or else in the temporary directory."""
+    chosen = store_dir or os.environ.get("RBI_STORE_DIR")
+    default = _RAMDISK if os.access(_RAMDISK, os.W_OK) else tempfile.gettempdir()
+    return Path(chosen or default).expanduser().resolve() / user_name() / "rbi"
+
+
+def store_path(root: Path, run_path: Path) -> Path:
+    """Named after the run. The checksum keeps namesakes in other directories apart."""
+    name = run_path.name if len(os.fsencode(run_path.name)) < 240 else run_path.name[:_NAME_LENGTH]
+    return root / f"{name}-{zlib.crc32(bytes(run_path)):08x}"
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser().replace("/", "_")
+    except (KeyError, OSError):  # Containers often run as a user who has no name.
+        return str(os.getuid())
+
+
+def lock_root(root: Path) -> Lock:
+    """Make the root, private to this user, and keep others from making or removing stores."""
+    try:
+        root.parent.parent.mkdir(parents=True, exist_ok=True)
+        for directory in (root.parent, root):
+            directory.mkdir(0o700, exist_ok=True)
+            require_own(directory)
+        root.chmod(0o700)
+        lock = Lock.acquire(root.parent / ".rbi.lock", patience=30)
+    except OSError as error:
+        raise RbiError(
+            f"The store can't be made in {root}: {error.strerror}. Choose another --store-dir."
+        ) from error
+    if lock is None:
+        raise RbiError(f"A stuck process holds {root}. End it, or choose another --store-dir.")
+    return lock
+
+
+def require_own(directory: Path) -> None:
+    found = directory.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+        raise RbiError(
+            f"{directory} is a link, or belongs to another user, so a store in it would not be "
+            "private. Remove it, or choose another place with --store-dir."
+        )
+
+
+def remove_dead_stores(root: Path) -> list[Path]:
+    """Remove the stores whose learner is gone. Nothing else in the root is touched."""
+    with lock_root(root):
+        locks = sorted(root.glob(f"*/{LEARNER_LOCK}"))
+        dead = [lock.parent for lock in locks if not is_locked(lock)]
+        for path in dead:
+            shutil.rmtree(path, ignore_errors=True)
+    return dead

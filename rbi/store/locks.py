@@ -1,0 +1,65 @@
+"""File locks, which the kernel frees when their holder dies."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import Self
+
+_RETRY_SECONDS = 0.01
+
+
+class Lock:
+    """An exclusive lock on a file, held until `release` or the end of the process."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor: int | None = descriptor
+
+    @classmethod
+    def acquire(cls, path: Path, patience: float = 0.0, create: bool = True) -> Self | None:
+        """None if someone else still holds it after `patience` seconds.
+
+        `is_locked` holds a lock for an instant, so a holder that others probe needs patience.
+        """
+        descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT * create), 0o666)
+        deadline = time.monotonic() + patience
+        while not _try(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                os.close(descriptor)
+                return None
+            time.sleep(_RETRY_SECONDS)
+        return cls(descriptor)
+
+    def count_use(self) -> int:
+        """How often this was called on the same file before."""
+        assert self._descriptor is not None
+        uses = int.from_bytes(os.pread(self._descriptor, 8, 0))
+        os.pwrite(self._descriptor, (uses + 1).to_bytes(8), 0)
+        return uses
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not _try(file.fileno(), fcntl.LOCK_SH)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _try(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

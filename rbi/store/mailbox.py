@@ -1,0 +1,138 @@
+"""The store: a directory on the ramdisk through which a learner and its workers pass bytes.
+
+Nothing in it is precious. If it vanishes, reads find nothing and writes are dropped, until the
+learner notices and makes it again.
+"""
+
+import itertools
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from rbi.errors import RbiError
+from rbi.store.files import megabytes, write_whole
+from rbi.store.location import LEARNER_LOCK, lock_root, require_own
+from rbi.store.locks import Lock, is_locked
+
+Tray: TypeAlias = Literal["chunks", "reports", "jobs"]
+Notice: TypeAlias = Literal["session", "weights"]
+Stamp: TypeAlias = tuple[int, int]
+
+_REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
+
+
+class Slot(NamedTuple):
+    """A worker's place among those of its role."""
+
+    number: int
+    earlier_holders: int
+    lock: Lock
+
+
+class Mailbox:
+    """Notices are replaced by newer ones. Letters wait in a tray until they are removed."""
+
+    def __init__(self, path: Path, writer: str = "learner") -> None:
+        self.path = path
+        self._writer = writer
+        self._lock: Lock | None = None
+
+    def create(self) -> None:
+        """Start an empty store, as its learner."""
+        with lock_root(self.path.parent):
+            self.remove()
+            self.path.mkdir(0o700, exist_ok=True)
+            self._lock = Lock.acquire(self.path / LEARNER_LOCK, patience=1)
+            for name in ("chunks", "reports", "jobs", "slots"):
+                (self.path / name).mkdir(exist_ok=True)
+
+    def remove(self) -> None:
+        for _ in range(3):  # A worker may add a file while the directory is being emptied.
+            shutil.rmtree(self.path, ignore_errors=True)
+        if self._lock:
+            self._lock.release()
+
+    def require_room(self, size: int, purpose: str) -> None:
+        free = shutil.disk_usage(self.path).free
+        if size > free:
+            raise RbiError(
+                f"{purpose} need {megabytes(size)} in {self.path.parent}, which has "
+                f"{megabytes(free)} free. {_REMEDY}"
+            )
+
+    @property
+    def is_intact(self) -> bool:
+        names = (LEARNER_LOCK, "session", "weights", "chunks", "reports", "jobs", "slots")
+        return all((self.path / name).exists() for name in names)
+
+    @property
+    def has_learner(self) -> bool:
+        return is_locked(self.path / LEARNER_LOCK)
+
+    def post(self, notice: Notice, data: bytes) -> None:
+        self._write(self.path / notice, data)
+
+    def stamp(self, notice: Notice) -> Stamp | None:
+        """Changes whenever the notice is replaced."""
+        with suppress(FileNotFoundError):
+            found = (self.path / notice).stat()
+            return found.st_ino, found.st_mtime_ns
+        return None
+
+    def notice(self, notice: Notice) -> bytes | None:
+        with suppress(FileNotFoundError):
+            for directory in (self.path.parent.parent, self.path.parent, self.path):
+                require_own(directory)
+            return (self.path / notice).read_bytes()
+        return None
+
+    def send(self, tray: Tray, data: bytes) -> str:
+        """Returns the letter's name."""
+        name = f"{time.monotonic_ns():020d}-{self._writer}"
+        self._write(self.path / tray / name, data)
+        return name
+
+    def waiting(self, tray: Tray) -> list[str]:
+        """Oldest first: tmpfs lists the newest first, which would starve most actors."""
+        with suppress(FileNotFoundError):
+            return sorted(os.listdir(self.path / tray))  # noqa: PTH208
+        return []
+
+    def holds(self, tray: Tray, name: str) -> bool:
+        return (self.path / tray / name).exists()
+
+    def read(self, tray: Tray, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.path / tray / name).read_bytes()
+        return None
+
+    def discard(self, tray: Tray, name: str) -> None:
+        (self.path / tray / name).unlink(missing_ok=True)
+
+    def claim(self, tray: Tray, name: str) -> Lock | None:
+        """Take on a letter. If its holder dies, another can claim it."""
+        with suppress(FileNotFoundError):
+            return Lock.acquire(self.path / tray / name, create=False)
+        return None
+
+    def take_slot(self, role: str) -> Slot | None:
+        """The lowest free slot, under whose name this end writes from now on."""
+        with suppress(FileNotFoundError):
+            for number in itertools.count():
+                if lock := Lock.acquire(self.path / "slots" / f"{role}-{number}", patience=0.002):
+                    self._writer = f"{role}-{number}"
+                    return Slot(number, lock.count_use(), lock)
+        return None
+
+    def count_workers(self, role: str) -> int:
+        with suppress(FileNotFoundError):
+            return sum(map(is_locked, (self.path / "slots").glob(f"{role}-*")))
+        return 0
+
+    def _write(self, path: Path, data: bytes) -> None:
+        with suppress(FileNotFoundError):
+            aside = self.path / f".{self._writer}.part"
+            write_whole(path, [data], durable=False, aside=aside, remedy=_REMEDY)
