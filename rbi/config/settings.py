@@ -25,6 +25,8 @@ class ActorSettings:
     """Steps of each environment between looks for newer weights, which come between chunks."""
     unread_chunks: Size = 2
     """An actor waits while this many of its chunks lie unread."""
+    timeout: Positive = 300.0
+    """Seconds that starting up, or one step, may take before the process counts as hung."""
 
 
 @settings

@@ -1,0 +1,114 @@
+"""The runs of a base directory: naming, numbering and finding them."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rbi.errors import RbiError, did_you_mean
+from rbi.runs.directory import RESULTS, RunDirectory
+from rbi.runs.record import Identity
+from rbi.store.locks import Lock
+
+_LONGEST_PART = 64
+_MOST_LISTED = 10
+
+
+def require_identifier(identifier: str) -> None:
+    if not re.fullmatch(r"\w[\w.+=,@-]*", identifier) or len(identifier.encode()) > _LONGEST_PART:
+        raise RbiError(
+            f"{identifier!r} can't be an identifier, since it becomes part of a file name. Use "
+            f"up to {_LONGEST_PART} letters, digits and _ . + = , @ -, with a letter or digit first."
+        )
+
+
+class Catalogue:
+    """A run's name is for people. Its identity is read from its record."""
+
+    def __init__(self, base_dir: Path | None) -> None:
+        base = Path(base_dir or os.environ.get("RBI_BASE_DIR") or "~/data/rbi")
+        self.results = base.expanduser().resolve() / RESULTS
+
+    def runs(self) -> list[RunDirectory]:
+        return [RunDirectory(file.parent) for file in sorted(self.results.glob("*/run.json"))]
+
+    def experiments(self, identity: Identity) -> list[tuple[int, RunDirectory]]:
+        """The runs of one game, algorithm and identifier, in the order of their numbers."""
+        found = []
+        for run in self.runs():
+            with suppress(RbiError):  # One unreadable run must not hide the others.
+                if (record := run.record()).identity == identity:
+                    found.append((record.experiment, run))
+        return sorted(found, key=lambda pair: pair[0])
+
+    def experiment(self, identity: Identity, number: int) -> RunDirectory:
+        """The experiment of that number; -1 is the last."""
+        experiments = self.experiments(identity)
+        if not experiments:
+            raise RbiError(
+                f"There is no experiment of {identity} in {self.results}. Start one with `new`, "
+                "or check --base-dir."
+            )
+        wanted = experiments[-1][0] if number == -1 else number
+        matches = [run for found, run in experiments if found == wanted]
+        if not matches:
+            numbers = ", ".join(str(found) for found, _ in experiments)
+            raise RbiError(f"{identity} has no experiment {number}. Choose one of {numbers}.")
+        return _only(matches, f"Experiment {wanted} of {identity}")
+
+    def find(self, text: str) -> RunDirectory:
+        """The run at a path, or the one whose name holds `text`."""
+        if (at_path := RunDirectory(Path(text))).exists:
+            return at_path
+        runs = self.runs()
+        matches = [run for run in runs if text == run.path.name]
+        matches = matches or [run for run in runs if text.lower() in run.path.name.lower()]
+        if not matches:
+            offer = did_you_mean(text, [run.path.name for run in runs])
+            raise RbiError(
+                f"{text!r} is neither a run's path nor part of a name in {self.results}.{offer} "
+                "Check the name and --base-dir." + _listing(runs)
+            )
+        return _only(matches, repr(text))
+
+    @contextmanager
+    def next_experiment(self, identity: Identity) -> Iterator[tuple[int, RunDirectory]]:
+        """A new number and its directory. Nobody else takes a number until the block ends."""
+        try:
+            self.results.mkdir(parents=True, exist_ok=True)
+            lock = Lock.acquire(self.results / ".numbering.lock", patience=60)
+        except OSError as error:
+            raise RbiError(
+                f"{self.results} can't be written to: {error.strerror}. Choose another --base-dir."
+            ) from error
+        if lock is None:
+            raise RbiError(f"A stuck process holds {self.results}. End it, and try again.")
+        with lock:
+            game = re.sub(r"[^\w.-]+", "-", identity.game, flags=re.ASCII)[-_LONGEST_PART:]
+            prefix = f"{game}_{identity.algorithm}_{identity.identifier}_exp_"
+            # Names count too, so that a run whose record is unreadable keeps its number.
+            pattern = re.compile(rf"{re.escape(prefix)}(\d+)_\d{{8}}_\d{{6}}")
+            named = [pattern.fullmatch(run.path.name) for run in self.runs()]
+            taken = [int(match[1]) for match in named if match]
+            taken += [number for number, _ in self.experiments(identity)]
+            number = max(taken, default=-1) + 1
+            name = f"{prefix}{number:04d}_{time.strftime('%Y%m%d_%H%M%S')}"
+            yield number, RunDirectory(self.results / name)
+
+
+def _only(matches: list[RunDirectory], what: str) -> RunDirectory:
+    if len(matches) > 1:
+        raise RbiError(
+            f"{what} fits {len(matches)} runs. Name one by its path, or by more of its name."
+            + _listing(matches)
+        )
+    return matches[0]
+
+
+def _listing(runs: list[RunDirectory]) -> str:
+    names = [run.path.name for run in runs[:_MOST_LISTED]]
+    if len(runs) > _MOST_LISTED:
+        names.append(f"and {len(runs) - _MOST_LISTED} more")
+    return "".join(f"\n  {name}" for name in names)

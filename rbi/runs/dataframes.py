@@ -1,0 +1,33 @@
+"""The numpy logs as pandas dataframes."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from rbi.runs.directory import RunDirectory
+from rbi.runs.tables import COLUMNS, read_table
+from rbi.store.files import write_whole
+
+_FIRST_RBI_NAMES = {"score": "score", "frames": "frame", "updates": "n", "seconds": "time"}
+
+
+def dataframe(run: RunDirectory, name: str) -> pd.DataFrame:
+    """One of the tables `episodes`, `evaluations` and `metrics`."""
+    frame = pd.DataFrame(read_table(run, name))
+    if "length" in frame:
+        frames = frame["length"] * run.record().frames_per_step
+        frame.insert(frame.columns.get_loc("length") + 1, "frames", frames)
+    return frame
+
+
+def write_dataframes(run: RunDirectory) -> list[Path]:
+    """Each table as Parquet, and each evaluation mode once more in the columns of eladsar/rbi."""
+    frames = {name: dataframe(run, name) for name in COLUMNS}
+    for mode, rows in frames["evaluations"].groupby("mode"):
+        renamed = rows[list(_FIRST_RBI_NAMES)].rename(columns=_FIRST_RBI_NAMES)
+        frames[f"scores_{Path(mode).name}"] = renamed
+    run.dataframes.mkdir(exist_ok=True)
+    paths = [run.dataframes / f"{name}.parquet" for name in frames]
+    for path, frame in zip(paths, frames.values(), strict=True):
+        write_whole(path, [frame.to_parquet(index=False)], durable=False)
+    return paths

@@ -1,0 +1,48 @@
+"""run.json: who a run is, and how each of its launches was set up."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+FORMAT = 1
+
+State: TypeAlias = Literal["running", "finished", "stopped", "failed", "killed"]
+
+
+class Identity(BaseModel, frozen=True):
+    """What experiments are numbered under."""
+
+    game: str
+    algorithm: str
+    identifier: str
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} {self.identifier} {self.game}"
+
+
+class Launch(BaseModel):
+    """One start of a learner on the run."""
+
+    started: str
+    config: dict[str, Any]
+    changes: dict[str, tuple[Any, Any]]
+    """Each key that differs from the launch before, with its old and its new value."""
+    store: str
+    serial: bool
+    hardware: str
+    user: str
+    host: str
+    versions: dict[str, str]
+    git_commit: str | None
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    identity: Identity
+    experiment: int
+    game_id: str
+    frames_per_step: int
+    state: State = "running"
+    """As last written. A run that is "running" without a learner was killed."""
+    error: str | None = None
+    launches: Annotated[list[Launch], Field(min_length=1)]

@@ -1,0 +1,84 @@
+"""The learner's side of evaluation: putting weights up, and gathering the scores in order."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from rbi.errors import DamagedError
+from rbi.runs.directory import RunDirectory
+from rbi.runs.manifest import Evaluation, Moment, Standing
+from rbi.runs.packing import read_packed
+from rbi.runtime.journal import Journal
+from rbi.runtime.messages import Job, Result
+from rbi.store.mailbox import Mailbox
+
+_HIGH_PERCENTILE = 90
+_log = logging.getLogger(__name__)
+
+
+class Evaluations:
+    """Weights wait for their players on disk, so no evaluation is lost to a stop or a wipe."""
+
+    def __init__(
+        self, standing: Standing, modes: Sequence[str], mailbox: Mailbox, journal: Journal
+    ) -> None:
+        self.standing = standing
+        self.last_news = time.monotonic()
+        self._modes, self._mailbox, self._journal = modes, mailbox, journal
+        self._results: dict[tuple[str, str], Result] = {}
+
+    def covers(self, moment: Moment) -> bool:
+        """Whether the weights of this moment were already put up."""
+        newest = [self.standing.last, *self.standing.pending][-1]
+        return newest is not None and newest.moment[:2] == moment[:2]
+
+    def request(self, moment: Moment, snapshot: str) -> None:
+        self.standing.pending.append(Evaluation(moment=moment, snapshot=snapshot))
+        self._post(self.standing.pending[-1])
+
+    def drop_unplayable(self, run: RunDirectory) -> None:
+        for evaluation in list(self.standing.pending):
+            try:
+                read_packed(run.snapshots / evaluation.snapshot)
+            except DamagedError as error:
+                _log.warning("%s. Its evaluation is left out.", error)
+                self.standing.pending.remove(evaluation)
+
+    def post_all(self) -> None:
+        """Fill a new store."""
+        for evaluation in self.standing.pending:
+            self._post(evaluation)
+
+    def receive(self, result: Result) -> float | None:
+        """Log every evaluation that is now complete. Returns the newest one's high score."""
+        standing, high_score = self.standing, None
+        self.last_news = time.monotonic()
+        if any(result.job.snapshot == evaluation.snapshot for evaluation in standing.pending):
+            self._results[result.job.snapshot, result.job.mode] = result
+        while standing.pending and not self._missing_modes(standing.pending[0]):
+            evaluation = standing.last = standing.pending.pop(0)
+            results = [self._results.pop((evaluation.snapshot, mode)) for mode in self._modes]
+            evaluation.means = {one.job.mode: float(np.mean(one.scores)) for one in results}
+            if standing.best is None or evaluation.score >= standing.best.score:
+                standing.best = evaluation
+            for one in results:
+                self._journal.add_result(one, evaluation.moment)
+            scores = "; ".join(map(describe_result, results))
+            _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
+            high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
+        return high_score
+
+    def _missing_modes(self, evaluation: Evaluation) -> list[str]:
+        return [mode for mode in self._modes if (evaluation.snapshot, mode) not in self._results]
+
+    def _post(self, evaluation: Evaluation) -> None:
+        self.last_news = time.monotonic()
+        for mode in self._missing_modes(evaluation):
+            job = Job(step=evaluation.moment.step, snapshot=evaluation.snapshot, mode=mode)
+            self._mailbox.send("jobs", job.encode())
+
+
+def describe_result(result: Result) -> str:
+    return f"{result.job.mode} {np.mean(result.scores):,.1f} ± {np.std(result.scores):,.1f}"

@@ -1,0 +1,89 @@
+"""Settings that say "auto", resolved for this machine."""
+
+import ctypes
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from rbi.config.settings import RunSettings
+from rbi.errors import RbiError
+from rbi.interfaces import Hardware, Spaces
+
+CPU = torch.device("cpu")
+
+
+def usable_cores() -> int:
+    """The cores that the affinity mask and the cgroup's quota leave this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores or 1, math.ceil(int(quota) / int(period)))
+    return cores or 1
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda") if torch.cuda.is_available() else CPU
+    device, count = torch.device(name), torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= count:
+        raise RbiError(
+            f"There is no device {name}: torch {torch.__version__} sees {count} GPU(s) here. "
+            "Use --device cpu or --device auto, or install a CUDA build of torch."
+        )
+    return device
+
+
+def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces) -> Hardware:
+    """Where a CPU lacks the instructions, bfloat16 is emulated and much slower than float32."""
+    precision = settings.learner.precision
+    if precision == "auto":
+        precision = "bfloat16" if spaces.has_images and _has_bfloat16(device) else "float32"
+    return Hardware(device, getattr(torch, precision))
+
+
+def player_hardware(settings: RunSettings, spaces: Spaces) -> Hardware:
+    """For actors and evaluators."""
+    if not _has_bfloat16(CPU):
+        return Hardware(CPU, torch.float32)
+    return choose_hardware(CPU, settings, spaces)
+
+
+def actor_count(settings: RunSettings, learner_on_gpu: bool) -> int:
+    if settings.actors.count != "auto":
+        return settings.actors.count
+    return max(1, usable_cores() - 2 if learner_on_gpu else usable_cores() // 4)
+
+
+def learner_threads(settings: RunSettings, hardware: Hardware, spaces: Spaces) -> int:
+    if settings.learner.threads != "auto":
+        return settings.learner.threads
+    if hardware.device != CPU or not spaces.has_images:
+        return 1  # Small networks lose more to synchronisation than they gain.
+    return max(1, usable_cores() - actor_count(settings, learner_on_gpu=False))
+
+
+def describe(hardware: Hardware, threads: int) -> str:
+    precision = str(hardware.dtype).removeprefix("torch.")
+    if hardware.device.type == "cuda":
+        return f"{hardware.device} ({torch.cuda.get_device_name(hardware.device)}), {precision}"
+    return f"cpu ({threads} of {usable_cores()} cores), {precision}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's pages to the kernel, only to fault them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(trim_threshold, 2**29)
+        mallopt(mmap_threshold, 2**25)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    with suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False

@@ -1,0 +1,103 @@
+"""What a run logs, written to the numpy tables and to TensorBoard alike."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rbi.config.settings import LogSettings
+from rbi.experience.chunk import Chunk
+from rbi.interfaces import Tree
+from rbi.runs.directory import RunDirectory
+from rbi.runs.manifest import Moment
+from rbi.runs.tables import COLUMNS, Table, settle_logs, table_path
+from rbi.runtime.messages import Result
+from rbi.store.files import explain_no_space
+
+_RECENT_EPISODES = 20
+
+
+class Journal:
+    """Metrics are averaged over a period, which `end_period` closes."""
+
+    def __init__(self, run: RunDirectory, settings: LogSettings, start: Moment) -> None:
+        self._run, self.period_start = run, start
+        names = COLUMNS if settings.numpy else ()
+        self._tables = {name: Table(table_path(run, name), COLUMNS[name]) for name in names}
+        self._board: Any = None
+        if settings.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter  # Slow to import.
+
+            # The purge is for a TensorBoard that is open and has read the rewound events.
+            self._board = SummaryWriter(str(run.tensorboard), purge_step=start.step + 1)
+        self._values: defaultdict[str, list[float]] = defaultdict(list)
+        self._scores: list[float] = []
+        self._recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
+
+    @property
+    def recent_score(self) -> float | None:
+        """The mean score of the latest training episodes, exploration included."""
+        return float(np.mean(self._recent_scores)) if self._recent_scores else None
+
+    def add_chunk(self, chunk: Chunk, now: Moment) -> None:
+        self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
+        for _, score, length, capped, rank in chunk.episodes:
+            self._add_row("episodes", *now, score, length, capped, rank, chunk.origin.actor)
+            self._scores.append(score)
+            self._recent_scores.append(score)
+            self.add_metrics({"episodes/length": length})
+
+    def add_metrics(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._values[name].append(value)
+
+    def end_period(self, now: Moment, gauges: Mapping[str, float]) -> None:
+        means = {name: sum(values) / len(values) for name, values in self._values.items()}
+        metrics = {**means, **_summary("episodes/score", self._scores), **gauges}
+        for name, value in metrics.items():
+            self._add_row("metrics", *now, name, value)
+        self._add_scalars(metrics, now)
+        self._values.clear()
+        self._scores, self.period_start = [], now
+
+    def add_result(self, result: Result, played: Moment) -> None:
+        mode = result.job.mode
+        episodes = zip(result.scores, result.lengths, result.capped, strict=True)
+        for number, episode in enumerate(episodes):
+            self._add_row("evaluations", *played, mode, number, *episode)
+        self._add_scalars(_summary(f"evaluation/{mode}", result.scores), played)
+
+    def add_histograms(self, weights: Tree, now: Moment) -> None:
+        for name, tensor in weights.items() if self._board else ():
+            if tensor.is_floating_point() and tensor.numel() > 1:
+                self._board.add_histogram(f"weights/{name}", tensor, now.step, bins=64)
+
+    def flush(self) -> None:
+        for table in self._tables.values():
+            table.flush()
+        if self._board:
+            with explain_no_space(self._run.tensorboard, 0):
+                self._board.flush()
+
+    def settle(self) -> dict[str, int]:
+        """Bring all logs to disk, and return their sizes."""
+        self.flush()
+        return settle_logs(self._run)
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+    def _add_row(self, table: str, *row: Any) -> None:
+        if self._tables:
+            self._tables[table].add(row)
+
+    def _add_scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
+        for name, value in metrics.items() if self._board else ():
+            self._board.add_scalar(name, value, moment.step)
+
+
+def _summary(prefix: str, scores: Sequence[float]) -> dict[str, float]:
+    names = ("mean", "std", "min", "max") if scores else ()
+    return {f"{prefix}_{name}": float(getattr(np, name)(scores)) for name in names}

@@ -1,0 +1,183 @@
+"""One launch of a learner: its parts put together, run, and cleared away."""
+
+import logging
+import math
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from rbi.errors import RbiError
+from rbi.runs.directory import RunDirectory
+from rbi.runs.manifest import Standing
+from rbi.runs.packing import read_packed
+from rbi.runtime import hardware as machine
+from rbi.runtime.crew import Crew, SerialCrew
+from rbi.runtime.evaluations import Evaluations
+from rbi.runtime.evaluator_worker import EvaluatorWorker
+from rbi.runtime.exchange import Exchange
+from rbi.runtime.journal import Journal
+from rbi.runtime.learner import Learner
+from rbi.runtime.messages import ACTOR, EVALUATOR, Session
+from rbi.runtime.plan import Plan
+from rbi.runtime.request import Request
+from rbi.runtime.saving import Saver
+from rbi.runtime.signals import StopRequest
+from rbi.runtime.supervisor import Supervisor
+from rbi.runtime.training import Training
+from rbi.runtime.weights import to_tensors
+from rbi.store.mailbox import Mailbox
+
+_EVALUATION_BACKLOG = 4
+_log = logging.getLogger(__name__)
+
+
+def launch(planning: AbstractContextManager[Plan], request: Request) -> RunDirectory:
+    """Train until the run finishes or is stopped; its state says which. A failure is raised."""
+    deadline = time.monotonic() + 60 * (request.max_minutes or math.inf)
+    with StopRequest() as stop, planning as plan, _text_log(plan.run):
+        try:
+            with ExitStack() as parts:
+                training = _assemble(plan, request, stop, deadline, parts)
+                finished = training.run()
+            _conclude(plan, training, finished)
+        except BaseException as error:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            _log.debug("The launch ended with an error.", exc_info=True)
+            with suppress(RbiError, OSError):
+                plan.run.set_state("stopped" if interrupted else "failed", str(error) or None)
+            raise
+    return plan.run
+
+
+def _assemble(
+    plan: Plan, request: Request, stop: StopRequest, deadline: float, parts: ExitStack
+) -> Training:
+    run, config, algorithm = plan.run, plan.setup.config, plan.setup.algorithm
+    settings, hardware = config.run, plan.setup.hardware
+    session = Session(
+        algorithm=config.algorithm,
+        game_id=config.game,
+        config=config.values(),
+        learner_on_gpu=hardware.device != machine.CPU,
+        launch=len(plan.record.launches) - 1,
+    )
+    mailbox = Mailbox(Path(plan.record.launches[-1].store))
+    parts.callback(mailbox.remove)
+    crew = parts.enter_context(closing(_hire_crew(plan, request, session)))
+
+    parts.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(plan.setup.threads)
+    machine.keep_freed_memory()
+    learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
+    saver = Saver(run, session.launch, learner, settings.checkpoint.replay)
+    manifest = saver.restore(plan.checkpoint)
+    if request.from_best:
+        _load_best(run, manifest.evaluations, learner)
+    _announce(plan, learner)
+
+    journal = parts.enter_context(closing(Journal(run, settings.log, manifest.moment)))
+    evaluations = Evaluations(manifest.evaluations, algorithm.eval_modes, mailbox, journal)
+    evaluations.drop_unplayable(run)
+    has_players = request.workers != "serial" and settings.eval.players > 0
+    advice = f"Start them in another shell: rbi actors {shlex.quote(str(run.path))}"
+    return Training(
+        settings=settings,
+        learner=learner,
+        mailbox=mailbox,
+        exchange=Exchange(
+            mailbox, session, learner, settings.learner.publish_every, algorithm.replay.warmup
+        ),
+        journal=journal,
+        evaluations=evaluations,
+        own_player=parts.enter_context(closing(EvaluatorWorker(mailbox, session, run))),
+        backlog=_EVALUATION_BACKLOG if has_players else 0,
+        saver=saver,
+        crew=crew,
+        stop=stop,
+        deadline=deadline,
+        show=request.show,
+        no_actors_advice=advice if request.workers == "outside" else None,
+    )
+
+
+def _hire_crew(plan: Plan, request: Request, session: Session) -> Crew:
+    settings = plan.setup.config.run
+    if request.workers == "serial":
+        count = 1 if settings.actors.count == "auto" else settings.actors.count
+        return SerialCrew(Path(plan.record.launches[-1].store), count)
+    counts = {
+        ACTOR: machine.actor_count(settings, session.learner_on_gpu),
+        EVALUATOR: settings.eval.players,
+    }
+    own = counts if request.workers == "own" else {}
+    return Supervisor(plan.run.path, own, settings.actors.timeout)
+
+
+def _load_best(run: RunDirectory, standing: Standing, learner: Learner) -> None:
+    if standing.best is None:
+        raise RbiError(f"{run.path} has no evaluation yet, so no best weights. Resume the last.")
+    learner.trainer.load_weights(to_tensors(read_packed(run.snapshots / standing.best.snapshot)[0]))
+    _log.info("Training goes on from the weights of step %s.", f"{standing.best.moment.step:,}")
+
+
+def _announce(plan: Plan, learner: Learner) -> None:
+    config, record = plan.setup.config, plan.record
+    _log.info("Experiment %d of %s: %s", record.experiment, record.identity, plan.run.path)
+    _log.info(
+        "Preset %s, seed %d, %s steps, on %s.",
+        *(config.preset, config.seed, f"{config.run.steps:,}", record.launches[-1].hardware),
+    )
+    if plan.checkpoint:
+        steps, replay = f"{learner.steps:,}", f"{learner.replay.ring.steps:,}"
+        _log.info("Resumed at %s steps, with %s steps of replay.", steps, replay)
+    for key, (old, new) in record.launches[-1].changes.items():
+        _log.info("Changed %s from %s to %s.", key, old, new)
+    if learner.is_finished:
+        _log.info("The run has reached its length. To extend it, give a higher --steps.")
+    elif config.run.steps <= (warmup := plan.setup.algorithm.replay.warmup):
+        _log.warning(
+            "The run ends before its warm-up of %s steps does, so it will learn nothing. "
+            "Raise --steps, or lower replay.warmup.",
+            f"{warmup:,}",
+        )
+
+
+def _conclude(plan: Plan, training: Training, finished: bool) -> None:
+    run, learner = plan.run, training.learner
+    if finished:
+        from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
+
+        write_dataframes(run)
+    run.set_state("finished" if finished else "stopped")
+    steps, last = f"{learner.steps:,}", training.evaluations.standing.last
+    if finished and last:
+        if not learner.updates and plan.setup.config.run.steps > plan.setup.algorithm.replay.warmup:
+            _log.warning("The run ended before its first update, so it has learnt nothing.")
+        episodes = plan.setup.config.run.eval.episodes
+        _log.info("Finished at %s steps. Score: %.1f over %d episodes.", steps, last.score, episodes)
+        _log.info("Results: %s", run.path)
+    else:
+        _log.info("Stopped by %s at %s steps, and saved.", training.stop.reason, steps)
+        _log.info("To go on: rbi resume %s", shlex.quote(str(run.path)))
+
+
+@contextmanager
+def _text_log(run: RunDirectory) -> Iterator[None]:
+    run.text_log.parent.mkdir(exist_ok=True)
+    handler = logging.FileHandler(run.text_log, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("rbi")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        with suppress(OSError):
+            handler.close()

@@ -1,0 +1,23 @@
+"""How a learner is to be launched."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rbi.config.overrides import Override
+from rbi.runtime.status import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Unlike the config, this holds for one launch only."""
+
+    overrides: Sequence[Override] = ()
+    workers: Literal["own", "serial", "outside"] = "own"
+    """The learner starts its workers, runs them itself, or leaves them to another command."""
+    store_dir: Path | None = None
+    max_minutes: float | None = None
+    from_best: bool = False
+    """Train on from the weights of the best evaluation."""
+    show: Callable[[Status], None] = lambda _: None

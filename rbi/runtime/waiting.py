@@ -1,0 +1,35 @@
+"""Waiting without burning a core."""
+
+import time
+
+_SHORTEST_NAP = 0.0005
+_LONGEST_NAP = 0.02
+
+
+class Backoff:
+    """Sleeps longer and longer while there is no work."""
+
+    def __init__(self) -> None:
+        self._nap = _SHORTEST_NAP
+
+    def after(self, worked: bool) -> None:
+        if not worked:
+            time.sleep(self._nap)
+        self._nap = _SHORTEST_NAP if worked else min(1.25 * self._nap, _LONGEST_NAP)
+
+
+class Every:
+    """`due` is true once in each period of so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.restart()
+
+    def due(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self.restart()
+        return True
+
+    def restart(self) -> None:
+        self._next = time.monotonic() + self._seconds

@@ -1,0 +1,65 @@
+"""A worker's life: join the run's learner, work, and join again after a resume or a wipe."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol
+
+from rbi.runs.directory import RunDirectory
+from rbi.runtime.evaluator_worker import EvaluatorWorker
+from rbi.runtime.messages import EVALUATOR, Session
+from rbi.runtime.waiting import Backoff, Every
+from rbi.store.mailbox import Mailbox, Slot
+
+_EVALUATOR_NICENESS = 10
+_LOOK_SECONDS = 0.25
+
+
+class Worker(Protocol):
+    def work(self) -> bool:
+        """Do a small piece of work. False if there is none just now."""
+
+    def close(self) -> None: ...
+
+
+def find_session(run: RunDirectory) -> tuple[Mailbox, Session] | None:
+    """The store of the run's learner, if there is one and it is ready."""
+    mailbox = Mailbox(Path(run.record().launches[-1].store))
+    data = mailbox.notice("session") if mailbox.has_learner else None
+    return (mailbox, Session.model_validate_json(data)) if data else None
+
+
+def serve(role: str, run_path: Path, heartbeat: Callable[[], None]) -> None:
+    """Never returns: the launcher decides when its workers leave."""
+    if role == EVALUATOR:
+        os.nice(_EVALUATOR_NICENESS)
+    run = RunDirectory(run_path)
+    while True:
+        heartbeat()
+        found = find_session(run)
+        slot = found[0].take_slot(role) if found else None
+        if found is None or slot is None:
+            time.sleep(_LOOK_SECONDS)
+            continue
+        mailbox, session = found
+        with slot.lock, closing(_hire(role, run, mailbox, session, slot)) as worker:
+            backoff, look = Backoff(), Every(_LOOK_SECONDS)
+            while True:
+                backoff.after(worker.work())
+                if look.due():
+                    heartbeat()
+                    if mailbox.notice("session") != session.encode() or not mailbox.has_learner:
+                        break
+
+
+def _hire(role: str, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
+    if role == EVALUATOR:
+        return EvaluatorWorker(mailbox, session, run)
+    # These load torch, which an evaluation player puts off until its first job.
+    from rbi.runtime.actor_worker import ActorWorker
+    from rbi.runtime.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    return ActorWorker(mailbox, session, slot)
