@@ -8,6 +8,10 @@ class RbiError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
+class FailedError(RbiError):
+    """A run, or a worker, got under way and then could not go on."""
+
+
 class DamagedError(RbiError):
     """Stored or received bytes are cut short, altered or not of the expected format."""
 

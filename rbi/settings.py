@@ -14,7 +14,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
 FIXED = "fixed"
-"""Marks a setting, or a group, that stored weights or replay depend on: a resume can't change it."""
+"""Marks a setting or group that stored weights or replay depend on: no resume can change it."""
 
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(

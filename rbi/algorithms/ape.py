@@ -16,7 +16,9 @@ RECIPE = Recipe(
     settings=shared.QSettings,
     build=QLearning,
     presets={
-        "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
+        "paper": Preset(
+            _PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS
+        ),
         "quick": Preset(shared.QUICK_IMAGES, shared.QUICK_VECTORS),
     },
 )

@@ -141,7 +141,9 @@ RECIPE = Recipe(
     settings=RbiSettings,
     build=Rbi,
     presets={
-        "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
+        "paper": Preset(
+            _PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS
+        ),
         "quick": Preset(shared.QUICK_IMAGES | _QUICK, shared.QUICK_VECTORS | _QUICK),
     },
 )

@@ -16,9 +16,11 @@ _LARGEST_FILE = 2**20
 class Override(NamedTuple):
     key: str
     value: Any
-    """The new value, or a function from the value so far to the new one."""
+    """The new value, or a function from all values so far to the new one."""
     origin: str
     """Where the user wrote it, for messages."""
+    optional: bool = False
+    """An algorithm that lacks the key ignores it, with a warning."""
 
 
 def parse_assignment(text: str) -> Override:

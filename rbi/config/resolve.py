@@ -1,6 +1,7 @@
 """A preset or a stored config, and the user's overrides, resolved into one config."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 from rbi.algorithms.registry import find_recipe
@@ -9,6 +10,8 @@ from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
+
+_log = logging.getLogger(__name__)
 
 
 def new_config(
@@ -24,17 +27,18 @@ def new_config(
         )
     has_images = game.is_atari or probe_spaces(game.id, EnvSettings()).has_images
     values = {"preset": name, **(presets[name].images if has_images else presets[name].vectors)}
-    return _overridden(Config.from_values(algorithm, game.id, values), game, overrides)
+    if game.sticky_actions is not None:
+        values["env.sticky_actions"] = game.sticky_actions
+    return overridden(Config.from_values(algorithm, game.id, values), overrides)
 
 
 def resumed_config(
-    algorithm: str, game: Game, stored: Mapping[str, Any], overrides: Sequence[Override]
+    before: Config, overrides: Sequence[Override]
 ) -> tuple[Config, dict[str, tuple[Any, Any]]]:
     """The config to go on with, and each changed key's old and new value."""
-    before = Config.from_values(algorithm, game.id, stored)
     overrides = [one for one in overrides if (one.key, one.value) != ("seed", "random")]
-    after = _overridden(before, game, overrides)
-    old, keys = before.values(), all_keys(algorithm)
+    after = overridden(before, overrides)
+    old, keys = before.values(), all_keys(before.algorithm)
     changes = {key: (old[key], new) for key, new in after.values().items() if new != old[key]}
     for key, (was, wanted) in changes.items():
         if key == "preset" or keys[key].fixed:
@@ -49,11 +53,12 @@ def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
     return next((one.value for one in reversed(overrides) if one.key == key), default)
 
 
-def _overridden(base: Config, game: Game, overrides: Sequence[Override]) -> Config:
+def overridden(base: Config, overrides: Sequence[Override]) -> Config:
     values = base.values()
-    if game.sticky_actions is not None:
-        values["env.sticky_actions"] = game.sticky_actions
-    for key, value, _ in overrides:
-        values[key] = value(values[key]) if callable(value) and key in values else value
+    for key, value, origin, optional in overrides:
+        if optional and key not in values:
+            _log.warning("%s has no effect on %s.", origin, base.algorithm)
+        else:
+            values[key] = value(values) if callable(value) else value
     origins = {override.key: override.origin for override in overrides}
-    return Config.from_values(base.algorithm, game.id, values, origins)
+    return Config.from_values(base.algorithm, base.game, values, origins)

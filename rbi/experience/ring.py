@@ -122,7 +122,9 @@ class Ring:
         history = [slots]
         for _ in range(stack - 1):
             oldest = history[0]
-            history.insert(0, np.where(self.columns["first"][oldest], oldest, self.previous[oldest]))
+            history.insert(
+                0, np.where(self.columns["first"][oldest], oldest, self.previous[oldest])
+            )
         table, places = self._table(name, np.stack(history))
         stacks = np.empty((*slots.shape, *table.shape[1:], stack), table.dtype)
         for depth, place in enumerate(places):

@@ -42,7 +42,8 @@ class ChunkWriter:
     def add(self, step: Arrays, notes: Arrays) -> None:
         """Add a step [E, ...] with the observation that it reached. Notes are not shipped."""
         self._note_names.update(notes)
-        self._append(np.arange(len(self._streams)), {**step, **notes})
+        count = len(self._streams)
+        self._append(np.arange(count), {**step, **notes, "first": np.zeros(count, bool)})
 
     def end(self, env: int, episode: Episode) -> None:
         """Record that the step just added ended this environment's episode."""

@@ -34,10 +34,15 @@ class Network(nn.Module):
         self.inputs = nn.ModuleList(self._inputs.values())
         shapes = [part.shape for part in self._inputs.values()]
         self._torso_of = {name: "shared" if settings.shared_torso else name for name in heads}
-        torsos = {name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())}
+        torsos = {
+            name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())
+        }
         self.torsos = nn.ModuleDict(torsos)
         self.heads = nn.ModuleDict(
-            {name: head(torsos[self._torso_of[name]].size, settings) for name, head in heads.items()}
+            {
+                name: head(torsos[self._torso_of[name]].size, settings)
+                for name, head in heads.items()
+            }
         )
         self.to(hardware.device)
         self.torsos.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -20,7 +20,7 @@ def require_identifier(identifier: str) -> None:
     if not re.fullmatch(r"\w[\w.+=,@-]*", identifier) or len(identifier.encode()) > _LONGEST_PART:
         raise RbiError(
             f"{identifier!r} can't be an identifier, since it becomes part of a file name. Use "
-            f"up to {_LONGEST_PART} letters, digits and _ . + = , @ -, with a letter or digit first."
+            f"up to {_LONGEST_PART} letters, digits and _ . + = , @ -, starting with no sign."
         )
 
 

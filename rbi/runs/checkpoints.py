@@ -3,13 +3,15 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rbi.errors import DamagedError, RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Manifest
 from rbi.runs.packing import Packed, read_packed
 from rbi.store.files import write_whole
+
+Which = Literal["last", "best"]
 
 _KEPT = 2
 _log = logging.getLogger(__name__)
@@ -41,12 +43,24 @@ class Checkpoints:
                     return Manifest.read(path)
         return None
 
+    def weights(self, which: Which) -> Packed:
+        run, manifest = self._run, self.newest_manifest()
+        if manifest is None:
+            raise RbiError(f"{run.path} has no whole checkpoint. Resume it, or wait for its first.")
+        if which == "last":
+            return read_packed(run.snapshots / manifest.weights)
+        if manifest.evaluations.best is None:
+            raise RbiError(f"{run.path} has no evaluation yet, so no best weights. Use the last.")
+        return read_packed(run.snapshots / manifest.evaluations.best.snapshot)
+
     def recover(self) -> Checkpoint | None:
         """The newest whole checkpoint, for the learner. Newer, damaged ones are set aside."""
         damaged: dict[Path, DamagedError] = {}
         for path in self._manifests():
             try:
-                found = Checkpoint(Manifest.read(path), read_packed(path.with_suffix(".safetensors")))
+                found = Checkpoint(
+                    Manifest.read(path), read_packed(path.with_suffix(".safetensors"))
+                )
             except DamagedError as error:
                 damaged[path] = error
                 continue

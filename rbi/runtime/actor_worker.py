@@ -14,11 +14,13 @@ from rbi.store.mailbox import Mailbox, Slot, Stamp
 
 
 class ActorWorker:
-    def __init__(self, mailbox: Mailbox, session: Session, slot: Slot) -> None:
+    def __init__(
+        self, mailbox: Mailbox, session: Session, slot: Slot, players: int | None = None
+    ) -> None:
         config = Config.from_values(session.algorithm, session.game_id, session.config)
         self._mailbox, self._settings = mailbox, config.run.actors
         place = (session.launch, session.generation, slot.number, slot.earlier_holders)
-        rng, count = generator(config.seed, ACTOR, *place), self._settings.players
+        rng, count = generator(config.seed, ACTOR, *place), players or self._settings.players
         self._envs = make_envs(config.game, count, config.run.env)
         spaces = self._envs.spaces
         algorithm = config.build(spaces)

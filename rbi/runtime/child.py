@@ -18,9 +18,11 @@ def main(role: str, run_path: str, leash: int, notes: int) -> None:
     threading.Thread(target=_die_with_launcher, args=(leash,), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Lets environments close.
     try:
-        from rbi.runtime.worker import serve  # Slow, so the leash comes first.
+        # These are slow to import, so the leash comes first.
+        from rbi.runtime.messages import Role
+        from rbi.runtime.worker import serve
 
-        serve(role, Path(run_path), heartbeat=lambda: os.utime(notes))
+        serve(Role.model_validate_json(role), Path(run_path), heartbeat=lambda: os.utime(notes))
     except Exception as error:
         text = str(error) if isinstance(error, RbiError) else traceback.format_exc()
         os.write(notes, text.encode(errors="replace"))

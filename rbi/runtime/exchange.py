@@ -33,7 +33,9 @@ class Exchange:
         self._mailbox.require_room(2 * len(weights), "Two copies of the weights")
         self._mailbox.post("weights", weights)
         self._mailbox.post("session", self._session.encode())
-        self._session = self._session.model_copy(update={"generation": self._session.generation + 1})
+        self._session = self._session.model_copy(
+            update={"generation": self._session.generation + 1}
+        )
 
     def publish_if_due(self) -> None:
         """Actors also follow the warm-up, for its normalisers and the schedules."""

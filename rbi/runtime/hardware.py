@@ -1,8 +1,6 @@
 """Settings that say "auto", resolved for this machine."""
 
 import ctypes
-import math
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,17 +9,9 @@ import torch
 from rbi.config.settings import RunSettings
 from rbi.errors import RbiError
 from rbi.interfaces import Hardware, Spaces
+from rbi.runtime.cores import actor_count, usable_cores
 
 CPU = torch.device("cpu")
-
-
-def usable_cores() -> int:
-    """The cores that the affinity mask and the cgroup's quota leave this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores or 1, math.ceil(int(quota) / int(period)))
-    return cores or 1
 
 
 def find_device(name: str) -> torch.device:
@@ -51,18 +41,12 @@ def player_hardware(settings: RunSettings, spaces: Spaces) -> Hardware:
     return choose_hardware(CPU, settings, spaces)
 
 
-def actor_count(settings: RunSettings, learner_on_gpu: bool) -> int:
-    if settings.actors.count != "auto":
-        return settings.actors.count
-    return max(1, usable_cores() - 2 if learner_on_gpu else usable_cores() // 4)
-
-
 def learner_threads(settings: RunSettings, hardware: Hardware, spaces: Spaces) -> int:
     if settings.learner.threads != "auto":
         return settings.learner.threads
     if hardware.device != CPU or not spaces.has_images:
         return 1  # Small networks lose more to synchronisation than they gain.
-    return max(1, usable_cores() - actor_count(settings, learner_on_gpu=False))
+    return max(1, usable_cores() - actor_count(settings.actors.count, learner_on_gpu=False))
 
 
 def describe(hardware: Hardware, threads: int) -> str:

@@ -5,28 +5,28 @@ import math
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import torch
 
-from rbi.errors import RbiError
+from rbi.errors import FailedError, RbiError
 from rbi.runs.directory import RunDirectory
-from rbi.runs.manifest import Standing
-from rbi.runs.packing import read_packed
 from rbi.runtime import hardware as machine
+from rbi.runtime.cores import actor_count
 from rbi.runtime.crew import Crew, SerialCrew
 from rbi.runtime.evaluations import Evaluations
 from rbi.runtime.evaluator_worker import EvaluatorWorker
 from rbi.runtime.exchange import Exchange
 from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
-from rbi.runtime.messages import ACTOR, EVALUATOR, Session
-from rbi.runtime.plan import Plan
+from rbi.runtime.messages import ACTOR, EVALUATOR, Role, Session
+from rbi.runtime.plan import Plan, make_plan
 from rbi.runtime.request import Request
 from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.supervisor import Supervisor
+from rbi.runtime.target import Target
 from rbi.runtime.training import Training
 from rbi.runtime.weights import to_tensors
 from rbi.store.mailbox import Mailbox
@@ -35,10 +35,11 @@ _EVALUATION_BACKLOG = 4
 _log = logging.getLogger(__name__)
 
 
-def launch(planning: AbstractContextManager[Plan], request: Request) -> RunDirectory:
+def launch(target: Target | RunDirectory, request: Request) -> RunDirectory:
     """Train until the run finishes or is stopped; its state says which. A failure is raised."""
-    deadline = time.monotonic() + 60 * (request.max_minutes or math.inf)
-    with StopRequest() as stop, planning as plan, _text_log(plan.run):
+    minutes = math.inf if request.max_minutes is None else request.max_minutes
+    deadline = time.monotonic() + 60 * minutes
+    with StopRequest() as stop, make_plan(target, request) as plan, _text_log(plan.run):
         try:
             with ExitStack() as parts:
                 training = _assemble(plan, request, stop, deadline, parts)
@@ -49,6 +50,8 @@ def launch(planning: AbstractContextManager[Plan], request: Request) -> RunDirec
             _log.debug("The launch ended with an error.", exc_info=True)
             with suppress(RbiError, OSError):
                 plan.run.set_state("stopped" if interrupted else "failed", str(error) or None)
+            if isinstance(error, RbiError):
+                raise FailedError(f"{error}\n{_how_to_resume(plan.run)}") from error
             raise
     return plan.run
 
@@ -75,9 +78,10 @@ def _assemble(
     learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
     saver = Saver(run, session.launch, learner, settings.checkpoint.replay)
     manifest = saver.restore(plan.checkpoint)
-    if request.from_best:
-        _load_best(run, manifest.evaluations, learner)
     _announce(plan, learner)
+    if plan.weights:
+        learner.trainer.load_weights(to_tensors(plan.weights.arrays))
+        _log.info("Training goes on from the weights of step %d.", plan.weights.values["steps"])
 
     journal = parts.enter_context(closing(Journal(run, settings.log, manifest.moment)))
     evaluations = Evaluations(manifest.evaluations, algorithm.eval_modes, mailbox, journal)
@@ -110,27 +114,21 @@ def _hire_crew(plan: Plan, request: Request, session: Session) -> Crew:
         count = 1 if settings.actors.count == "auto" else settings.actors.count
         return SerialCrew(Path(plan.record.launches[-1].store), count)
     counts = {
-        ACTOR: machine.actor_count(settings, session.learner_on_gpu),
-        EVALUATOR: settings.eval.players,
+        Role(name=ACTOR): actor_count(settings.actors.count, session.learner_on_gpu),
+        Role(name=EVALUATOR): settings.eval.players,
     }
     own = counts if request.workers == "own" else {}
     return Supervisor(plan.run.path, own, settings.actors.timeout)
 
 
-def _load_best(run: RunDirectory, standing: Standing, learner: Learner) -> None:
-    if standing.best is None:
-        raise RbiError(f"{run.path} has no evaluation yet, so no best weights. Resume the last.")
-    learner.trainer.load_weights(to_tensors(read_packed(run.snapshots / standing.best.snapshot)[0]))
-    _log.info("Training goes on from the weights of step %s.", f"{standing.best.moment.step:,}")
-
-
 def _announce(plan: Plan, learner: Learner) -> None:
     config, record = plan.setup.config, plan.record
     _log.info("Experiment %d of %s: %s", record.experiment, record.identity, plan.run.path)
-    _log.info(
-        "Preset %s, seed %d, %s steps, on %s.",
-        *(config.preset, config.seed, f"{config.run.steps:,}", record.launches[-1].hardware),
+    length = (
+        f"{config.run.updates:,} updates" if config.run.updates else f"{config.run.steps:,} steps"
     )
+    hardware = record.launches[-1].hardware
+    _log.info("Preset %s, seed %d, %s, on %s.", config.preset, config.seed, length, hardware)
     if plan.checkpoint:
         steps, replay = f"{learner.steps:,}", f"{learner.replay.ring.steps:,}"
         _log.info("Resumed at %s steps, with %s steps of replay.", steps, replay)
@@ -158,11 +156,17 @@ def _conclude(plan: Plan, training: Training, finished: bool) -> None:
         if not learner.updates and plan.setup.config.run.steps > plan.setup.algorithm.replay.warmup:
             _log.warning("The run ended before its first update, so it has learnt nothing.")
         episodes = plan.setup.config.run.eval.episodes
-        _log.info("Finished at %s steps. Score: %.1f over %d episodes.", steps, last.score, episodes)
+        _log.info(
+            "Finished at %s steps. Score: %.1f over %d episodes.", steps, last.score, episodes
+        )
         _log.info("Results: %s", run.path)
     else:
         _log.info("Stopped by %s at %s steps, and saved.", training.stop.reason, steps)
-        _log.info("To go on: rbi resume %s", shlex.quote(str(run.path)))
+        _log.info("%s", _how_to_resume(run))
+
+
+def _how_to_resume(run: RunDirectory) -> str:
+    return f"To go on: rbi resume {shlex.quote(str(run.path))}"
 
 
 @contextmanager

@@ -14,6 +14,15 @@ class Message(BaseModel):
         return self.model_dump_json().encode()
 
 
+class Role(BaseModel, frozen=True):
+    """What a launcher tells a worker that it starts."""
+
+    name: str
+    players: int | None = None
+    """An actor's environments, if not as many as the run's config says."""
+    first_slot: int = 0
+
+
 class Session(Message):
     """All that a worker needs to join. Workers have no config of their own."""
 

@@ -4,7 +4,7 @@ import dataclasses
 import secrets
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -19,10 +19,12 @@ from rbi.interfaces import Algorithm, Hardware
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
+from rbi.runs.packing import Packed
 from rbi.runs.provenance import git_commit, package_versions
-from rbi.runs.record import Identity, Launch, Record
+from rbi.runs.record import Launch, Record
 from rbi.runtime import hardware as machine
 from rbi.runtime.request import Request
+from rbi.runtime.target import Target
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
 
 
@@ -42,6 +44,8 @@ class Plan:
     record: Record
     setup: Setup
     checkpoint: Checkpoint | None = None
+    weights: Packed | None = None
+    """To train on from, in place of the checkpoint's."""
 
 
 def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) -> Config:
@@ -51,23 +55,28 @@ def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) ->
     return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
 
 
-def stored_config(run: RunDirectory, overrides: Sequence[Override]) -> tuple[Config, dict[str, Any]]:
-    """A run's config with edits to its config.toml and `overrides`, and the keys that changed."""
+def stored_config(run: RunDirectory) -> Config:
+    """The config of the run's latest launch."""
     record = run.record()
-    edits = read_file(run.config_file) if run.config_file.exists() else []
-    return resumed_config(
-        record.identity.algorithm,
-        Game(record.game_id),
-        record.launches[-1].config,
-        [*edits, *overrides],
-    )
+    return Config.from_values(record.identity.algorithm, record.game_id, record.launches[-1].config)
+
+
+def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContextManager[Plan]:
+    """The run stays locked until the block ends."""
+    if isinstance(target, RunDirectory):
+        return _resumed_run(target, request)
+    if (run := target.find_existing()) is None:
+        return _new_run(target, request)
+    sticky = target.game.sticky_actions
+    from_id = [] if sticky is None else [Override("env.sticky_actions", sticky, "the game's id")]
+    return _resumed_run(run, dataclasses.replace(request, overrides=[*from_id, *request.overrides]))
 
 
 @contextmanager
-def new_run(
-    identity: Identity, game: Game, place: Catalogue | RunDirectory, request: Request
-) -> Iterator[Plan]:
-    """The next experiment of a catalogue, or a run in a directory of the user's choice."""
+def _new_run(target: Target, request: Request) -> Iterator[Plan]:
+    identity, game = target.identity, target.game
+    if request.from_best:
+        raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
     config = default_config(identity.algorithm, game, request.overrides)
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
@@ -75,7 +84,7 @@ def new_run(
     setup = _set_up(config, request)
     with ExitStack() as held:
         with ExitStack() as numbering:
-            number, run = 0, place
+            number, run = 0, target.place
             if isinstance(run, Catalogue):
                 number, run = numbering.enter_context(run.next_experiment(identity))
             held.enter_context(run.lock())
@@ -93,13 +102,15 @@ def new_run(
 
 
 @contextmanager
-def resumed_run(run: RunDirectory, request: Request) -> Iterator[Plan]:
+def _resumed_run(run: RunDirectory, request: Request) -> Iterator[Plan]:
     with run.lock():
-        config, changes = stored_config(run, request.overrides)
+        edits = read_file(run.config_file) if run.config_file.exists() else []
+        config, changes = resumed_config(stored_config(run), [*edits, *request.overrides])
         setup = _set_up(config, request)
         checkpoint = Checkpoints(run).recover()
+        weights = Checkpoints(run).weights("best") if request.from_best else None
         run.add_launch(_launch(run, setup, changes, request), to_toml(config))
-        yield Plan(run, run.record(), setup, checkpoint)
+        yield Plan(run, run.record(), setup, checkpoint, weights)
 
 
 def _set_up(config: Config, request: Request) -> Setup:

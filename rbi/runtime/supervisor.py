@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rbi.errors import RbiError
+from rbi.errors import FailedError
+from rbi.runtime.messages import Role
 
 _MOST_FAILURES = 4
 _STEADY_SECONDS = 60.0
@@ -23,21 +24,18 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 _log = logging.getLogger(__name__)
 
 
-class WorkerError(RbiError):
-    """A worker fails every time that it is started."""
-
-
 class _Process:
     """A worker in a process group of its own, which dies when this process does."""
 
-    def __init__(self, role: str, run_path: Path) -> None:
+    def __init__(self, role: Role, run_path: Path) -> None:
         self._notes = tempfile.TemporaryFile()  # noqa: SIM115
         leash, self._leash = os.pipe()
         shared = (leash, self._notes.fileno())
         self._started = self._last_beat = time.monotonic()
         self._stamp = os.fstat(self._notes.fileno()).st_mtime_ns
+        arguments = [role.model_dump_json(), str(run_path), *map(str, shared)]
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rbi.runtime.child", role, run_path, *map(str, shared)],
+            [sys.executable, "-P", "-m", "rbi.runtime.child", *arguments],
             env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
             pass_fds=shared,
@@ -80,7 +78,7 @@ class _Process:
 
 @dataclass
 class _Post:
-    role: str
+    role: Role
     name: str
     process: _Process | None = None
     failures: int = 0
@@ -90,10 +88,10 @@ class _Post:
 class Supervisor:
     """Call `tend` now and then: it starts the workers, and restarts those that fail."""
 
-    def __init__(self, run_path: Path, counts: Mapping[str, int], timeout: float) -> None:
+    def __init__(self, run_path: Path, counts: Mapping[Role, int], timeout: float) -> None:
         self._run_path, self._timeout = run_path, timeout
         self._posts = [
-            _Post(role, f"{role.capitalize()} {number}")
+            _Post(role, f"{role.name.capitalize()} {number}")
             for role, count in counts.items()
             for number in range(count)
         ]
@@ -124,7 +122,7 @@ class Supervisor:
         process.end(now)
         post.process, post.failures = None, 1 if steady else post.failures + 1
         if post.failures >= _MOST_FAILURES:
-            raise WorkerError(f"{post.name} was started {post.failures} times, and last {fault}")
+            raise FailedError(f"{post.name} was started {post.failures} times, and last {fault}")
         delay = _FIRST_DELAY * 2 ** (post.failures - 1)
         post.start_at = now + delay
         _log.warning("%s %s\nIt starts again in %g s.", post.name, fault, delay)

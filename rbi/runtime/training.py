@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rbi.config.settings import RunSettings
-from rbi.errors import RbiError
+from rbi.errors import FailedError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.runs.manifest import Moment
 from rbi.runtime.crew import Crew
@@ -21,7 +21,6 @@ from rbi.runtime.messages import ACTOR, Failure
 from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.status import Speedometer, Status
-from rbi.runtime.supervisor import WorkerError
 from rbi.runtime.waiting import Backoff, Every
 from rbi.store.mailbox import Mailbox
 
@@ -86,7 +85,9 @@ class Training:
         self.crew.tend()
         backoff = Backoff()
         while self.stop.reason is None:
-            if not self._is_ending and (self.learner.is_finished or time.monotonic() > self.deadline):
+            if not self._is_ending and (
+                self.learner.is_finished or time.monotonic() > self.deadline
+            ):
                 self._is_ending = True
                 self._end_period()
                 self._request_evaluation()
@@ -178,7 +179,7 @@ class Training:
             elif self.mailbox.count_workers(ACTOR):
                 _log.warning("Training goes on without one launcher's actors. %s", report.text)
             else:
-                raise WorkerError(report.text)
+                raise FailedError(report.text)
 
     def _look_for_actors(self) -> None:
         if self.no_actors_advice is None or self._is_ending:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluator_worker import EvaluatorWorker
-from rbi.runtime.messages import EVALUATOR, Session
+from rbi.runtime.messages import EVALUATOR, Role, Session
 from rbi.runtime.waiting import Backoff, Every
 from rbi.store.mailbox import Mailbox, Slot
 
@@ -31,15 +31,15 @@ def find_session(run: RunDirectory) -> tuple[Mailbox, Session] | None:
     return (mailbox, Session.model_validate_json(data)) if data else None
 
 
-def serve(role: str, run_path: Path, heartbeat: Callable[[], None]) -> None:
+def serve(role: Role, run_path: Path, heartbeat: Callable[[], None]) -> None:
     """Never returns: the launcher decides when its workers leave."""
-    if role == EVALUATOR:
+    if role.name == EVALUATOR:
         os.nice(_EVALUATOR_NICENESS)
     run = RunDirectory(run_path)
     while True:
         heartbeat()
         found = find_session(run)
-        slot = found[0].take_slot(role) if found else None
+        slot = found[0].take_slot(role.name, role.first_slot) if found else None
         if found is None or slot is None:
             time.sleep(_LOOK_SECONDS)
             continue
@@ -54,12 +54,12 @@ def serve(role: str, run_path: Path, heartbeat: Callable[[], None]) -> None:
                         break
 
 
-def _hire(role: str, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
-    if role == EVALUATOR:
+def _hire(role: Role, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
+    if role.name == EVALUATOR:
         return EvaluatorWorker(mailbox, session, run)
     # These load torch, which an evaluation player puts off until its first job.
     from rbi.runtime.actor_worker import ActorWorker
     from rbi.runtime.hardware import keep_freed_memory
 
     keep_freed_memory()
-    return ActorWorker(mailbox, session, slot)
+    return ActorWorker(mailbox, session, slot, role.players)

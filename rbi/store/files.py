@@ -9,9 +9,7 @@ from pathlib import Path
 
 from rbi.errors import NoSpaceError
 
-_DISK_REMEDY = (
-    "Free some space and resume. --set checkpoint.replay=false makes a run much smaller."
-)
+_DISK_REMEDY = "Free some space and resume. --set checkpoint.replay=false makes a run much smaller."
 
 
 def write_whole(

@@ -118,10 +118,10 @@ class Mailbox:
             return Lock.acquire(self.path / tray / name, create=False)
         return None
 
-    def take_slot(self, role: str) -> Slot | None:
+    def take_slot(self, role: str, first: int = 0) -> Slot | None:
         """The lowest free slot, under whose name this end writes from now on."""
         with suppress(FileNotFoundError):
-            for number in itertools.count():
+            for number in itertools.count(first):
                 if lock := Lock.acquire(self.path / "slots" / f"{role}-{number}", patience=0.002):
                     self._writer = f"{role}-{number}"
                     return Slot(number, lock.count_use(), lock)

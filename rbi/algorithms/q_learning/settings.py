@@ -9,7 +9,16 @@ from rbi.algorithms.exploration import ExplorationSettings
 from rbi.algorithms.optimiser import OptimiserSettings
 from rbi.algorithms.rewards import RewardSettings
 from rbi.networks.settings import NetworkSettings
-from rbi.settings import FIXED, Count, Fraction, NonNegative, Positive, PositiveCount, Size, settings
+from rbi.settings import (
+    FIXED,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Size,
+    settings,
+)
 
 
 @settings

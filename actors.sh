@@ -1,0 +1,3 @@
+#!/bin/sh
+# Usage: sh actors.sh ALGORITHM IDENTIFIER GAME new|N|last [OPTIONS]
+exec sh "$(dirname -- "$(readlink -f -- "$0")")/install/launch.sh" actors "$@"

@@ -1,0 +1,5 @@
+"""`python -m rbi` is the `rbi` command."""
+
+from rbi.cli.main import main
+
+main()

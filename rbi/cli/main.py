@@ -1,0 +1,44 @@
+"""The `rbi` command: its table of subcommands, and how it ends."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+import typer
+
+from rbi.cli import legacy, results, training
+from rbi.cli.options import ExitCode
+from rbi.cli.terminal import messages_on_terminal, print_error
+from rbi.errors import FailedError, RbiError
+
+app = typer.Typer(
+    help="Reinforcement learning with one learner and many actors.",
+    epilog="Exit codes: 0 finished, 1 failed, 2 bad input, 3 stopped and saved.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(training.train)
+app.command()(training.resume)
+app.command()(training.learner)
+app.command()(training.actors)
+app.command()(training.config)
+app.command("eval")(results.evaluate)
+app.command()(results.postprocess)
+app.command()(results.clean)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    debug = "--debug" in arguments
+    try:
+        with messages_on_terminal():
+            arguments, overrides = legacy.translate([one for one in arguments if one != "--debug"])
+            app(arguments, prog_name="rbi", obj=overrides)
+    except RbiError as error:
+        if debug:
+            traceback.print_exc()
+        print_error(str(error))
+        sys.exit(ExitCode.FAILED if isinstance(error, FailedError) else ExitCode.BAD_INPUT)

@@ -1,0 +1,153 @@
+"""Commands that start learners and actors. Each imports what it needs, so that help is quick."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from rbi.cli.options import (
+    Algorithm,
+    ConfigOptions,
+    ExitCode,
+    Game,
+    Identifier,
+    Run,
+    RunDir,
+    RunOptions,
+    option,
+    with_options,
+)
+from rbi.cli.terminal import progress_display
+from rbi.runs.catalogue import Catalogue
+from rbi.runs.directory import RunDirectory
+
+if TYPE_CHECKING:
+    from rbi.runtime.target import Target
+
+Experiment = Annotated[str, typer.Argument(help="new, a number to resume, or last (also -1).")]
+FromBest = Annotated[
+    bool, option("--from-best", help="Train on from the weights of the best evaluation.")
+]
+
+_log = logging.getLogger(__name__)
+
+
+@with_options
+def train(
+    algorithm: Algorithm,
+    identifier: Identifier,
+    game: Game,
+    options: RunOptions,
+    run_dir: RunDir = None,
+) -> None:
+    """Train a new experiment: the learner and its actors."""
+    _launch(_target(algorithm, identifier, game, "new", options, run_dir), options, "own")
+
+
+@with_options
+def resume(run: Run, options: RunOptions, from_best: FromBest = False) -> None:
+    """Go on from a run's last checkpoint. A higher --steps extends a finished run."""
+    _launch(Catalogue(options.base_dir).find(run), options, "own", from_best)
+
+
+@with_options
+def learner(
+    algorithm: Algorithm,
+    identifier: Identifier,
+    game: Game,
+    options: RunOptions,
+    experiment: Experiment = "new",
+    run_dir: RunDir = None,
+    from_best: FromBest = False,
+) -> None:
+    """Run only the learner, as learner.sh does. Its actors come from `rbi actors`."""
+    target = _target(algorithm, identifier, game, experiment, options, run_dir)
+    _launch(target, options, "outside", from_best)
+
+
+@with_options
+def actors(
+    names: Annotated[
+        list[str], typer.Argument(metavar="ALGORITHM IDENTIFIER GAME [EXPERIMENT] | RUN")
+    ],
+    options: RunOptions,
+    run_dir: RunDir = None,
+    n_evaluators: Annotated[
+        int | None, option(help="Evaluation players.", metavar="N", min=0, max=4096)
+    ] = None,
+    actor_index: Annotated[
+        int, option(help="The first place on the ladder to try.", metavar="N", min=0, max=2**20)
+    ] = 0,
+    patience: Annotated[
+        float,
+        option(help="How long to wait for a learner. [default: 600]", metavar="SECONDS", min=0),
+    ] = 600,
+) -> None:
+    """Add actors to a run, as actors.sh does. They take their config from the learner.
+
+    EXPERIMENT is a number, last (also -1), or new for whichever learner is live.
+    """
+    from rbi.runtime.outside import Hiring, run_workers
+
+    if len(names) == 1:
+        run = Catalogue(options.base_dir).find(names[0])
+        find_live, wanted = (lambda: run if run.is_live else None), str(run.path)
+    elif len(names) in (3, 4):
+        algorithm, identifier, game, experiment, *_ = *names, "new"
+        target = _target(algorithm, identifier, game, experiment, options, run_dir)
+        find_live, wanted = target.find_live, str(target)
+    else:
+        raise typer.BadParameter("Give ALGORITHM IDENTIFIER GAME EXPERIMENT, or one RUN.")
+    hiring = Hiring.from_overrides(options.overrides(), n_evaluators, actor_index, patience)
+    if options.max_minutes is not None or options.serial or options.store_dir:
+        _log.warning("--max-minutes, --serial and --store-dir are for the learner to say.")
+    if not run_workers(find_live, wanted, hiring):
+        raise typer.Exit(ExitCode.STOPPED)
+
+
+@with_options
+def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
+    """Print the resolved config, as commented TOML that --config reads."""
+    from rbi.config.render import to_toml
+    from rbi.envs.games import find_game
+    from rbi.runtime.plan import default_config
+
+    print(to_toml(default_config(algorithm, find_game(game), options.overrides())), end="")
+
+
+def _target(
+    algorithm: str,
+    identifier: str,
+    game: str,
+    experiment: str,
+    options: RunOptions,
+    run_dir: Path | None,
+) -> "Target":
+    from rbi.runtime.target import Target
+
+    return Target(algorithm, identifier, game, experiment, options.base_dir, run_dir)
+
+
+def _launch(
+    target: "Target | RunDirectory",
+    options: RunOptions,
+    workers: Literal["own", "outside"],
+    from_best: bool = False,
+) -> None:
+    overrides = options.overrides()
+    from rbi.runtime.launch import launch
+    from rbi.runtime.request import Request
+
+    with progress_display() as show:
+        request = Request(
+            overrides=overrides,
+            workers="serial" if options.serial else workers,
+            store_dir=options.store_dir,
+            max_minutes=options.max_minutes,
+            from_best=from_best,
+            show=show,
+        )
+        finished = launch(target, request).record().state == "finished"
+    if not finished:
+        raise typer.Exit(ExitCode.STOPPED)

@@ -1,0 +1,129 @@
+"""Workers for a learner that another command runs."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Self
+
+from rbi.config.overrides import Override
+from rbi.errors import FailedError, RbiError
+from rbi.runs.directory import RunDirectory
+from rbi.runtime.cores import actor_count
+from rbi.runtime.messages import ACTOR, EVALUATOR, Failure, Role, Session
+from rbi.runtime.signals import StopRequest
+from rbi.runtime.supervisor import Supervisor
+from rbi.runtime.worker import find_session
+
+_LOOK_SECONDS = 0.2
+_OWN_KEYS = {"actors.count": 0, "actors.players": 1, "eval.players": 0}  # With their least values.
+_MOST = 4096
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hiring:
+    """What to start. The run's config fills in whatever is None."""
+
+    actors: int | None = None
+    players: int | None = None
+    evaluators: int | None = None
+    first_slot: int = 0
+    patience: float
+    """Seconds to wait for a learner, at the start and after one dies."""
+
+    @classmethod
+    def from_overrides(
+        cls, overrides: Sequence[Override], evaluators: int | None, first_slot: int, patience: float
+    ) -> Self:
+        """Only the numbers of actors and environments are a launcher's to choose."""
+        own: dict[str, int] = {}
+        for key, value, origin, _ in overrides:
+            least = _OWN_KEYS.get(key)
+            if least is None:
+                _log.warning("%s has no effect: actors take their config from the learner.", origin)
+            elif type(value) is int and least <= value <= _MOST:
+                own[key] = value
+            elif value != "auto":
+                raise RbiError(f"{origin}: give a whole number from {least} to {_MOST}.")
+        return cls(
+            actors=own.get("actors.count"),
+            players=own.get("actors.players"),
+            evaluators=own.get("eval.players") if evaluators is None else evaluators,
+            first_slot=first_slot,
+            patience=patience,
+        )
+
+
+def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hiring: Hiring) -> bool:
+    """Wait for a live run and work for it. True when it ends, false if a signal came first."""
+    with StopRequest() as stop:
+        run, session = _wait_for_learner(find_live, wanted, hiring.patience, stop) or (None, None)
+        if run is None or session is None:
+            return False
+        if run.record().launches[-1].serial:
+            raise RbiError(f"{run.path} runs with --serial. Resume it without, to add actors.")
+        counts = _counts(session, hiring)
+        _log.info(
+            "Joining %s with %d actor(s), %d evaluation player(s).", run.path, *counts.values()
+        )
+        with closing(Supervisor(run.path, counts, session.config["actors.timeout"])) as supervisor:
+            try:
+                return _supervise(run, supervisor, hiring.patience, stop)
+            except FailedError as error:
+                supervisor.close()
+                if found := find_session(run):
+                    found[0].send("reports", Failure(text=str(error)).encode())
+                raise
+
+
+def _wait_for_learner(
+    find_live: Callable[[], RunDirectory | None], wanted: str, patience: float, stop: StopRequest
+) -> tuple[RunDirectory, Session] | None:
+    deadline, told = time.monotonic() + patience, False
+    while stop.reason is None:
+        run = find_live()
+        if run and (found := find_session(run)):
+            return run, found[1]
+        if not run and time.monotonic() > deadline:
+            raise FailedError(
+                f"No learner of {wanted} came in {patience:g} s. Start one with learner.sh, "
+                "check --base-dir, or raise --patience."
+            )
+        if not run and not told:
+            _log.info("Waiting up to %g s for a learner of %s.", patience, wanted)
+            told = True
+        time.sleep(_LOOK_SECONDS)
+    return None
+
+
+def _counts(session: Session, hiring: Hiring) -> dict[Role, int]:
+    config = session.config
+    actors = config["actors.count"] if hiring.actors is None else hiring.actors
+    actor = Role(name=ACTOR, players=hiring.players, first_slot=hiring.first_slot)
+    evaluators = config["eval.players"] if hiring.evaluators is None else hiring.evaluators
+    return {actor: actor_count(actors, session.learner_on_gpu), Role(name=EVALUATOR): evaluators}
+
+
+def _supervise(
+    run: RunDirectory, supervisor: Supervisor, patience: float, stop: StopRequest
+) -> bool:
+    lost_at: float | None = None
+    while stop.reason is None:
+        state = run.state
+        if state == "running":
+            lost_at = None
+            supervisor.tend()
+        elif state == "failed":
+            raise FailedError(f"The learner failed: {run.record().error}")
+        elif state != "killed":
+            _log.info("The run has %s.", state)
+            return True
+        elif lost_at is None:
+            lost_at = time.monotonic()
+            _log.warning("The learner is gone. Waiting up to %g s for it to be resumed.", patience)
+        elif time.monotonic() > lost_at + patience:
+            raise FailedError(f"The learner was not resumed in {patience:g} s. The actors left.")
+        time.sleep(_LOOK_SECONDS)
+    return False

@@ -1,0 +1,51 @@
+"""Evaluating a run's stored weights, on request."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rbi.config.overrides import Override
+from rbi.config.resolve import overridden
+from rbi.envs.games import probe_spaces
+from rbi.runs.checkpoints import Checkpoints, Which
+from rbi.runs.directory import RunDirectory
+from rbi.runtime.evaluator import Evaluator
+from rbi.runtime.plan import stored_config
+from rbi.store.files import write_whole
+
+_OWN_OCCASIONS = 2**60
+"""Above any step count, so that these games differ from those that picked the best weights."""
+
+
+def score_run(
+    run: RunDirectory, which: Which, seed: int, overrides: Sequence[Override]
+) -> tuple[dict[str, Any], Path]:
+    """Play every mode, and write eval.json. Its top level describes the first mode."""
+    config = overridden(stored_config(run), overrides)
+    weights = Checkpoints(run).weights(which)
+    torch.set_num_threads(1)
+    modes = {}
+    for mode in config.build(probe_spaces(config.game, config.run.env)).eval_modes:
+        with closing(Evaluator(config, weights, mode, _OWN_OCCASIONS + seed)) as evaluator:
+            while evaluator.step():
+                pass
+        scores, lengths, capped = zip(*evaluator.episodes, strict=True)
+        spread = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
+        modes[mode] = spread | {"scores": scores, "lengths": lengths, "capped": capped}
+    settings = {k: v for k, v in config.values().items() if k.startswith(("env.", "eval."))}
+    report = {
+        **next(iter(modes.values())),
+        "modes": modes,
+        "checkpoint": which,
+        "step": weights.values["steps"],
+        "seed": seed,
+        "settings": settings,
+    }
+    path = run.path / "eval.json"
+    write_whole(path, [json.dumps(report, indent=1).encode()])
+    return report, path
