@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
 from rbi.config.config import Config
 from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
 from rbi.config.resolve import last_value, new_config, resumed_config
 from rbi.envs.games import Game, probe_spaces
 from rbi.errors import RbiError
-from rbi.interfaces import Algorithm, Hardware
+from rbi.interfaces import EXPLORE, Algorithm, Hardware
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -119,6 +121,13 @@ def _set_up(config: Config, request: Request) -> Setup:
     device = machine.find_device(config.run.learner.device)
     hardware = machine.choose_hardware(device, config.run, spaces)
     algorithm = config.build(spaces)
+    algorithm.policy(EXPLORE, machine.player_hardware(config.run, spaces), np.random.default_rng(0))
+    actors, capacity = config.run.actors, algorithm.replay.capacity
+    if 2 * (chunk := actors.players * actors.chunk_steps) > capacity:
+        raise RbiError(
+            f"Two chunks of {chunk:,} steps do not fit a replay of {capacity:,}. Raise "
+            "replay.capacity, or lower --n-players or actors.chunk_steps."
+        )
     remove_dead_stores(stores_root(request.store_dir))
     return Setup(config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces))
 

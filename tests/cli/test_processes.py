@@ -1,0 +1,145 @@
+"""Runs of real processes, through the real launchers."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from rbi.runs.tables import read_table
+from tests.support.commands import (
+    ENVS,
+    SMALL,
+    is_gone,
+    metric,
+    rbi,
+    runs,
+    saved_steps,
+    stores,
+    wait_until,
+)
+
+ENDLESS = f"{SMALL} --steps 1e9 --set eval.every=1e9 --set checkpoint.minutes=0.01"
+
+
+def advance():
+    """Wait until the run has saved more steps than it has now."""
+    steps = saved_steps()
+    wait_until(lambda: saved_steps() > steps + 500)
+
+
+@pytest.mark.parametrize("algorithm, actors_first", [("ape", True), ("rbi", False)])
+def test_cartpole_is_learnt_through_the_launchers(algorithm, actors_first, shell):
+    options = "--preset quick --device cpu --seed 0 --steps 24000 --set eval.every=4000"
+    commands = [
+        f"learner.sh {algorithm} demo CartPole-v1 new {options}",
+        f"actors.sh {algorithm} demo CartPole-v1 {'new' if actors_first else 0} --n-actors 1",
+    ]
+    first = shell.sh(commands[actors_first])
+    wait_until(lambda: "Waiting" in first.output)
+    second = shell.sh(commands[not actors_first])
+    assert (first.finish(), second.finish()) == (0, 0)
+    evaluations = read_table(runs()[0], "evaluations")
+    means = [evaluations["score"][evaluations["step"] == step].mean() for step in evaluations["step"]]
+    assert len(set(means)) > 1
+    assert max(means) > 120  # Random play scores 22.
+    assert not stores()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_clears_up_and_tells_how_to_resume(number, shell, capsys):
+    train = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS}")
+    advance()
+    workers = train.workers()
+    train.send_signal(number)
+    assert train.finish() == 3
+    assert len(workers) >= 3
+    assert all(map(is_gone, workers))
+    assert (runs()[0].state, stores()) == ("stopped", [])
+    steps = saved_steps()
+    assert f"Stopped by {number.name} at {steps:,} steps" in train.output
+    command = train.output.splitlines()[-1].removeprefix("To go on: rbi ")
+    assert rbi(f"{command} --serial --steps {steps + 100}") == 0
+    assert f"Resumed at {steps:,} steps" in capsys.readouterr().out
+
+
+def test_a_killed_command_takes_its_workers_along_and_resumes_as_it_is(shell):
+    train = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS}")
+    advance()
+    workers = train.workers()
+    train.kill()
+    wait_until(lambda: all(map(is_gone, workers)), seconds=10)
+    wait_until(lambda: runs()[0].state == "killed")
+    assert rbi(f"resume demo --serial --steps {saved_steps() + 100}") == 0
+    assert not stores()
+
+
+def test_training_outlives_a_killed_actor_and_a_wiped_ramdisk(shell, capsys):
+    train = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --n-actors 1")
+    advance()
+    assert rbi("resume demo") == 2
+    assert "already has a learner" in capsys.readouterr().err
+    train.workers("actor")[0].kill()
+    wait_until(lambda: "Actor 0 was killed by signal 9" in train.output)
+    advance()
+    shutil.rmtree(stores()[0], ignore_errors=True)
+    wait_until(lambda: "was wiped" in train.output)
+    advance()
+    advance()
+
+
+def test_actors_are_added_and_wait_for_a_resumed_learner(shell):
+    learner = shell.sh(f"learner.sh ape demo CartPole-v1 new {ENDLESS} --set eval.players=0")
+    first = shell.sh("actors.sh ape demo CartPole-v1 -1 --n-actors 1 --n-players 2 --batch 9")
+    advance()
+    second = shell.rbi(
+        "--multiplay --algorithm=ape --identifier=demo --game=CartPole-v1 --actor-index=2"
+    )
+    (run,) = runs()
+    wait_until(lambda: set(read_table(run, "episodes")["actor"]) == {0, 2})
+    episodes = read_table(run, "episodes")
+    assert set(episodes["rank"][episodes["actor"] == 0]) == {0.25, 0.75}
+    assert set(episodes["rank"][episodes["actor"] == 2]) <= set((np.arange(4) + 0.75) / 4)
+    assert "--batch 9 has no effect" in first.output
+    second.terminate()
+    assert second.finish() == 3
+    learner.kill()
+    wait_until(lambda: "The learner is gone" in first.output)
+    resumed = shell.sh(f"learner.sh ape demo CartPole-v1 last --steps {saved_steps() + 1000}")
+    assert (resumed.finish(), first.finish()) == (0, 0)
+
+
+def test_actors_leave_if_no_learner_comes(capsys):
+    assert rbi("actors ape demo CartPole-v1 new --patience 0.1") == 1
+    assert "No learner of ape demo CartPole-v1" in capsys.readouterr().err
+
+
+def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
+    train = shell.rbi(f"train ape demo {ENVS}:Raises {SMALL} --n-actors 1 --set eval.players=0")
+    assert train.finish() == 1
+    assert 'raise ZeroDivisionError("my own bug")' in train.output.partition("Error: Actor 0")[2]
+    assert (runs()[0].state, stores()) == ("failed", [])
+
+
+def test_four_atari_actors_fit_dockers_ramdisk_and_replay_is_small(shell):
+    options = "--preset paper --device cpu --steps 9600 --set eval.max_frames=40"
+    train = shell.rbi(f"train rbi demo qbert {options} --n-actors 4 --set eval.players=0")
+    peak = 0
+    while train.poll() is None:
+        sizes = subprocess.run(["du", "-sk", *stores(), "/dev/null"], capture_output=True).stdout
+        peak = max(peak, 1024 * int(sizes.split()[0]))
+        time.sleep(0.05)
+    assert train.finish() == 0
+    assert 10e6 < peak < 64e6
+    assert metric(runs()[0], "replay/bytes_per_step")[-1] <= 700
+
+
+@pytest.mark.parametrize("command", ["--help", "clean"])
+def test_light_commands_import_no_torch(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "rbi", command]
+    imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+    assert " typer\n" in imports
+    assert " torch\n" not in imports

@@ -1,0 +1,195 @@
+"""Whole runs within the test's own process."""
+
+import json
+import shutil
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rbi.algorithms.registry import NAMES
+from rbi.runs.checkpoints import Checkpoints
+from rbi.runs.directory import RunDirectory
+from rbi.runs.tables import read_table
+from tests.support.commands import ENVS, SMALL, metric, rbi, runs, saved_steps, stores
+
+
+def train(options="", algorithm="ape", game="CartPole-v1", steps=600):
+    return rbi(f"train {algorithm} demo {game} --serial {SMALL} --steps {steps} {options}")
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def board(run):
+    return EventAccumulator(str(run.tensorboard), purge_orphaned_data=False).Reload()
+
+
+@pytest.mark.parametrize("algorithm", NAMES)
+def test_one_seed_gives_identical_weights(algorithm):
+    for seed in (5, 5, 6):
+        options = f"--seed {seed} --n-actors 2 --set learner.prefetch=true --set eval.every=300"
+        assert train(options, algorithm) == 0
+    first, second, other = (Checkpoints(run).weights("last") for run in runs())
+    assert first.values["updates"] > 0
+    np.testing.assert_equal(first.arrays, second.arrays)
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(first.arrays, other.arrays)
+
+
+def test_a_run_logs_raw_scores_and_all_its_metrics(capsys):
+    assert train("--set reward.clip=1 --set eval.every=512", "rbi", f"{ENVS}:Countdown", 1024) == 0
+    (run,) = runs()
+    assert f"Score: 15.0 over 2 episodes.\nResults: {run.path}" in capsys.readouterr().out
+    assert set(np.load(run.logs / "episodes.npy")["score"]) == {15}
+    evaluations = pd.read_parquet(run.dataframes / "evaluations.parquet")
+    assert evaluations.groupby(["step", "mode"]).size().to_dict() == {
+        (step, mode): 2 for step in (512, 1024) for mode in ("rerouted", "behavioural")
+    }
+    assert metric(run, "replay/ratio").tolist() == [1, 2, 2, 2]
+    assert metric(run, "replay/steps").tolist() == [256, 512, 768, 1024]
+    tags = board(run).Tags()
+    scores = {f"episodes/score_{name}" for name in ("mean", "std", "min", "max")}
+    others = {"loss/q", "loss/policy", "speed/steps_per_second", "actors/policy_lag"}
+    assert scores | others | {"evaluation/behavioural_mean"} <= set(tags["scalars"])
+    assert tags["histograms"]
+    assert "Finished at 1,024 steps" in run.text_log.read_text()
+    assert not stores()
+
+
+def test_a_run_shorter_than_its_warm_up_warns_and_can_be_played(capsys):
+    assert train(steps=10) == 0
+    assert "ends before its warm-up" in capsys.readouterr().err
+    assert rbi("eval demo --episodes 3") == 0
+    report = json.loads((runs()[0].path / "eval.json").read_text())
+    assert (len(report["scores"]), report["step"]) == (3, 10)
+
+
+def test_max_minutes_finishes_the_run():
+    assert train("--max-minutes 0.02", steps=10**9) == 0
+    (run,) = runs()
+    assert run.state == "finished"
+    assert read_table(run, "evaluations")["step"][-1] == saved_steps()
+
+
+def test_steps_extend_a_finished_run_that_was_moved(tmp_path, capsys):
+    train()
+    moved = RunDirectory(shutil.move(runs()[0].path, tmp_path / "élan vital"))
+    assert rbi(f"resume '{moved.path}' --serial --steps 900 --set optimiser.lr=0.5") == 0
+    assert "Resumed at 600 steps, with 600 steps of replay" in capsys.readouterr().out
+    assert moved.record().launches[1].changes["optimiser.lr"] == (0.001, 0.5)
+    assert Checkpoints(moved).newest_manifest().moment[:2] == (900, (900 - 128) * 2 // 16)
+    assert read_table(moved, "evaluations")["step"].tolist() == [600, 600, 900, 900]
+
+
+def test_an_edit_to_the_runs_config_takes_effect():
+    train()
+    config_file = runs()[0].config_file
+    config_file.write_text(config_file.read_text().replace("\nsteps = 600", "\nsteps = 700"))
+    assert rbi("resume demo --serial") == 0
+    assert saved_steps() == 700
+
+
+def test_a_run_dir_is_created_and_then_resumed(tmp_path, capsys):
+    for steps in (200, 200, 400):
+        assert train(f"--run-dir {tmp_path}/job", steps=steps) == 0
+    assert set(read_table(RunDirectory(tmp_path / "job"), "evaluations")["step"]) == {200, 400}
+    assert train(f"--run-dir {tmp_path}/job", "rbi") == 2
+    assert "holds a run of ape demo" in capsys.readouterr().err
+
+
+def test_a_run_dir_with_the_users_own_files_is_left_alone(tmp_path):
+    (tmp_path / "config.toml").write_text("# mine")
+    assert train(f"--run-dir {tmp_path}") == 2
+    assert (tmp_path / "config.toml").read_text() == "# mine"
+
+
+@pytest.mark.parametrize("suffix", ["json", "safetensors"])
+def test_a_damaged_checkpoint_falls_back_and_no_curve_doubles_back(suffix, capsys):
+    train("--set checkpoint.updates=50", steps=1200)
+    (run,) = runs()
+    newest = max(run.checkpoints.glob(f"*.{suffix}"))
+    flip_a_bit(newest)
+    assert rbi("resume demo --serial") == 0
+    output = capsys.readouterr()
+    assert str(newest) in output.err
+    assert "Resumed at 960 steps, with 960 steps of replay" in output.out
+    metrics = read_table(run, "metrics")
+    steps = metrics["step"][metrics["name"] == "replay/steps"].tolist()
+    assert steps == [256, 512, 768, 1024, 1200]
+    assert [event.step for event in board(run).Scalars("replay/steps")] == steps
+    assert len(read_table(run, "evaluations")) == 2
+
+
+def test_with_no_whole_checkpoint_nothing_is_removed(capsys):
+    train()
+    (run,) = runs()
+    for manifest in run.checkpoints.glob("*.json"):
+        flip_a_bit(manifest)
+    before = {path: path.read_bytes() for path in run.path.rglob("*.*")}
+    assert rbi("resume demo --serial") == 2
+    assert "No checkpoint" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in run.path.rglob("*.*")} == before
+
+
+def test_a_damaged_replay_file_costs_only_its_chunk(capsys):
+    train(steps=640)
+    (pack,) = runs()[0].replay.iterdir()
+    flip_a_bit(pack)
+    assert rbi("resume demo --serial --steps 800") == 0
+    warnings = capsys.readouterr().err
+    assert str(pack) in warnings
+    assert "Replay holds 576 of the 640 steps" in warnings
+
+
+def test_old_checkpoints_and_replay_are_removed():
+    train("--set checkpoint.updates=10 --set replay.capacity=200", steps=2000)
+    (run,) = runs()
+    assert len(list(run.checkpoints.iterdir())) == 4
+    assert len(list(run.replay.iterdir())) <= 4
+    assert len(list(run.snapshots.iterdir())) <= 3
+
+
+def test_experiments_are_numbered_for_each_identity_and_found_by_name(capsys):
+    for algorithm in ("ape", "ape", "rbi"):
+        train(algorithm=algorithm, steps=1)
+    assert [run.record().experiment for run in runs()] == [0, 1, 0]
+    assert rbi("postprocess ape_demo") == 2
+    assert "fits 2 runs" in capsys.readouterr().err
+    assert rbi("postprocess exp_0001") == 0
+    assert rbi("learner ape demo CartPole-v1 -1 --serial --steps 2") == 0
+    assert [len(run.record().launches) for run in runs()] == [1, 2, 1]
+
+
+def test_a_random_seed_is_recorded():
+    train("--seed random", steps=1)
+    assert isinstance(tomllib.loads(runs()[0].config_file.read_text())["seed"], int)
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("train apex demo pong", "Did you mean ape"),
+        ("train ape ../up pong", "can't be an identifier"),
+        ("train ape demo pnog", "Did you mean pong"),
+        ("train ape demo pong --preset fast", "presets are paper, quick"),
+        ("train ape demo pong --device cuda:63", "--device cpu"),
+        ("train ape demo pong --steps many", "--steps many"),
+        ("train ape demo pong --preset quick --set env.height=3", "too small"),
+        ("train ape demo pong --preset quick --n-players 4096 --set actors.chunk_steps=99", "fit"),
+        ("train ape demo pong --frobnicate", "--frobnicate"),
+        (f"train ape demo {ENVS}:Continuous", "action space"),
+        ("learner ape demo pong 3", "no experiment"),
+        ("learner ape demo pong soon", "new, a number"),
+        ("resume nothing", "neither a run's path"),
+    ],
+)
+def test_bad_input_is_refused_before_a_run_is_made(command, message, capsys):
+    assert rbi(command) == 2
+    assert message in capsys.readouterr().err
+    assert not runs()

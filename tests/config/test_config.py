@@ -1,0 +1,101 @@
+import pytest
+
+from rbi.algorithms.registry import NAMES
+from rbi.config.config import all_keys
+from rbi.config.overrides import parse_assignment, read_file
+from rbi.config.render import to_toml
+from rbi.config.resolve import overridden, resumed_config
+from rbi.errors import RbiError
+from tests.support.building import config_of
+
+
+@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("game", ["pong", "CartPole-v1"])
+@pytest.mark.parametrize("preset", ["paper", "quick"])
+def test_a_printed_config_reads_back_the_same(algorithm, game, preset, tmp_path):
+    config = config_of(algorithm, game=game, preset=preset)
+    (tmp_path / "c.toml").write_text(to_toml(config))
+    assert overridden(config_of(algorithm, game=game), read_file(tmp_path / "c.toml")) == config
+
+
+@pytest.mark.parametrize("algorithm", NAMES)
+def test_every_setting_is_described(algorithm):
+    assert [name for name, key in all_keys(algorithm).items() if not key.description] == []
+
+
+def test_an_id_brings_its_sticky_actions():
+    assert config_of("ape", game="ALE/Qbert-v5").run.env.sticky_actions == 0.25
+    assert config_of("ape", game="qbert").run.env.sticky_actions == 0
+
+
+@pytest.mark.parametrize(
+    "text, value",
+    [
+        ("steps=1e6", 1_000_000),
+        ("steps=1_000", 1000),
+        ("discount=.5", 0.5),
+        ("optimiser.lr=1e-4", 1e-4),
+        ("log.tensorboard=false", False),
+        ("log.tensorboard=False", False),
+        ("loss=squared", "squared"),
+        ("network.hidden=[8, 8]", [8, 8]),
+        ("n-step=2", 2),
+    ],
+)
+def test_an_override_gets_the_declared_type(text, value):
+    override = parse_assignment(text)
+    found = overridden(config_of("ape"), [override]).values()[override.key]
+    assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("bacth=3", "Did you mean batch"),
+        ("lr=3", r"Did you mean optimiser\.lr"),
+        ("batch=0", "greater than or equal to 1"),
+        ("batch=1.5", "batch can't be 1.5"),
+        ("batch=true", "not a switch"),
+        ("discount=nan", "finite"),
+        ("replay.capacity=10", r"Lower replay\.warmup"),
+        ("rbi.c_max=0.5", "c_max to 1 or more"),
+        ("learner.device=tpu", "cuda:N"),
+        ("batch", "key=value"),
+    ],
+)
+def test_a_bad_override_is_named_with_a_remedy(text, message):
+    with pytest.raises(RbiError, match=f"--set {text}.*{message}"):
+        overridden(config_of("rbi"), [parse_assignment(text)])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_extends_another_however_it_was_saved(encoding, tmp_path):
+    (tmp_path / "base é.toml").write_text("batch = 8\nn_step = 2\n")
+    text = "extends = 'base é.toml'\r\nbatch = 4\r\n[optimiser]\r\nmax-grad-norm = 3\r\n"
+    (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+    agent = overridden(config_of("ape"), read_file(tmp_path / "mine.toml")).agent
+    assert (agent.batch, agent.n_step, agent.optimiser.max_grad_norm) == (4, 2, 3)
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("extends = 'c.toml'", "in a loop"),
+        ("extends = 'gone.toml'", "can't be read"),
+        ("batch = ", "not valid TOML"),
+        ("n_step = 1\nn-step = 2", "line 2: n_step is also set"),
+        ("batch = 2\n\n[replay]\nwarmup = -1", r"line 4: replay\.warmup"),
+    ],
+)
+def test_a_bad_file_is_explained(text, message, tmp_path):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(RbiError, match=message):
+        overridden(config_of("ape"), read_file(tmp_path / "c.toml"))
+
+
+def test_a_resume_applies_a_change_or_refuses_it():
+    config, changes = resumed_config(config_of("ape"), [parse_assignment("batch=7")])
+    assert (config.agent.batch, changes) == (7, {"batch": (128, 7)})
+    for text in ("network.hidden=[4]", "env.stack=2", "seed=1", "preset=paper"):
+        with pytest.raises(RbiError, match="can't change"):
+            resumed_config(config, [parse_assignment(text)])

@@ -1,0 +1,53 @@
+from contextlib import closing
+
+import gymnasium
+import numpy as np
+import pytest
+
+from rbi.envs.games import make_envs
+from rbi.envs.settings import EnvSettings
+
+
+def start(game, **settings):
+    envs = make_envs(game, 1, EnvSettings(noop_max=0, fire_reset=False, **settings))
+    envs.reset(np.array([0], np.int32))
+    return closing(envs)
+
+
+@pytest.mark.parametrize("game", ["Pong", "Qbert", "Seaquest"])
+def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
+    twin = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(f"{game}NoFrameskip-v4"), 0)
+    lives = twin.reset(seed=0)[1]["lives"]
+    rewards = []
+    with start(game) as envs:
+        for action in np.random.default_rng(0).integers(envs.spaces.actions.size, size=250):
+            frame, reward, _, _, info = twin.step(action)
+            outcome = envs.step(np.array([action]))
+            np.testing.assert_array_equal(outcome.reached["observation"][0], frame)
+            assert (outcome.reward[0], outcome.life_lost[0]) == (reward, info["lives"] < lives)
+            lives = info["lives"]
+            rewards.append(reward)
+    assert any(rewards)
+
+
+def test_a_cut_off_episode_shows_its_true_last_frame():
+    with start("pong", max_frames=200) as short, start("pong") as long:
+        for _ in range(50):
+            cut, going = short.step(np.array([2])), long.step(np.array([2]))
+    assert (cut.truncated[0], cut.terminated[0]) == (True, False)
+    np.testing.assert_array_equal(cut.reached["observation"], going.reached["observation"])
+    assert (cut.observation["observation"] != cut.reached["observation"]).any()
+
+
+def test_a_lost_life_does_not_end_the_game():
+    lost = 0
+    with start("breakout") as envs:
+        while not (outcome := envs.step(np.array([1]))).terminated[0]:
+            lost += outcome.life_lost[0]
+        assert not envs.step(np.array([1])).life_lost[0]
+    assert lost == 4  # The fifth ends the game.
+
+
+def test_an_action_out_of_range_is_refused():
+    with start("pong") as envs, pytest.raises(ValueError, match="below 6"):
+        envs.step(np.array([6]))

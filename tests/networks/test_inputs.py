@@ -1,0 +1,22 @@
+import numpy as np
+import torch
+
+from rbi.interfaces import ObservationSpec
+from rbi.networks.inputs import Input, RunningMoments
+
+
+def test_moments_of_batches_are_those_of_the_whole():
+    rows = np.random.default_rng(0).normal(5, 3, size=(100, 2))
+    moments = RunningMoments((2,))
+    for part in np.split(rows, [1, 40]):
+        moments.add(part)
+    np.testing.assert_allclose(moments.mean, rows.mean(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(moments.variance, rows.var(axis=0), rtol=1e-5)
+
+
+def test_pixels_are_centred_and_scaled():
+    frames = np.random.default_rng(0).integers(256, size=(3, 5, 6), dtype=np.uint8)
+    part = Input(ObservationSpec((5, 6), "uint8"), stack=3, normalise=True, gain=8)
+    part.moments.add(frames)
+    found = part(torch.from_numpy(np.moveaxis(frames, 0, -1).copy())[None, None], torch.float32)
+    np.testing.assert_allclose(found[0, 0], (frames - frames.mean(axis=0)) * 8 / 255, atol=1e-5)

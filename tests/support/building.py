@@ -1,0 +1,39 @@
+"""Algorithms and learners, built without a run."""
+
+import numpy as np
+import torch
+
+from rbi.config.overrides import Override
+from rbi.config.resolve import new_config
+from rbi.envs.games import find_game
+from rbi.interfaces import EXPLORE, ActionSpec, Hardware, ObservationSpec, Progress, Spaces
+from rbi.runtime.learner import Learner
+from tests.support.experience import ScriptedEnvs, play
+
+FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
+
+
+def config_of(algorithm, values=(), game="CartPole-v1", preset="quick"):
+    overrides = [Override(key, value, "test") for key, value in {"seed": 0, **dict(values)}.items()]
+    return new_config(algorithm, find_game(game), preset, overrides)
+
+
+class Bench:
+    """A learner, and an actor with its first weights, on scripted environments."""
+
+    def __init__(self, algorithm, values=(), images=False):
+        small = {"network.hidden": [16], "network.convolutions": [[4, 4, 4]]}
+        self.config = config_of(algorithm, small | dict(values))
+        spec = ObservationSpec((16, 16), "uint8") if images else ObservationSpec((1,), "float32")
+        self.algorithm = self.config.build(Spaces({"observation": spec}, ActionSpec(4)))
+        self.learner = self.new_learner()
+        self.envs = ScriptedEnvs(3, np.random.default_rng(0), images)
+        self.policy = self.algorithm.policy(EXPLORE, FLOAT32, np.random.default_rng(1))
+        self.policy.load(self.learner.trainer.weights(), Progress())
+
+    def new_learner(self):
+        return Learner(self.config, self.algorithm, FLOAT32)
+
+    def chunks(self, count, steps=10):
+        stack = self.config.run.env.stack
+        return play(self.envs, self.policy, self.algorithm.window, stack, [steps] * count)

@@ -1,0 +1,99 @@
+"""Scripted experience, with a plain record of what happened."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rbi.envs.base import Outcome
+from rbi.experience.chunk import Chunk, Origin
+from rbi.interfaces import Decision
+from rbi.runtime.actor import Actor
+
+
+@dataclass
+class Story:
+    """An episode as lists. It has one observation more than it has steps."""
+
+    labels: list
+    rewards: list = field(default_factory=list)
+    actions: list = field(default_factory=list)
+    ends: list = field(default_factory=list)
+    over: bool = False
+
+    def stack(self, t, depth):
+        return [self.labels[max(t - back, 0)] for back in reversed(range(depth))]
+
+
+class ScriptedEnvs:
+    """Ends episodes at random. Each observation shows a label that no other has."""
+
+    def __init__(self, count, rng, images, end_chance=0.08):
+        self.rng, self.images, self.end_chance = rng, images, end_chance
+        self.places = {}
+        self.current = [self._begin() for _ in range(count)]
+
+    def observation(self):
+        return self._draw([story.labels[-1] for story in self.current])
+
+    def step(self, actions):
+        count = len(self.current)
+        terminated, truncated, life_lost = self.rng.random((3, count)) < self.end_chance
+        reward = self.rng.normal(size=count).astype(np.float32)
+        for i, story in enumerate(self.current):
+            story.rewards.append(float(reward[i]))
+            story.actions.append(int(actions[i]))
+            story.ends.append(bool(terminated[i] or life_lost[i]))
+            story.over = bool(terminated[i] or truncated[i])
+            self._label(story)
+        reached = self.observation()
+        self.current = [self._begin() if story.over else story for story in self.current]
+        timed_out = truncated & ~terminated
+        return Outcome(reached, self.observation(), reward, terminated, timed_out, life_lost)
+
+    def labels_of(self, stacks):
+        """[..., *shape, stack] to [..., stack]."""
+        if not self.images:
+            return stacks[..., 0, :].astype(int)
+        return stacks[..., 0, 0, :].astype(int) * 256 + stacks[..., 0, 1, :]
+
+    def _begin(self):
+        return self._label(Story([]))
+
+    def _label(self, story):
+        label = len(self.places) + 1
+        self.places[label] = (story, len(story.labels))
+        story.labels.append(label)
+        return story
+
+    def _draw(self, labels):
+        if not self.images:
+            return {"observation": np.array(labels, np.float32)[:, None]}
+        frames = np.zeros((len(labels), 16, 16), np.uint8)
+        frames[:, 0, 0], frames[:, 0, 1] = np.divmod(labels, 256)
+        return {"observation": frames}
+
+
+class RandomPolicy:
+    def __init__(self, rng):
+        self.rng, self.seen = rng, []
+
+    def initial_state(self, rank):
+        return {}
+
+    def act(self, seen, state):
+        self.seen.append({name: values.copy() for name, values in seen.items()})
+        return Decision(self.rng.integers(4, size=len(seen["first"]), dtype=np.int32), state)
+
+    def priorities(self, windows):
+        return None
+
+
+def play(envs, policy, window, stack, chunk_steps, first_stream=0):
+    """Yield one chunk for each entry of `chunk_steps`."""
+    count = len(envs.current)
+    streams = range(first_stream, first_stream + count)
+    actor = Actor(policy, window, stack, streams, np.full(count, 0.5), envs.observation())
+    for steps in chunk_steps:
+        for _ in range(steps):
+            actor.observe(envs.step(actor.act()))
+        yield Chunk(actor.flush(Origin()))
