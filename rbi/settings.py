@@ -17,9 +17,7 @@ FIXED = "fixed"
 """Marks a setting or group that stored weights or replay depend on: no resume can change it."""
 
 _Class = TypeVar("_Class", bound=type)
-_CHECKED = ConfigDict(
-    extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-)
+_CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

@@ -1,19 +1,31 @@
 """Nested settings seen as a flat list of dotted keys."""
 
+import ast
 import dataclasses
 import functools
 import inspect
+import itertools
+import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rbi.settings import FIXED
 
 
 class Key(NamedTuple):
-    description: str
+    group: type
+    name: str
     fixed: bool
     is_flag: bool
-    section_description: str
+
+    @property
+    def description(self) -> str:
+        return _field_docstrings(self.group).get(self.name, "")
+
+    @property
+    def section_description(self) -> str:
+        return inspect.getdoc(self.group) or ""
 
 
 @functools.cache
@@ -25,12 +37,7 @@ def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, 
         if dataclasses.is_dataclass(field.annotation):
             keys |= keys_of(field.annotation, f"{prefix}{name}.", is_fixed)
         else:
-            keys[prefix + name] = Key(
-                field.description or "",
-                is_fixed,
-                field.annotation is bool,
-                inspect.getdoc(settings) or "",
-            )
+            keys[prefix + name] = Key(settings, name, is_fixed, field.annotation is bool)
     return keys
 
 
@@ -63,6 +70,20 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
 
 def canonical(key: str) -> str:
     return key.strip().replace("-", "_")
+
+
+@functools.cache
+def _field_docstrings(settings: type) -> dict[str, str]:
+    """Pydantic's own reader loses those of inherited fields."""
+    found = {}
+    for base in reversed(settings.__mro__[:-1]):
+        with suppress(OSError, TypeError):  # A class that was typed at a prompt has no source.
+            definition = ast.parse(textwrap.dedent(inspect.getsource(base))).body[0]
+            for statements in itertools.pairwise(getattr(definition, "body", ())):
+                match statements:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return found
 
 
 def _plain(value: Any) -> Any:

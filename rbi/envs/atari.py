@@ -21,7 +21,8 @@ class AtariEnvs:
             count,
             num_threads=1,
             autoreset_mode=AutoresetMode.SAME_STEP,
-            max_num_frames_per_episode=settings.max_frames,
+            # ALE's own cap leaves a stale last frame, so `step` does the cutting off.
+            max_num_frames_per_episode=2**31 - 1,
             repeat_action_probability=settings.sticky_actions,
             img_height=settings.height,
             img_width=settings.width,
@@ -39,6 +40,7 @@ class AtariEnvs:
         screen = ObservationSpec((settings.height, settings.width), "uint8")
         self.spaces = Spaces({OBSERVATION: screen}, ActionSpec(int(actions.n)))
         self._lives = np.zeros(count, np.int32)
+        self._max_frames = settings.max_frames
 
     def reset(self, seeds: Array) -> Arrays:
         frames: Array
@@ -58,6 +60,9 @@ class AtariEnvs:
             reached[done] = info["final_obs"][done]  # Its other rows are uninitialised.
         # Where a game ended, `info` already describes the next one.
         life_lost = (info["lives"] < self._lives) & ~done
+        if (cut := (info["episode_frame_number"] >= self._max_frames) & ~done).any():
+            frames, info = self._env.reset(options={"reset_mask": cut})
+            truncated = truncated | cut
         self._lives = info["lives"]
         return Outcome(
             reached={OBSERVATION: reached[:, 0]},

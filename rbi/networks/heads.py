@@ -14,6 +14,8 @@ class Head(nn.Module):
         super().__init__()
         self.hidden, size = hidden_layers(size, settings.head_hidden, layer_norm=False)
         self.output = nn.Linear(size, outputs)
+        for parameter in self.output.parameters():
+            parameter.data.mul_(settings.output_gain)
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.hidden(features)

@@ -21,5 +21,7 @@ class NetworkSettings:
     """One torso under all heads, instead of a network for each."""
     normalise: Literal["never", "warmup"] = "never"
     """"warmup" centres pixels, and standardises vectors, by the steps before the first update."""
+    output_gain: Positive = 1.0
+    """Scales the output layers' first weights. Below 1, actions start out nearly alike."""
     pixel_gain: Positive = 1.0
     """Pixels are multiplied by this over 255."""

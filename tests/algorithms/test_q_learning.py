@@ -54,7 +54,11 @@ def double_q(online, target, stored):
         ("ape", {}, double_q),
         ("rbi", {"rbi.target_policy": "network"}, lambda _, target, __: target[1] @ target[0]),
         ("rbi", {"rbi.target_policy": "rerouted"}, lambda _, t, __: reroute(*t) @ t[0]),
-        ("rbi", {"rbi.target_policy": "stored"}, lambda _, t, pi: pi(reroute(*t)) @ t[0]),
+        (
+            "rbi",
+            {"rbi.target_policy": "stored"},
+            lambda _, t, pi: (reroute(*t) if pi is None else pi) @ t[0],
+        ),
     ],
 )
 def test_the_loss_is_the_published_one(algorithm, values, value_of):
@@ -78,9 +82,7 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
             total += discount * np.clip(story.rewards[k], -1, 1)
             discount *= 0 if story.ends[k] else 0.9
 
-        def stored(otherwise, acted=last < len(story.rewards), place=(last - t, i)):
-            return batch["pi"][place] if acted else otherwise
-
+        stored = batch["pi"][last - t, i] if last < len(story.rewards) else None
         later = story.labels[last]
         total += discount * value_of(forward(online, later), forward(target, later), stored)
         q, beta = forward(online, label)

@@ -43,7 +43,9 @@ def test_cartpole_is_learnt_through_the_launchers(algorithm, actors_first, shell
     second = shell.sh(commands[not actors_first])
     assert (first.finish(), second.finish()) == (0, 0)
     evaluations = read_table(runs()[0], "evaluations")
-    means = [evaluations["score"][evaluations["step"] == step].mean() for step in evaluations["step"]]
+    means = [
+        evaluations["score"][evaluations["step"] == step].mean() for step in evaluations["step"]
+    ]
     assert len(set(means)) > 1
     assert max(means) > 120  # Random play scores 22.
     assert not stores()

@@ -20,9 +20,12 @@ def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
     lives = twin.reset(seed=0)[1]["lives"]
     rewards = []
     with start(game) as envs:
-        for action in np.random.default_rng(0).integers(envs.spaces.actions.size, size=250):
-            frame, reward, _, _, info = twin.step(action)
+        for action in np.random.default_rng(0).integers(envs.spaces.actions.size, size=400):
+            frame, reward, over, _, info = twin.step(action)
             outcome = envs.step(np.array([action]))
+            assert outcome.terminated[0] == over
+            if over:
+                break
             np.testing.assert_array_equal(outcome.reached["observation"][0], frame)
             assert (outcome.reward[0], outcome.life_lost[0]) == (reward, info["lives"] < lives)
             lives = info["lives"]
@@ -37,6 +40,18 @@ def test_a_cut_off_episode_shows_its_true_last_frame():
     assert (cut.truncated[0], cut.terminated[0]) == (True, False)
     np.testing.assert_array_equal(cut.reached["observation"], going.reached["observation"])
     assert (cut.observation["observation"] != cut.reached["observation"]).any()
+
+
+def test_cutting_one_game_off_leaves_the_others_alone():
+    settings, seeds = EnvSettings(max_frames=100), np.array([1, 2, 3], np.int32)
+    with closing(make_envs("pong", 3, settings)) as envs:
+        envs.reset(seeds)
+        outcomes = [envs.step(np.array([2, 3, 2])) for _ in range(30)]
+    assert any(one.truncated.any() and not one.truncated.all() for one in outcomes)
+    assert sum(one.truncated for one in outcomes).tolist() == [1, 1, 1]
+    for one in outcomes:
+        going = ~one.truncated
+        assert (one.reached["observation"][going] == one.observation["observation"][going]).all()
 
 
 def test_a_lost_life_does_not_end_the_game():

@@ -1,0 +1,23 @@
+# conda env create -f environment.yml    (or: micromamba create -f environment.yml)
+# For a GPU, change pytorch-cpu to pytorch-gpu.
+name: rbi
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pytorch-cpu>=2.10
+  - pip
+  - pip:
+      - ale-py>=0.12.1
+      - gymnasium>=1.2
+      - lz4>=4.3
+      - numpy>=2.0
+      - pandas>=2.2
+      - pyarrow>=16
+      - pydantic>=2.10
+      - rich>=13.7
+      - safetensors>=0.5
+      - tensorboard>=2.18
+      - tomlkit>=0.13
+      - typer>=0.16

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Installs rbi into the checkout's .venv. With the argument `dev`, the tools for its tests too.
+# It does nothing if all is in place.
+set -eu
+cd -- "$(dirname -- "$(readlink -f -- "$0")")/.."
+python=.venv/bin/python
+stamp=.venv/installed-${1:-rbi}
+# The release that the tests run on. A torch that .venv already has is kept.
+torch=torch==2.13.0
+
+cmp -s pyproject.toml "$stamp" && exit 0
+
+if ! "$python" -m pip --version >/dev/null 2>&1; then
+    for base in python3 python3.13 python3.12 python3.11 ""; do
+        "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    done
+    if [ -z "$base" ] || ! "$base" -m venv .venv; then
+        echo "Error: rbi needs Python 3.11 or later, with venv (Debian: python3-venv)." \
+            "Install it, or use conda with environment.yml." >&2
+        exit 2
+    fi
+fi
+
+if ! "$python" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))'; then
+    echo "Installing torch."
+    # uv picks the build that fits the GPU driver: with no GPU, the small one for CPUs.
+    if ! { "$python" -m pip install --quiet uv &&
+        "$python" -m uv pip install --quiet --python "$python" --torch-backend=auto "$torch"; }; then
+        echo "uv could not get torch. Using pip's build."
+        "$python" -m pip install --quiet "$torch" || "$python" -m pip install --quiet torch
+    fi
+fi
+
+echo "Installing rbi."
+"$python" -m pip install --quiet --editable ".${1:+[$1]}"
+cp pyproject.toml "$stamp"
