@@ -1,13 +1,16 @@
 """The rows of the newest chunks, joined into streams."""
 
+import sys
 from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
 from rbi.errors import DamagedError
-from rbi.experience.chunk import Chunk, FieldSpec
+from rbi.experience.chunk import BLOCK_ROWS, Chunk, FieldSpec
 from rbi.interfaces import Array
+
+_VIEW_BYTES = sys.getsizeof(memoryview(b""))
 
 
 class Held(NamedTuple):
@@ -56,7 +59,8 @@ class Ring:
         """The chunks' bytes, and the share of the arrays that their rows take up."""
         arrays = [*self.columns.values(), *self._blocks.values(), self.previous, self.following]
         arrays += [self._block_rows, self._place_in_block]
-        return self._chunk_bytes + self.rows * sum(array.strides[0] for array in arrays)
+        views = len(self._blocks) * _VIEW_BYTES // BLOCK_ROWS
+        return self._chunk_bytes + self.rows * (views + sum(array.strides[0] for array in arrays))
 
     def slots_of(self, held: Held) -> Array:
         return np.arange(held.first_row, held.first_row + held.rows) % self.capacity

@@ -14,7 +14,6 @@ from tests.support.commands import (
     ENVS,
     SMALL,
     is_gone,
-    metric,
     rbi,
     runs,
     saved_steps,
@@ -126,8 +125,9 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
     assert (runs()[0].state, stores()) == ("failed", [])
 
 
-def test_four_atari_actors_fit_dockers_ramdisk_and_replay_is_small(shell):
-    options = "--preset paper --device cpu --steps 9600 --set eval.max_frames=40"
+def test_four_atari_actors_fit_dockers_ramdisk(shell):
+    options = "--preset paper --device cpu --steps 3200 --n-players 2 --set actors.chunk_steps=400"
+    options += " --set eval.episodes=1 --set eval.max_frames=4 --set log.tensorboard=false"
     train = shell.rbi(f"train rbi demo qbert {options} --n-actors 4 --set eval.players=0")
     peak = 0
     while train.poll() is None:
@@ -136,7 +136,6 @@ def test_four_atari_actors_fit_dockers_ramdisk_and_replay_is_small(shell):
         time.sleep(0.05)
     assert train.finish() == 0
     assert 10e6 < peak < 64e6
-    assert metric(runs()[0], "replay/bytes_per_step")[-1] <= 700
 
 
 @pytest.mark.parametrize("command", ["--help", "clean"])

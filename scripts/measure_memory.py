@@ -1,0 +1,75 @@
+"""Measure what a step costs in replay, and how large the store gets with four actors.
+
+Both come from real runs of random play. Usage: python scripts/measure_memory.py [GAME ...]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from rbi.experience.replay import Replay
+from rbi.interfaces import ReplayPlan, Window
+from rbi.runs.checkpoints import Checkpoints
+from rbi.runs.directory import RunDirectory
+from rbi.runs.replay_files import ReplayFiles
+
+STEPS = 20_000
+OPTIONS = (
+    f"--preset paper --device cpu --seed 0 --steps {STEPS} --n-actors 4 "
+    "--set eval.episodes=1 --set eval.max_frames=4 --set eval.players=0"
+)
+
+
+def size_of(folder: Path) -> int:
+    size = 0
+    with suppress(FileNotFoundError):  # Files come and go while we look.
+        for path in folder.rglob("*"):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_blocks * 512
+    return size
+
+
+def peak_store_bytes(game: str, run: RunDirectory, store: Path) -> int:
+    command = [sys.executable, "-m", "rbi", "train", "rbi", "memory", game, *OPTIONS.split()]
+    command += ["--run-dir", str(run.path), "--store-dir", str(store)]
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as training:
+        while training.poll() is None:
+            peak = max(peak, size_of(store))
+            time.sleep(0.01)
+    if training.returncode:
+        sys.exit(f"The run on {game} failed.")
+    return peak
+
+
+def replay_bytes_per_step(run: RunDirectory) -> float:
+    """Everything that Python allocates for a replay that the run's steps just fill."""
+    manifest = Checkpoints(run).newest_manifest()
+    assert manifest is not None
+    window, plan = Window(batch=1, after=3, draw="prioritised"), ReplayPlan(capacity=STEPS + 500)
+    tracemalloc.start()
+    replay = Replay(window, plan, 4, np.random.default_rng(0))
+    for _, chunk in ReplayFiles(run.replay, 0).load(manifest.replay, range(STEPS)):
+        replay.add(chunk)
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return size / replay.ring.steps
+
+
+def main() -> None:
+    print("| Game | Replay, bytes a step | Store at its largest, MB |\n|---|---|---|")
+    for game in sys.argv[1:] or ["pong", "qbert", "seaquest"]:
+        with tempfile.TemporaryDirectory() as folder:
+            run = RunDirectory(Path(folder) / "run")
+            peak = peak_store_bytes(game, run, Path(folder) / "store")
+            print(f"| {game} | {replay_bytes_per_step(run):.0f} | {peak / 1e6:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
