@@ -28,13 +28,12 @@ class Key(NamedTuple):
         return inspect.getdoc(self.group) or ""
 
 
-@functools.cache
 def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, Key]:
     """Every setting of a class and of its groups, in the order of their definition."""
     keys: dict[str, Key] = {}
     for name, field in settings.__pydantic_fields__.items():  # type: ignore[attr-defined]
         is_fixed = fixed or FIXED in field.metadata
-        if dataclasses.is_dataclass(field.annotation):
+        if isinstance(field.annotation, type) and dataclasses.is_dataclass(field.annotation):
             keys |= keys_of(field.annotation, f"{prefix}{name}.", is_fixed)
         else:
             keys[prefix + name] = Key(settings, name, is_fixed, field.annotation is bool)

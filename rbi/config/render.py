@@ -1,6 +1,7 @@
 """A config as commented TOML, which `--config` reads back."""
 
 import itertools
+from typing import Any
 
 import tomlkit
 
@@ -21,8 +22,13 @@ def to_toml(config: Config) -> str:
         for position, key in enumerate(members):
             if section and position == 0:
                 lines += ["", f"[{section}]  # {keys[key].section_description}"]
-            value = tomlkit.inline_table()
-            value["value"] = values[key]
             lines += [f"# {line}" for line in keys[key].description.splitlines()]
-            lines.append(f"{key.rpartition('.')[2]} = {value.item('value').as_string()}")
+            lines.append(f"{key.rpartition('.')[2]} = {_inline(values[key])}")
     return "\n".join(lines) + "\n"
+
+
+def _inline(value: Any) -> str:
+    """On one line: within an array, tomlkit writes tables inline too."""
+    array = tomlkit.array()
+    array.append(value)
+    return array.as_string()[1:-1]

@@ -1,7 +1,7 @@
 """Collects what E environments do into chunks."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from rbi.interfaces import Array, Arrays, Window
 Prioritise = Callable[[Arrays], Array | None]
 
 
-class _Rows(NamedTuple):
+@dataclass(frozen=True)
+class _Rows:
     """Rows [N, ...], each with its environment and its index in that environment's stream."""
 
     env: Array
@@ -70,7 +71,7 @@ class ChunkWriter:
         """For each new row, the priority of the window that it completes; 0 leaves it open."""
         span = self._window.length + self._window.after
         light = {name: values for name, values in new.fields.items() if not is_observation(name)}
-        rows = _join([*self._tail, new._replace(fields=light)])
+        rows = _join([*self._tail, _Rows(new.env, new.index, light)])
         recent = rows.index >= self._next_index[rows.env] - span
         tail_fields = {name: values[recent] for name, values in rows.fields.items()}
         self._tail = [_Rows(rows.env[recent], rows.index[recent], tail_fields)]

@@ -10,6 +10,7 @@ import torch
 
 from rbi.config.config import Config
 from rbi.envs.games import make_envs
+from rbi.envs.separate import SeparateEnvs
 from rbi.runs.packing import Packed
 from rbi.runtime.agent import Agent
 from rbi.runtime.hardware import player_hardware
@@ -47,27 +48,33 @@ class Evaluator:
         self._steps.close()
 
     def _play(self) -> Generator[bool, None, None]:
-        run, rng = self._config.run, self._rng
-        rounds = -(-run.eval.episodes // _MOST_ENVIRONMENTS)
-        count = -(-run.eval.episodes // rounds)
-        seeds = env_seeds(rng, rounds * count).reshape(rounds, count)
+        config, run = self._config, self._config.run
         settings = dataclasses.replace(run.env, max_frames=run.eval.max_frames)
-        with closing(make_envs(self._config.game, count, settings)) as envs:
+        count = min(run.eval.episodes, _MOST_ENVIRONMENTS)
+        with closing(SeparateEnvs(lambda: make_envs(config.game, 1, settings), count)) as envs:
+            seeds = env_seeds(self._rng, run.eval.episodes + count)
             with torch.random.fork_rng(devices=[]):  # Leaves a learner's random state alone.
                 hardware = player_hardware(run, envs.spaces)
-                policy = self._config.build(envs.spaces).policy(self._mode, hardware, rng)
+                policy = config.build(envs.spaces).policy(self._mode, hardware, self._rng)
             load_weights(policy, self._weights)
-            for round_seeds in seeds:
-                agent = Agent(policy, run.env.stack, np.ones(count), envs.reset(round_seeds))
-                wanted = min(count, run.eval.episodes - len(self.episodes))
-                played: dict[int, Played] = {}
-                while len(played) < wanted:
-                    action = agent.decide().action
-                    outcome = envs.step(action)
-                    agent.observe(action, outcome)
-                    over = outcome.done | (agent.length >= run.eval.max_frames)
-                    for env in np.flatnonzero(over[:wanted]).tolist():
-                        score, length = float(agent.score[env]), int(agent.length[env])
-                        played.setdefault(env, Played(score, length, not outcome.terminated[env]))
-                    yield True
-                self.episodes += [played[env] for env in range(wanted)]
+            for start in range(0, run.eval.episodes, count):
+                observation = envs.reset(seeds[start : start + count])
+                agent = Agent(policy, run.env.stack, np.ones(count), observation)
+                yield from self._play_round(envs, agent, min(count, run.eval.episodes - start))
+
+    def _play_round(
+        self, envs: SeparateEnvs, agent: Agent, wanted: int
+    ) -> Generator[bool, None, None]:
+        retired = np.arange(len(agent.score)) >= wanted
+        played = {}
+        while not retired.all():
+            action = agent.decide().action
+            outcome = envs.step(action, retired)
+            agent.observe(action, outcome)
+            over = outcome.done | (agent.length >= self._config.run.eval.max_frames)
+            for env in np.flatnonzero(over & ~retired).tolist():
+                score, length = float(agent.score[env]), int(agent.length[env])
+                played[env] = Played(score, length, not outcome.terminated[env])
+            retired |= over
+            yield True
+        self.episodes += [played[env] for env in range(wanted)]

@@ -1,0 +1,40 @@
+"""Environments that stop one by one, as those of an evaluation do."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rbi.envs.base import Envs, Outcome
+from rbi.interfaces import Array, Arrays
+
+
+class SeparateEnvs:
+    """A retired environment repeats its last outcome for free, so one long game costs only itself."""
+
+    def __init__(self, make_one: Callable[[], Envs], count: int) -> None:
+        self._envs = [make_one() for _ in range(count)]
+        self._outcomes: dict[int, Outcome] = {}
+        self.spaces = self._envs[0].spaces
+
+    def reset(self, seeds: Array) -> Arrays:
+        return _join([env.reset(seeds[i : i + 1]) for i, env in enumerate(self._envs)])
+
+    def step(self, actions: Array, retired: Array) -> Outcome:
+        """Step all but the `retired` [E], each of which must have taken a step before."""
+        for i in np.flatnonzero(~retired).tolist():
+            self._outcomes[i] = self._envs[i].step(actions[i : i + 1])
+        names = [field.name for field in dataclasses.fields(Outcome)]
+        outcomes = list(self._outcomes.values())
+        return Outcome(*(_join([getattr(one, name) for one in outcomes]) for name in names))
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], Mapping):
+        return {name: _join([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts)
