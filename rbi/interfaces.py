@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
 Tree: TypeAlias = Mapping[str, "torch.Tensor"]
+ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box"]
 
 OBSERVATION = "observation"
 """The name of an observation's field, or the prefix of its parts' names."""
+MASK = "action_mask"
+"""The actions [A] that an observation allows. It is stored and stacked like a part of it."""
+STATE = "state"
+"""A recurrent policy's field: its state before it saw the observation that it acted on."""
 EXPLORE = "explore"
 """The mode of a policy that feeds the learner."""
 
@@ -40,9 +45,19 @@ class ObservationSpec:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """One of `size` choices."""
+    """One of `size` choices, one choice from each of several `parts`, or `size` numbers."""
 
     size: int
+    """For several choices, the sum of `parts`. Numbers are scaled from [-1, 1] to their bounds."""
+    kind: ActionKind = "Discrete"
+    parts: tuple[int, ...] = ()
+    masked: bool = False
+
+    def blank(self, count: int) -> Array:
+        """Actions [E, ...] of the right shape and type, all zero."""
+        if self.kind == "Box":
+            return np.zeros((count, self.size), np.float32)
+        return np.zeros((count, len(self.parts)) if self.parts else count, np.int32)
 
 
 @dataclass(frozen=True)
@@ -86,8 +101,8 @@ class Window:
     followed by no action, so `valid` is false there, as it is beyond the end of a stream.
 
     Observations are [2, B, *shape, stack]: the first step's, and the one to bootstrap from,
-    which lies `after` steps on or at the episode's end if that is sooner. `weight` [B] holds
-    importance weights.
+    which lies `after` steps on or at the episode's end if that is sooner. From replay, `weight` [B]
+    holds importance weights.
     """
 
     batch: int
@@ -95,7 +110,18 @@ class Window:
     """Steps trained on."""
     after: int = 0
     """Further steps that the returns look ahead to."""
-    draw: Literal["uniform", "prioritised"] = "uniform"
+    unrolled: bool = False
+    """Give all that a policy saw, [before + T + 1, B, ...], in place of the two observations, and
+    its `state` [B, ...] at the start. Such windows run on across the ends of episodes."""
+    before: int = 0
+    """Observations ahead of the first step, for burn-in."""
+    stride: int = 1
+    """The spacing of a stream's windows."""
+    draw: Literal["uniform", "prioritised", "fresh"] = "uniform"
+    """"fresh" hands each step over once, as soon as there are `batch` of them. Each unrolled window
+    is then all that one environment did, padded to the longest."""
+    max_lag: int = 0
+    """Fresh steps are dropped if their weights are more than this many updates old."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +195,8 @@ class Algorithm(Protocol):
     """Built from its settings, the environment's spaces and the depth of the frame stack."""
 
     window: Window
-    replay: ReplayPlan
+    replay: ReplayPlan | None
+    """None if its windows are fresh."""
     eval_modes: Sequence[str]
     """The ways in which it is scored; the first gives a run's headline score."""
 

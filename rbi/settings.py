@@ -1,8 +1,9 @@
 """The decorator and number types from which every group of settings is built."""
 
-from typing import Annotated, TypeVar, cast, dataclass_transform
+import math
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 Count = Annotated[int, Field(ge=0, le=10**15)]
@@ -12,6 +13,24 @@ SizeOrZero = Annotated[int, Field(ge=0, le=2**16)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+
+
+def _storable(value: Any) -> Any:
+    """A config is stored as TOML and as JSON, so it holds only what both can."""
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value):
+        return {name: _storable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise ValueError(
+        f"{value!r} can't be stored in a config. Use text, finite numbers, true, false, lists and "
+        "tables, or pass it in a function of your own that makes the environment"
+    )
+
+
+Table = Annotated[dict[str, Any], BeforeValidator(_storable)]
+"""A table whose keys are the user's own."""
 
 FIXED = "fixed"
 """Marks a setting or group that stored weights or replay depend on: no resume can change it."""

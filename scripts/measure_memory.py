@@ -53,6 +53,7 @@ def replay_bytes_per_step(run: RunDirectory) -> float:
     manifest = Checkpoints(run).newest_manifest()
     assert manifest is not None
     window, plan = Window(batch=1, after=3, draw="prioritised"), ReplayPlan(capacity=STEPS + 500)
+    np.unique(0)  # Numpy imports a megabyte of modules on first use.
     tracemalloc.start()
     replay = Replay(window, plan, 4, np.random.default_rng(0))
     for _, chunk in ReplayFiles(run.replay, 0).load(manifest.replay, range(STEPS)):

@@ -1,7 +1,8 @@
 """Ape-X (Horgan et al. 2018): double, dueling, n-step Q-learning from prioritised replay."""
 
-from rbi.algorithms.q_learning import settings as shared
+from rbi.algorithms.q_learning import presets as shared
 from rbi.algorithms.q_learning.algorithm import QLearning
+from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.registry import Preset, Recipe
 
 _PAPER = {
@@ -13,7 +14,7 @@ _PAPER = {
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 400}
 
 RECIPE = Recipe(
-    settings=shared.QSettings,
+    settings=QSettings,
     build=QLearning,
     presets={
         "paper": Preset(

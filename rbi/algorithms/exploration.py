@@ -1,8 +1,10 @@
 """The epsilon ladder, and drawing actions."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from rbi.interfaces import Array, Progress
+from rbi.interfaces import MASK, Array, Progress, Tree
 from rbi.settings import Count, Fraction, NonNegative, settings
 
 
@@ -26,6 +28,12 @@ def ladder_epsilon(rank: Array, progress: Progress, settings: ExplorationSetting
     """The chance [E] of a random action at each `rank` [E]."""
     floor = 1 - progress.steps / settings.floor_steps if settings.floor_steps else 0.0
     return np.maximum(settings.base ** (1 + settings.spread * rank), floor)
+
+
+def uniform_policy(outputs: Tree) -> Tensor:
+    """Equal chances [..., A] for the actions that are allowed at a network's outputs."""
+    allowed = outputs[MASK].float() if MASK in outputs else torch.ones_like(outputs["q"])
+    return allowed / allowed.sum(dim=-1, keepdim=True)
 
 
 def draw_actions(pi: Array, rng: np.random.Generator) -> Array:

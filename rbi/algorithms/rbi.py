@@ -11,9 +11,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rbi.algorithms.q_learning import settings as shared
+from rbi.algorithms.exploration import uniform_policy
+from rbi.algorithms.q_learning import presets as shared
 from rbi.algorithms.q_learning.algorithm import QLearning
 from rbi.algorithms.q_learning.rule import Bootstrap, QRule
+from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.registry import Preset, Recipe
 from rbi.interfaces import Array, Arrays, Progress, Tree
 from rbi.networks.heads import Head
@@ -56,7 +58,7 @@ class RerouteSettings:
 
 
 @settings
-class RbiSettings(shared.QSettings):
+class RbiSettings(QSettings):
     """Settings of RBI."""
 
     rbi: RerouteSettings = field(default_factory=RerouteSettings)
@@ -74,7 +76,7 @@ class RbiRule(QRule):
         beta, q, rbi = outputs["logits"].softmax(dim=-1), outputs["q"], self.settings.rbi
         if mode == "behavioural":
             return beta
-        floor = (1 - rbi.beta_floor) * beta + rbi.beta_floor / beta.shape[-1]
+        floor = beta.lerp(uniform_policy(outputs), rbi.beta_floor)
         pi = max_reroute(beta, q, rbi.c_min, rbi.c_max, floor)
         return pi.lerp(greedy(q), rbi.c_greedy)
 
@@ -114,7 +116,7 @@ class RbiRule(QRule):
             q = outputs["q"].detach()
             at_stake = self._smaller((q * (beta - pi)).abs().sum(dim=-1), expected_value(pi, q))
             weight = (at_stake / steps["priority"]) ** self.settings.replay.priority_exponent
-            weight = weight / weight.max()
+            weight = weight / (weight * steps["valid"]).max()
         metrics = {"loss/policy": loss, "policy/beta_entropy": entropy(beta)}
         return self.settings.rbi.policy_weight * weight * loss, metrics
 
@@ -135,7 +137,7 @@ _PAPER = {
     "exploration.random_updates": 2500,
 }
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
-_QUICK = {"rbi.policy_weight": 0.02, "rbi.target_policy": "rerouted"}
+QUICK_RULE = {"rbi.policy_weight": 0.02, "rbi.target_policy": "rerouted"}
 
 RECIPE = Recipe(
     settings=RbiSettings,
@@ -144,6 +146,6 @@ RECIPE = Recipe(
         "paper": Preset(
             _PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS
         ),
-        "quick": Preset(shared.QUICK_IMAGES | _QUICK, shared.QUICK_VECTORS | _QUICK),
+        "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, shared.QUICK_VECTORS | QUICK_RULE),
     },
 )

@@ -1,14 +1,14 @@
 """The algorithms, by name. Looking one up imports it, and with it torch."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rbi.errors import RbiError, did_you_mean
-from rbi.interfaces import Algorithm, Spaces
+from rbi.interfaces import ActionKind, ActionSpec, Algorithm, Spaces
 
-NAMES = ("rbi", "ape")
+NAMES = ("rbi", "ape", "ppo", "r2d2", "rbi_rnn")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Recipe:
     build: Callable[[Any, Spaces, int], Algorithm]
     """Takes the settings, the spaces and the depth of the frame stack."""
     presets: Mapping[str, Preset]
+    action_kinds: Collection[ActionKind] = ("Discrete",)
 
 
 def require_known(name: str) -> None:
@@ -40,3 +41,11 @@ def require_known(name: str) -> None:
 def find_recipe(name: str) -> Recipe:
     require_known(name)
     return importlib.import_module(f"rbi.algorithms.{name}").RECIPE
+
+
+def require_served(name: str, actions: ActionSpec) -> None:
+    if actions.kind not in find_recipe(name).action_kinds:
+        able = [other for other in NAMES if actions.kind in find_recipe(other).action_kinds]
+        raise RbiError(
+            f"{name} can't serve this game's {actions.kind} action space. Use {' or '.join(able)}."
+        )

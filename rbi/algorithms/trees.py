@@ -1,4 +1,4 @@
-"""Several sets of named tensors kept as one, and taken apart again."""
+"""Sets of named tensors: joined, taken apart and sliced."""
 
 from torch import Tensor
 
@@ -12,3 +12,8 @@ def merge(**parts: Tree) -> dict[str, Tensor]:
 def part_of(tree: Tree, part: str) -> dict[str, Tensor]:
     prefix = f"{part}."
     return {name.removeprefix(prefix): v for name, v in tree.items() if name.startswith(prefix)}
+
+
+def during(tree: Tree, start: int, end: int) -> dict[str, Tensor]:
+    """A stretch of time of tensors [T, ...]."""
+    return {name: values[start:end] for name, values in tree.items()}

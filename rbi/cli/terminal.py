@@ -23,14 +23,19 @@ class _Messages(logging.Handler):
 
 
 @contextmanager
-def messages_on_terminal() -> Iterator[None]:
-    logger, handler = logging.getLogger("rbi"), _Messages(logging.INFO)
+def messages_on_terminal(quiet: bool = False) -> Iterator[None]:
+    logger, handler = (
+        logging.getLogger("rbi"),
+        _Messages(logging.WARNING if quiet else logging.INFO),
+    )
+    level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def print_error(text: str) -> None:

@@ -138,6 +138,7 @@ def _launch(
     overrides = options.overrides()
     from rbi.runtime.launch import launch
     from rbi.runtime.request import Request
+    from rbi.runtime.signals import StopRequest
 
     with progress_display() as show:
         request = Request(
@@ -148,6 +149,6 @@ def _launch(
             from_best=from_best,
             show=show,
         )
-        finished = launch(target, request).record().state == "finished"
+        finished = launch(target, request, StopRequest()).record().state == "finished"
     if not finished:
         raise typer.Exit(ExitCode.STOPPED)

@@ -1,14 +1,16 @@
 """A run's whole config, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from rbi.algorithms.registry import find_recipe
+from rbi.algorithms.registry import find_recipe, require_served
 from rbi.config.keys import Key, keys_of, nest, values_of
 from rbi.config.settings import RunSettings
+from rbi.envs.games import find_game
+from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import Algorithm, Spaces
 
@@ -55,7 +57,20 @@ class Config:
         return self.run.seed
 
     def build(self, spaces: Spaces) -> Algorithm:
+        require_served(self.algorithm, spaces.actions)
         return find_recipe(self.algorithm).build(self.agent, spaces, self.run.env.stack)
+
+    def evaluation_game(self) -> tuple[str, EnvSettings]:
+        env, evaluation = self.run.env, self.run.eval
+        game = find_game(evaluation.env or self.game)
+        return game.id, replace(
+            env,
+            kwargs=evaluation.kwargs if evaluation.env else env.kwargs | evaluation.kwargs,
+            max_frames=evaluation.max_frames,
+            sticky_actions=env.sticky_actions
+            if game.sticky_actions is None
+            else game.sticky_actions,
+        )
 
 
 def all_keys(algorithm: str) -> dict[str, Key]:
@@ -86,6 +101,7 @@ def _explain(
         return _at("; ".join(given), f"{message.removeprefix('Value error, ')}.")
     wants = [text for place, text in places if f"{place}.".startswith(f"{key}.")]
     wanted = ", or ".join(dict.fromkeys(text.removeprefix("Input should be ") for text in wants))
+    wanted = wanted.removeprefix("Value error, ")
     wanted = f"It should be {wanted}" if message.startswith("Input should be") else wanted
     return _at(origins.get(key), f"{key} can't be {values[key]!r}. {wanted}. {_hint(keys[key])}")
 

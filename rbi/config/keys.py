@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from rbi.settings import FIXED
 
+_OPEN_TABLE = "kwargs"
+
 
 class Key(NamedTuple):
     group: type
@@ -60,7 +62,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
     """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
     pairs = []
     for name, value in tables.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not split_open_table(f"{prefix}{name}"):
             pairs += flatten(value, f"{prefix}{name}.")
         else:
             pairs.append((f"{prefix}{name}", value))
@@ -69,6 +71,12 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
 
 def canonical(key: str) -> str:
     return key.strip().replace("-", "_")
+
+
+def split_open_table(key: str) -> tuple[str, str] | None:
+    """`env.kwargs.size` as the setting `env.kwargs` and the user's own key `size`."""
+    section, found, name = key.partition(f".{_OPEN_TABLE}.")
+    return (f"{section}.{_OPEN_TABLE}", name) if found else None
 
 
 @functools.cache

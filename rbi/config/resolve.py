@@ -6,9 +6,9 @@ from typing import Any
 
 from rbi.algorithms.registry import find_recipe
 from rbi.config.config import Config, all_keys
+from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
-from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 
 _log = logging.getLogger(__name__)
@@ -25,7 +25,11 @@ def new_config(
             f"{algorithm} has no preset {name!r}.{did_you_mean(str(name), presets)} "
             f"Its presets are {', '.join(presets)}."
         )
-    has_images = game.is_atari or probe_spaces(game.id, EnvSettings()).has_images
+    has_images = game.is_atari
+    if not has_images:  # The user's arguments and wrappers may change what the game shows.
+        bare = Config.from_values(algorithm, game.id, {"preset": name})
+        env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
+        has_images = probe_spaces(game.id, env).has_images
     values = {"preset": name, **(presets[name].images if has_images else presets[name].vectors)}
     if game.sticky_actions is not None:
         values["env.sticky_actions"] = game.sticky_actions
@@ -54,11 +58,14 @@ def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
 
 
 def overridden(base: Config, overrides: Sequence[Override]) -> Config:
-    values = base.values()
+    values, origins = base.values(), {}
     for key, value, origin, optional in overrides:
         if optional and key not in values:
             _log.warning("%s has no effect on %s.", origin, base.algorithm)
+        elif (place := split_open_table(key)) and isinstance(values.get(place[0]), dict):
+            values[place[0]] = values[place[0]] | {place[1]: value}
+            origins[place[0]] = origin
         else:
+            origins[key] = origin
             values[key] = value(values) if callable(value) else value
-    origins = {override.key: override.origin for override in overrides}
     return Config.from_values(base.algorithm, base.game, values, origins)

@@ -3,10 +3,11 @@
 from dataclasses import field
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from rbi.envs.imports import absolute_reference
 from rbi.envs.settings import EnvSettings, Frames
-from rbi.settings import FIXED, Count, Positive, PositiveCount, Size, settings
+from rbi.settings import FIXED, Count, Positive, PositiveCount, Size, Table, settings
 
 Processes = Annotated[int, Field(ge=1, le=4096)]
 
@@ -40,9 +41,9 @@ class LearnerSettings:
     threads: Processes | Literal["auto"] = "auto"
     """Torch threads; "auto" takes the cores that the actors leave."""
     publish_every: PositiveCount = 100
-    """Updates between new weights for the actors."""
+    """Updates between new weights for the actors. On-policy actors get every update."""
     prefetch: bool = True
-    """Draw the next batch during an update."""
+    """Draw the next batch from replay during an update."""
 
 
 @settings
@@ -55,6 +56,10 @@ class EvalSettings:
     """Episodes in each evaluation of each mode."""
     max_frames: Frames = 108_000
     """An episode is cut off after this many frames; outside Atari, steps."""
+    env: Annotated[str, AfterValidator(absolute_reference), FIXED] = ""
+    """Another game to evaluate on, with the same spaces. It gets env.wrappers, not env.kwargs."""
+    kwargs: Annotated[Table, FIXED] = field(default_factory=dict)
+    """Keyword arguments for the evaluation's environment, on top of those that it gets anyway."""
     players: Annotated[int, Field(ge=0, le=4096)] = 2
     """Low-priority processes that evaluate; with 0 the learner does it."""
 

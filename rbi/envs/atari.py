@@ -30,6 +30,7 @@ class AtariEnvs:
             maxpool=settings.frame_skip > 1,
             noop_max=settings.noop_max,
             use_fire_reset=settings.fire_reset,
+            full_action_space=settings.full_action_space,
             stack_num=1,
             # ALE's episodic_life restarts the whole game, and its clipping hides the score.
             episodic_life=False,

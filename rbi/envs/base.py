@@ -1,6 +1,7 @@
 """The batched interface that every kind of environment is put behind."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from rbi.interfaces import Array, Arrays, Spaces
@@ -18,6 +19,8 @@ class Outcome:
     terminated: Array
     truncated: Array
     life_lost: Array
+    info: Mapping[int, dict[str, float]] = field(default_factory=dict)
+    """The values of `env.info_keys`, for each environment whose episode ended."""
 
     @property
     def done(self) -> Array:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 from ale_py import roms
@@ -10,7 +9,8 @@ from ale_py import roms
 from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs
 from rbi.envs.gym import GymEnvs
-from rbi.envs.imports import absolute_reference, import_source
+from rbi.envs.imports import absolute_reference
+from rbi.envs.making import make_gym_env
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import Spaces
@@ -58,7 +58,13 @@ def find_game(text: str) -> Game:
 def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
     game = find_game(game_id)
     if not game.is_atari:
-        return GymEnvs(lambda: _make_gym_env(game.id), count)
+        return GymEnvs(lambda: make_gym_env(game.id, settings), count, settings)
+    if settings.kwargs or settings.wrappers or settings.info_keys:
+        raise RbiError(
+            "env.kwargs, env.wrappers and env.info_keys do not apply to Atari games, which run on "
+            "ALE's own vector environment. Use the other env keys, or make the game with "
+            "gymnasium.make in a function of your own, and name that as file.py:name."
+        )
     if game.id in _multiplayer_roms():
         raise RbiError(f"{game.id} needs two players, which ALE does not offer. Pick another game.")
     return AtariEnvs(game.id, count, settings)
@@ -68,28 +74,6 @@ def probe_spaces(game_id: str, settings: EnvSettings) -> Spaces:
     envs = make_envs(game_id, 1, settings)
     envs.close()
     return envs.spaces
-
-
-def _make_gym_env(game_id: str) -> gymnasium.Env[Any, Any]:
-    source, _, name = game_id.rpartition(":")
-    module = import_source(source) if source else None
-    if module and hasattr(module, name):
-        factory = getattr(module, name)
-        env = factory() if callable(factory) else factory
-        if not callable(factory) or not isinstance(env, gymnasium.Env):
-            raise RbiError(
-                f"{game_id} must be a gymnasium.Env class, or a function that returns a new "
-                f"environment, but it gave a {type(env).__name__}."
-            )
-        return env
-    if name not in gymnasium.registry:
-        raise RbiError(
-            f"{source} neither defines nor registers {name!r}.{did_you_mean(name, dir(module))}"
-        )
-    try:
-        return gymnasium.make(name, disable_env_checker=True)
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise RbiError(f"{name} needs a package that is missing: {error}") from error
 
 
 def _multiplayer_roms() -> set[str]:

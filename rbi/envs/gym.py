@@ -1,43 +1,52 @@
 """Any Gymnasium environment, stepped in a plain loop."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from rbi.envs.base import Outcome
+from rbi.envs.masks import checked_mask, find_mask
+from rbi.envs.settings import EnvSettings
 from rbi.envs.spaces import action_spec, observation_specs, to_arrays, to_env_action
 from rbi.errors import RbiError
-from rbi.interfaces import Array, Arrays, Spaces
+from rbi.interfaces import MASK, Array, Arrays, Spaces
 
 
 class GymEnvs:
     """Gymnasium's own vector environments are not used: their restarts insert a false step."""
 
-    def __init__(self, make: Callable[[], gymnasium.Env[Any, Any]], count: int) -> None:
+    def __init__(
+        self, make: Callable[[], gymnasium.Env[Any, Any]], count: int, settings: EnvSettings
+    ) -> None:
         self._envs = [make() for _ in range(count)]
+        self._info_keys = settings.info_keys
+        self._read_mask = find_mask(self._envs[0]) if settings.action_mask else None
         self._observation_space = self._envs[0].observation_space
         self._action_space = self._envs[0].action_space
         self.spaces = Spaces(
-            observation_specs(self._observation_space), action_spec(self._action_space)
+            observation_specs(self._observation_space),
+            action_spec(self._action_space, masked=self._read_mask is not None),
         )
 
     def reset(self, seeds: Array) -> Arrays:
         pairs = zip(self._envs, seeds.tolist(), strict=True)
-        return _stack([self._convert(env.reset(seed=seed)[0]) for env, seed in pairs])
+        return _stack([self._convert(env, *env.reset(seed=seed)) for env, seed in pairs])
 
     def step(self, actions: Array) -> Outcome:
         count = len(self._envs)
         reward = np.zeros(count, np.float32)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        reached, observation = [], []
+        reached, observation, logged = [], [], {}
         for i, env in enumerate(self._envs):
             action = to_env_action(self._action_space, actions[i])
-            value, reward[i], terminated[i], truncated[i], _ = env.step(action)
-            reached.append(self._convert(value))
-            done = terminated[i] or truncated[i]
-            observation.append(self._convert(env.reset()[0]) if done else reached[-1])
+            value, reward[i], terminated[i], truncated[i], info = env.step(action)
+            reached.append(self._convert(env, value, info, terminated[i]))
+            if terminated[i] or truncated[i]:
+                logged[i] = _numbers(info, self._info_keys)
+            observation.append(self._convert(env, *env.reset()) if i in logged else reached[-1])
         _require_finite("reward", reward)
         return Outcome(
             reached=_stack(reached),
@@ -46,14 +55,39 @@ class GymEnvs:
             terminated=terminated,
             truncated=truncated & ~terminated,
             life_lost=np.zeros(count, bool),
+            info=logged,
         )
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _convert(self, value: Any) -> Arrays:
-        return to_arrays(self._observation_space, value)
+    def _convert(
+        self,
+        env: gymnasium.Env[Any, Any],
+        value: Any,
+        info: Mapping[str, Any],
+        terminated: bool = False,
+    ) -> Arrays:
+        arrays = to_arrays(self._observation_space, value)
+        if self._read_mask:
+            given = self._read_mask(env, value, info)
+            arrays[MASK] = checked_mask(given, self.spaces.actions, terminated)
+        return arrays
+
+
+def _numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
+    """A value that is missing or not finite is left out, and so is logged as NaN."""
+    numbers = {}
+    for key in filter(info.__contains__, keys):
+        try:
+            numbers[key] = np.asarray(info[key], float).item()
+        except (TypeError, ValueError) as error:
+            raise RbiError(
+                f"info[{key!r}] is {info[key]!r}, but env.info_keys logs single numbers. "
+                "Make it one, or leave the key out."
+            ) from error
+    return {key: number for key, number in numbers.items() if math.isfinite(number)}
 
 
 def _stack(observations: Sequence[Arrays]) -> Arrays:

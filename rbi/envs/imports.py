@@ -4,10 +4,14 @@ import importlib
 import importlib.util
 import sys
 import zlib
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 from rbi.errors import RbiError
+
+importing: ContextVar[str | None] = ContextVar("importing", default=None)
+"""The user's module or file that is being imported just now."""
 
 
 def absolute_reference(reference: str) -> str:
@@ -18,8 +22,14 @@ def absolute_reference(reference: str) -> str:
 
 def import_source(source: str) -> ModuleType:
     """Import a file by its path, or a module by its name."""
-    if source.endswith(".py"):
-        return _import_file(Path(source))
+    token = importing.set(source)
+    try:
+        return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    finally:
+        importing.reset(token)
+
+
+def _import_module(source: str) -> ModuleType:
     if not all(part.isidentifier() for part in source.split(".")):
         raise RbiError(f"{source!r} is neither a module's name nor a path that ends in .py.")
     # The `rbi` command, unlike `python`, does not look in the working directory by itself.
@@ -37,6 +47,9 @@ def import_source(source: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    script = sys.modules["__main__"]
+    if Path(getattr(script, "__file__", "")).resolve() == path:
+        return script
     name = f"_rbi_user_{zlib.crc32(bytes(path))}"
     if name in sys.modules:
         return sys.modules[name]

@@ -11,7 +11,7 @@ from rbi.interfaces import Array, Arrays
 
 
 class SeparateEnvs:
-    """A retired environment repeats its last outcome for free, so one long game costs only itself."""
+    """A retired one repeats its last outcome for free, so one long game costs only itself."""
 
     def __init__(self, make_one: Callable[[], Envs], count: int) -> None:
         self._envs = [make_one() for _ in range(count)]
@@ -25,9 +25,10 @@ class SeparateEnvs:
         """Step all but the `retired` [E], each of which must have taken a step before."""
         for i in np.flatnonzero(~retired).tolist():
             self._outcomes[i] = self._envs[i].step(actions[i : i + 1])
-        names = [field.name for field in dataclasses.fields(Outcome)]
-        outcomes = list(self._outcomes.values())
-        return Outcome(*(_join([getattr(one, name) for one in outcomes]) for name in names))
+        names = [field.name for field in dataclasses.fields(Outcome) if field.name != "info"]
+        arrays = {n: _join([getattr(one, n) for one in self._outcomes.values()]) for n in names}
+        info = {i: one.info[0] for i, one in self._outcomes.items() if one.info}
+        return Outcome(**arrays, info=info)
 
     def close(self) -> None:
         for env in self._envs:

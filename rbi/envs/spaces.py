@@ -11,15 +11,30 @@ from rbi.interfaces import OBSERVATION, ActionSpec, Array, ObservationSpec
 _MOST_CHANNELS = 4
 
 
-def action_spec(space: spaces.Space[Any]) -> ActionSpec:
+def action_spec(space: spaces.Space[Any], masked: bool) -> ActionSpec:
     if isinstance(space, spaces.Discrete):
-        return ActionSpec(int(space.n))
-    raise RbiError(f"The action space {space} is not supported. Use a Discrete space.")
+        return ActionSpec(int(space.n), masked=masked)
+    if isinstance(space, spaces.MultiDiscrete):
+        parts = tuple(space.nvec.ravel().tolist())
+        return ActionSpec(sum(parts), "MultiDiscrete", parts, masked)
+    if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
+        return ActionSpec(space.low.size, "Box")
+    raise RbiError(
+        f"No algorithm serves the action space {space}. Wrap the environment so that it takes a "
+        "Discrete, a MultiDiscrete or a Box of floats."
+    )
 
 
 def to_env_action(space: spaces.Space[Any], action: Array) -> Any:
-    assert isinstance(space, spaces.Discrete)
-    return int(space.start + action)
+    if isinstance(space, spaces.Discrete):
+        return int(space.start + action)
+    if isinstance(space, spaces.MultiDiscrete):
+        return (space.start + action.reshape(space.shape)).astype(space.dtype)
+    assert isinstance(space, spaces.Box)
+    bounded = space.bounded_below & space.bounded_above
+    low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+    scaled = (low + high) / 2 + action.reshape(space.shape) * (high - low) / 2
+    return scaled.clip(space.low, space.high).astype(space.dtype)
 
 
 def observation_specs(space: spaces.Space[Any]) -> dict[str, ObservationSpec]:

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from rbi.errors import DamagedError
-from rbi.interfaces import Array, Arrays
+from rbi.interfaces import STATE, Array, Arrays
 
 VERSION = 1
 BLOCK_ROWS = 8
@@ -49,6 +49,7 @@ class Episode(NamedTuple):
     length: _Natural
     capped: bool
     rank: float
+    info: Mapping[str, float] = {}
 
 
 class Origin(NamedTuple):
@@ -56,6 +57,8 @@ class Origin(NamedTuple):
 
     actor: _Natural = 0
     updates: _Natural = 0
+    number: _Natural = 0
+    """How many chunks of the same streams came before."""
 
 
 class FieldSpec(NamedTuple):
@@ -90,7 +93,7 @@ def encode_chunk(
     block_ends = np.cumsum(_block_rows(segments))[:-1]
     fields, parts = {}, []
     for name, values in rows.items():
-        if values.dtype == np.uint8 and values[0].nbytes >= _SMALLEST_PACKED_ROW:
+        if (values.dtype == np.uint8 or name == STATE) and values[0].nbytes >= _SMALLEST_PACKED_ROW:
             blocks = np.split(np.ascontiguousarray(values), block_ends)
             packed = [lz4.block.compress(block, store_size=False) for block in blocks]
             sizes = np.array([len(block) for block in packed], "<u4")
@@ -141,6 +144,15 @@ class Chunk(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self.specs)
+
+    @property
+    def source(self) -> int:
+        """The same for all chunks of one set of streams."""
+        return self.segments[0].stream
+
+    def row_indices(self) -> Array:
+        """Each row's index [rows] within its stream."""
+        return np.concatenate([np.arange(start, start + rows) for _, start, rows in self.segments])
 
     def block_rows(self) -> list[int]:
         """The number of rows in each compressed block."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
+from rbi.experience.fields import PRIORITY
 from rbi.experience.ring import Ring
 from rbi.experience.sum_tree import SumTree
-from rbi.experience.windows import PRIORITY, gather_steps, is_observation
+from rbi.experience.windows import gather_observations, gather_seen, gather_steps
 from rbi.interfaces import Array, Arrays, ReplayPlan, Window
 
 
@@ -26,7 +27,8 @@ class Replay:
         self.ring = Ring(plan.capacity)
         self._window, self._plan, self._stack, self._rng = window, plan, stack, rng
         self._span = window.length + window.after
-        self._history = stack - 1
+        self._history = window.before + stack - 1
+        self._on_stride = np.zeros(plan.capacity + 1, bool)
         self._exponent = plan.priority_exponent if window.draw == "prioritised" else 0.0
         self._priority = np.zeros(plan.capacity + 1, np.float32)  # 0 where no window starts.
         self._highest_priority = 1.0
@@ -38,7 +40,7 @@ class Replay:
 
     @property
     def nbytes(self) -> int:
-        return self.ring.nbytes + self.ring.rows * (self._priority.itemsize + 8)
+        return self.ring.nbytes + self.ring.rows * (self._priority.itemsize + 9)
 
     def add(self, chunk: Chunk) -> None:
         """Take in a chunk, and drop the oldest to make room."""
@@ -52,6 +54,7 @@ class Replay:
         while ring.rows + chunk.rows > ring.capacity:
             self._evict()
         slots, broken_off = ring.append(chunk)
+        self._on_stride[slots] = chunk.row_indices() % self._window.stride == 0
         given = chunk[PRIORITY] if PRIORITY in chunk else np.zeros(chunk.rows)
         self._open(ring.walk(ring.previous, slots, self._span)[-1], given)
         if len(broken_off):
@@ -66,10 +69,13 @@ class Replay:
         starts = self._tree.find(quantiles)
         rows = ring.walk(ring.following, starts, self._span)
         batch = gather_steps(ring.columns, rows)
-        horizon = np.logical_and.accumulate(batch["valid"][: window.after]).sum(axis=0)
-        seen = np.stack([starts, rows[horizon, np.arange(window.batch)]])
-        for name in filter(is_observation, ring.specs):
-            batch[name] = ring.stacked(name, seen, self._stack)
+        if window.unrolled:
+            earlier = ring.walk(ring.previous, starts, window.before)[:0:-1]
+            batch |= gather_seen(ring, np.concatenate([earlier, rows]), self._stack)
+        else:
+            horizon = np.logical_and.accumulate(batch["valid"][: window.after]).sum(axis=0)
+            seen = np.stack([starts, rows[horizon, np.arange(window.batch)]])
+            batch |= gather_observations(ring, seen, self._stack)
         mass = self._tree.get(starts)
         batch["weight"] = ((mass / mass.min()) ** -self._plan.weight_exponent).astype(np.float32)
         batch[PRIORITY] = self._priority[starts]
@@ -115,6 +121,7 @@ class Replay:
     def _open(self, starts: Array, priorities: Array) -> None:
         """Let complete windows be drawn. One without a usable priority gets the highest yet."""
         ring = self.ring
+        starts, priorities = starts[self._on_stride[starts]], priorities[self._on_stride[starts]]
         trained = ring.walk(ring.following, starts, self._window.length)[1:]
         keep = ~ring.columns["first"][trained].all(axis=0) & self._has_history(starts)
         priorities = np.where(_usable(priorities), priorities, self._highest_priority)

@@ -118,6 +118,17 @@ class Ring:
             path[i + 1] = links[path[i]]
         return path
 
+    def walk_to_end(self, slots: Array) -> Array:
+        """`slots` [B] and all that follow them, as [T, B], padded with `nowhere`."""
+        path = [slots]
+        while ((following := self.following[path[-1]]) != self.nowhere).any():
+            path.append(following)
+        return np.stack(path).astype(np.int64)
+
+    def forget_streams(self) -> None:
+        """Let no further chunk continue the streams so far."""
+        self._tails = {}
+
     def stacked(self, name: str, slots: Array, stack: int) -> Array:
         """A field at `slots` [...] and the rows before, as [..., *shape, stack], oldest first.
 

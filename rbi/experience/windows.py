@@ -1,13 +1,8 @@
 """Rows to time-major steps, for the actor's first priorities and the learner's batches alike."""
 
-from rbi.interfaces import OBSERVATION, Array, Arrays
-
-PRIORITY = "priority"
-"""A row's field that holds the first priority of the window that this row completes."""
-
-
-def is_observation(name: str) -> bool:
-    return name.partition("/")[0] == OBSERVATION
+from rbi.experience.fields import PRIORITY, is_observation
+from rbi.experience.ring import Ring
+from rbi.interfaces import STATE, Array, Arrays
 
 
 def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:
@@ -16,6 +11,24 @@ def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:
     steps = {
         name: column[reached]
         for name, column in columns.items()
-        if name not in ("first", PRIORITY) and not is_observation(name)
+        if name not in ("first", PRIORITY, STATE) and not is_observation(name)
     }
     return steps | {"valid": ~columns["first"][reached]}
+
+
+def gather_observations(ring: Ring, rows: Array, stack: int) -> dict[str, Array]:
+    """The stacked observations [..., *shape, stack] at `rows` [...]."""
+    return {name: ring.stacked(name, rows, stack) for name in filter(is_observation, ring.specs)}
+
+
+def gather_seen(ring: Ring, rows: Array, stack: int) -> dict[str, Array]:
+    """All that the policy saw at consecutive `rows` [T, B], and its state before the first."""
+    columns = ring.columns
+    seen = gather_observations(ring, rows, stack) | {
+        "first": columns["first"][rows],
+        "last_action": columns["action"][rows],
+        "last_reward": columns["reward"][rows],
+    }
+    if STATE in ring.specs:  # Like the action, it lies in the row that the step led to.
+        seen[STATE] = ring.stacked(STATE, rows[1], 1)[..., 0]
+    return seen

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbi.experience.chunk import Episode, Origin, Segment, encode_chunk
-from rbi.experience.windows import PRIORITY, gather_steps, is_observation
-from rbi.interfaces import Array, Arrays, Window
+from rbi.experience.fields import PRIORITY, is_observation
+from rbi.experience.windows import gather_steps
+from rbi.interfaces import STATE, Array, Arrays, Window
 
 Prioritise = Callable[[Arrays], Array | None]
 
@@ -53,6 +54,8 @@ class ChunkWriter:
     def flush(self, origin: Origin) -> bytes:
         rows = _join(self._pending)
         fields = {name: v for name, v in rows.fields.items() if name not in self._note_names}
+        if STATE in fields:
+            fields[STATE][~self._keeps_state(rows)] = 0  # Zeros compress to almost nothing.
         if self._window.draw == "prioritised":
             fields[PRIORITY] = self._first_priorities(rows)
         counts = np.bincount(rows.env)
@@ -67,17 +70,28 @@ class ChunkWriter:
         self._pending.append(_Rows(envs, self._next_index[envs], fields))
         self._next_index[envs] += 1
 
+    def _keeps_state(self, rows: _Rows) -> Array:
+        """The rows whose step can be the first that the learner unrolls."""
+        window = self._window
+        if window.draw != "fresh":
+            return (rows.index - 1 + window.before) % window.stride == 0
+        return np.diff(rows.env, prepend=-1) > 0
+
     def _first_priorities(self, new: _Rows) -> Array:
         """For each new row, the priority of the window that it completes; 0 leaves it open."""
         span = self._window.length + self._window.after
-        light = {name: values for name, values in new.fields.items() if not is_observation(name)}
+        light = {
+            name: values
+            for name, values in new.fields.items()
+            if name != STATE and not is_observation(name)
+        }
         rows = _join([*self._tail, _Rows(new.env, new.index, light)])
         recent = rows.index >= self._next_index[rows.env] - span
         tail_fields = {name: values[recent] for name, values in rows.fields.items()}
         self._tail = [_Rows(rows.env[recent], rows.index[recent], tail_fields)]
 
         priorities = np.zeros(len(new.env), np.float32)
-        completing = new.index >= span
+        completing = (new.index >= span) & ((new.index - span) % self._window.stride == 0)
         if completing.any():
             stream_ends = np.cumsum(np.bincount(rows.env))
             last = ((stream_ends - self._next_index)[new.env] + new.index)[completing]

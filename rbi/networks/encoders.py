@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +10,26 @@ from torch import Tensor, nn
 from rbi.errors import RbiError
 from rbi.networks.settings import NetworkSettings
 
+_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
-def hidden_layers(size: int, widths: Sequence[int], layer_norm: bool) -> tuple[nn.Sequential, int]:
+
+def initialised(layer: _Layer, settings: NetworkSettings, gain: float = math.sqrt(2)) -> _Layer:
+    if settings.orthogonal and layer.bias is not None:
+        nn.init.orthogonal_(layer.weight, gain)
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def hidden_layers(
+    size: int, widths: Sequence[int], settings: NetworkSettings, layer_norm: bool
+) -> tuple[nn.Sequential, int]:
     """Fully connected layers over `size` inputs, and the size of their output."""
     layers = nn.Sequential()
     for width in widths:
-        layers.append(nn.Linear(size, width))
+        layers.append(initialised(nn.Linear(size, width), settings))
         if layer_norm:
             layers.append(nn.LayerNorm(width))
-        layers.append(nn.ReLU(inplace=True))
+        layers.append(nn.Tanh() if settings.activation == "tanh" else nn.ReLU(inplace=True))
         size = width
     return layers, size
 
@@ -25,8 +37,9 @@ def hidden_layers(size: int, widths: Sequence[int], layer_norm: bool) -> tuple[n
 class Convolutions(nn.Sequential):
     """Images [N, C, H, W] to [N, size]."""
 
-    def __init__(self, shape: Sequence[int], layers: Sequence[tuple[int, int, int]]) -> None:
+    def __init__(self, shape: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
+        layers = settings.convolutions
         channels, *sides = shape
         for out_channels, kernel, stride in layers:
             if min(sides) < kernel:
@@ -35,7 +48,7 @@ class Convolutions(nn.Sequential):
                     f"{[list(layer) for layer in layers]}. Use smaller kernels and strides, "
                     "such as --set 'network.convolutions=[[16,3,1]]'."
                 )
-            self.append(nn.Conv2d(channels, out_channels, kernel, stride))
+            self.append(initialised(nn.Conv2d(channels, out_channels, kernel, stride), settings))
             self.append(nn.ReLU(inplace=True))
             channels, sides = out_channels, [(side - kernel) // stride + 1 for side in sides]
         self.size = channels * math.prod(sides)
@@ -51,15 +64,16 @@ class Encoder(nn.Module):
     def __init__(self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings) -> None:
         super().__init__()
         parts = [
-            Convolutions(shape, settings.convolutions) if len(shape) > 1 else nn.Identity()
-            for shape in shapes
+            Convolutions(shape, settings) if len(shape) > 1 else nn.Identity() for shape in shapes
         ]
         joined = sum(
             part.size if isinstance(part, Convolutions) else shape[0]
             for part, shape in zip(parts, shapes, strict=True)
         )
         self.parts = nn.ModuleList(parts)
-        self.hidden, self.size = hidden_layers(joined, settings.hidden, settings.layer_norm)
+        self.hidden, self.size = hidden_layers(
+            joined, settings.hidden, settings, settings.layer_norm
+        )
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = [part(x.flatten(0, 1)) for part, x in zip(self.parts, inputs, strict=True)]

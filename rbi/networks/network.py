@@ -1,20 +1,26 @@
-"""Inputs, torsos and named heads, put together."""
+"""Inputs, torsos, cores and named heads, put together."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import Arrays, Hardware, Spaces, Tree
+from rbi.interfaces import MASK, STATE, Arrays, Hardware, Spaces, Tree
+from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder
 from rbi.networks.inputs import Input
 from rbi.networks.settings import NetworkSettings
 
 HeadFactory = Callable[[int, NetworkSettings], nn.Module]
 
+_HEADS_OVER_ACTIONS = ("q", "logits")
+_FORBIDDEN = -1e9
+"""Finite, so that a forbidden action's probability of exactly 0 cancels it in a product."""
+
 
 class Network(nn.Module):
-    """Named heads, on one torso or on one each."""
+    """Named heads, on one torso or on one each. Each torso has its own LSTM, if there is one."""
 
     def __init__(
         self,
@@ -25,27 +31,38 @@ class Network(nn.Module):
         hardware: Hardware,
     ) -> None:
         super().__init__()
-        self.hardware = hardware
+        self.hardware, self._state_size = hardware, settings.lstm
         self._inputs = {
             name: Input(spec, stack, settings.normalise != "never", settings.pixel_gain)
             for name, spec in spaces.observations.items()
         }
         # A list, since the names are the user's and may hold what a module's name may not.
         self.inputs = nn.ModuleList(self._inputs.values())
+        self._side_inputs = [MASK] if spaces.actions.masked else []
+        self._side_inputs += ["first", "last_action", "last_reward"] if settings.lstm else []
+
         shapes = [part.shape for part in self._inputs.values()]
         self._torso_of = {name: "shared" if settings.shared_torso else name for name in heads}
         torsos = {
             name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())
         }
-        self.torsos = nn.ModuleDict(torsos)
+        cores = {
+            name: LstmCore(torso.size, spaces.actions, settings)
+            for name, torso in torsos.items()
+            if settings.lstm
+        }
+        sizes = {head: (cores or torsos)[torso].size for head, torso in self._torso_of.items()}
+        self.torsos, self.cores = nn.ModuleDict(torsos), nn.ModuleDict(cores)
         self.heads = nn.ModuleDict(
-            {
-                name: head(torsos[self._torso_of[name]].size, settings)
-                for name, head in heads.items()
-            }
+            {name: head(sizes[name], settings) for name, head in heads.items()}
         )
         self.to(hardware.device)
         self.torsos.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def initial_state(self, count: int) -> Arrays:
+        """`state` [E, torsos, 2, H], or nothing without an LSTM."""
+        shape = (count, len(self.cores), 2, self._state_size)
+        return {STATE: np.zeros(shape, np.float32)} if self.cores else {}
 
     def observe(self, rows: Arrays) -> None:
         """Add raw observations [N, *shape] to the normalisers."""
@@ -53,16 +70,52 @@ class Network(nn.Module):
             if part.moments is not None:
                 part.moments.add(rows[name])
 
-    def prepare(self, seen: Tree) -> list[Tensor]:
+    def seen_in(self, batch: Tree) -> dict[str, Tensor]:
+        """What this network reads of a batch, each [T, B, ...]."""
+        return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
+
+    def prepare(self, seen: Tree) -> dict[str, Tensor]:
         """Inputs from raw observations [T, B, *shape, stack]; a target network can share them."""
-        return [part(seen[name], self.hardware.dtype) for name, part in self._inputs.items()]
+        floats = {
+            name: part(seen[name], self.hardware.dtype) for name, part in self._inputs.items()
+        }
+        return self.seen_in(seen) | floats
 
     def forward(
-        self, inputs: Sequence[Tensor], heads: Collection[str] | None = None
+        self, inputs: Tree, state: Tensor | None = None, heads: Collection[str] | None = None
     ) -> dict[str, Tensor]:
-        """The outputs [T, B, ...] of the named heads, or of all."""
+        """The outputs [T, B, ...] of the named heads, or of all.
+
+        With an LSTM, `state` [B, torsos, 2, H] goes in, and the one after the last step comes out
+        as `state`. With an action mask, that comes out too, and has been applied.
+        """
         device, dtype = self.hardware.device, self.hardware.dtype
         wanted = {name: self._torso_of[name] for name in heads or self.heads}
+        parts = [inputs[name] for name in self._inputs]
+        states = (
+            dict(zip(self.cores, state.unbind(dim=1), strict=True)) if state is not None else {}
+        )
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            features = {name: self.torsos[name](inputs) for name in dict.fromkeys(wanted.values())}
-            return {name: self.heads[name](features[torso]) for name, torso in wanted.items()}
+            features = {name: self.torsos[name](parts) for name in dict.fromkeys(wanted.values())}
+            for name in features if self.cores else ():
+                features[name], states[name] = self.cores[name](
+                    features[name], inputs, states[name]
+                )
+            outputs = {name: self.heads[name](features[torso]) for name, torso in wanted.items()}
+        if MASK in inputs:
+            allowed = inputs[MASK][..., -1]
+            outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)  # Padding.
+            for name in filter(outputs.__contains__, _HEADS_OVER_ACTIONS):
+                outputs[name] = outputs[name].masked_fill(~allowed, _FORBIDDEN)
+        return outputs | ({STATE: torch.stack(list(states.values()), dim=1)} if states else {})
+
+    def step(
+        self, seen: Arrays, state: Arrays, heads: Collection[str] | None = None
+    ) -> tuple[dict[str, Tensor], Arrays]:
+        """One step of E environments: outputs [E, ...] on the CPU, and the next `initial_state`."""
+        device = self.hardware.device
+        raw = {name: torch.from_numpy(values[None]).to(device) for name, values in seen.items()}
+        before = torch.from_numpy(state[STATE]).to(device) if self.cores else None
+        outputs = self(self.prepare(raw), before, heads)
+        after = {STATE: outputs.pop(STATE).cpu().numpy()} if self.cores else {}
+        return {name: values[0].cpu() for name, values in outputs.items()}, after

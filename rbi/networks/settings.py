@@ -2,26 +2,34 @@
 
 from typing import Literal
 
-from rbi.settings import Positive, Size, settings
+from rbi.settings import Positive, Size, SizeOrZero, settings
 
 
 @settings
 class NetworkSettings:
-    """The network: inputs, convolutions for images, hidden layers, heads."""
+    """The network: inputs, convolutions for images, hidden layers, an LSTM if wanted, heads."""
 
     convolutions: tuple[tuple[Size, Size, Size], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     """[channels, kernel, stride] of each layer that an image passes."""
     hidden: tuple[Size, ...] = ()
     """Widths of the layers that follow."""
+    lstm: SizeOrZero = 0
+    """The size of an LSTM after those, which is also fed the last action and reward; 0 is none."""
+    lstm_skip: bool = False
+    """The heads see the LSTM's input beside its output."""
     head_hidden: tuple[Size, ...] = (512,)
     """Widths of the layers that each head, and each dueling stream, has to itself."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """Of the hidden layers. Convolutions always use ReLU."""
     layer_norm: bool = False
     """Normalise each layer of `hidden` before its activation."""
     shared_torso: bool = False
     """One torso under all heads, instead of a network for each."""
-    normalise: Literal["never", "warmup"] = "never"
-    """"warmup" centres pixels, and standardises vectors, by the steps before the first update."""
+    normalise: Literal["never", "warmup", "running"] = "never"
+    """Centre pixels and standardise vectors: by the steps before the first update, or by all."""
+    orthogonal: bool = False
+    """Start from orthogonal weights and zero biases, instead of torch's default."""
     output_gain: Positive = 1.0
-    """Scales the output layers' first weights. Below 1, actions start out nearly alike."""
+    """Scales the first weights of the outputs. Below 1, all actions start out nearly alike."""
     pixel_gain: Positive = 1.0
     """Pixels are multiplied by this over 255."""

@@ -36,3 +36,32 @@ def n_step_return(reward: Tensor, ends: Tensor, valid: Tensor, gamma: float, n: 
         discount = torch.where(in_episode, discount * step_discount[ahead], discount)
         horizon = horizon + in_episode
     return NStep(total, discount, horizon)
+
+
+def advantages(
+    reward: Tensor,
+    ends: Tensor,
+    valid: Tensor,
+    value: Tensor,
+    gamma: float,
+    lam: float,
+    ratio: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """GAE (Schulman et al. 2016), or with `ratio` V-trace (Espeholt et al. 2018).
+
+    Args:
+        reward, ends, valid: [T, B], as for `n_step_return`.
+        value: [T + 1, B].
+        ratio: [T, B], the chance of each action now over its chance when it was taken.
+
+    Returns:
+        Advantages and value targets, each [T, B]. The advantages lack V-trace's own factor of
+        the ratio, since PPO's objective brings it.
+    """
+    discount = gamma * ~ends
+    advantage = (reward + discount * value[1:] - value[:-1]) * valid
+    carry = lam * discount * valid
+    rho = torch.ones_like(reward) if ratio is None else ratio.clamp(max=1)
+    for t in reversed(range(len(reward) - 1)):
+        advantage[t] += carry[t] * rho[t + 1] * advantage[t + 1]
+    return advantage, value[:-1] + rho * advantage

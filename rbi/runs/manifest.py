@@ -23,7 +23,7 @@ class Moment(NamedTuple):
     seconds: float
 
 
-class Evaluation(BaseModel):
+class Candidate(BaseModel):
     """Weights that were put up for evaluation, and the mean score of each mode once it is known."""
 
     moment: Moment
@@ -38,9 +38,9 @@ class Evaluation(BaseModel):
 class Standing(BaseModel):
     """Where evaluation stands."""
 
-    pending: list[Evaluation] = []
-    last: Evaluation | None = None
-    best: Evaluation | None = None
+    pending: list[Candidate] = []
+    last: Candidate | None = None
+    best: Candidate | None = None
 
 
 class Manifest(BaseModel):

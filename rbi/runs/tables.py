@@ -63,6 +63,11 @@ class Table:
         return header.getvalue()
 
 
+def columns_of(name: str, info_keys: Sequence[str]) -> Columns:
+    """Episodes, of training and of evaluation, have a further column for each logged info key."""
+    return COLUMNS[name] + [(f"info_{key}", "<f8") for key in info_keys if name != "metrics"]
+
+
 def table_path(run: RunDirectory, name: str) -> Path:
     return run.logs / f"{name}.npy"
 

@@ -7,7 +7,7 @@ import numpy as np
 from rbi.envs.base import Outcome
 from rbi.experience.chunk import Episode, Origin
 from rbi.experience.writer import ChunkWriter
-from rbi.interfaces import Array, Arrays, Decision, Policy, Window
+from rbi.interfaces import ActionSpec, Array, Arrays, Decision, Policy, Window
 from rbi.runtime.agent import Agent
 
 
@@ -30,11 +30,12 @@ class Actor:
         policy: Policy,
         window: Window,
         stack: int,
+        actions: ActionSpec,
         streams: Sequence[int],
         rank: Array,
         observation: Arrays,
     ) -> None:
-        self._agent = Agent(policy, stack, rank, observation)
+        self._agent = Agent(policy, stack, actions, rank, observation)
         self._rank = rank
         self._writer = ChunkWriter(streams, window, policy.priorities)
         self._writer.begin(np.ones(len(rank), bool), observation)
@@ -58,7 +59,9 @@ class Actor:
             for env in np.flatnonzero(done).tolist():
                 score, length = float(agent.score[env]), int(agent.length[env])
                 capped, rank = bool(outcome.truncated[env]), float(self._rank[env])
-                self._writer.end(env, Episode(0, score, length, capped, rank))
+                self._writer.end(
+                    env, Episode(0, score, length, capped, rank, outcome.info.get(env, {}))
+                )
             self._writer.begin(done, outcome.observation)
 
     def flush(self, origin: Origin) -> bytes:

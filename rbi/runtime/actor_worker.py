@@ -8,6 +8,7 @@ from rbi.runs.packing import unpack
 from rbi.runtime.actor import Actor, ladder_ranks
 from rbi.runtime.hardware import player_hardware
 from rbi.runtime.messages import ACTOR, Session
+from rbi.runtime.quotas import read_quota
 from rbi.runtime.seeds import env_seeds, generator
 from rbi.runtime.weights import load_weights
 from rbi.store.mailbox import Mailbox, Slot, Stamp
@@ -25,11 +26,14 @@ class ActorWorker:
         spaces = self._envs.spaces
         algorithm = config.build(spaces)
         self._policy = algorithm.policy(EXPLORE, player_hardware(config.run, spaces), rng)
+        streams = rng.integers(2**53, size=count).tolist()
+        self._source, self._on_policy = streams[0], algorithm.window.draw == "fresh"
         self._actor = Actor(
             self._policy,
             algorithm.window,
             config.run.env.stack,
-            streams=rng.integers(2**53, size=count).tolist(),
+            spaces.actions,
+            streams=streams,
             rank=ladder_ranks(slot.number, count),
             observation=self._envs.reset(env_seeds(rng, count)),
         )
@@ -47,6 +51,7 @@ class ActorWorker:
         self._steps += 1
         if self._steps % chunk_steps == 0:
             self._unread.append(self._mailbox.send("chunks", self._actor.flush(self._origin)))
+            self._origin = self._origin._replace(number=self._origin.number + 1)
         return True
 
     def close(self) -> None:
@@ -54,10 +59,9 @@ class ActorWorker:
 
     def _begin_chunk(self) -> bool:
         """Waiting before a chunk, not after it, means that it is played with the newest weights."""
-        self._unread = [name for name in self._unread if self._mailbox.holds("chunks", name)]
-        if len(self._unread) >= self._settings.unread_chunks:
+        if not self._has_room():
             return False
-        if self._steps >= self._next_reload:
+        if self._on_policy or self._steps >= self._next_reload:
             if (stamp := self._mailbox.stamp("weights")) is None:
                 return False
             if stamp != self._weights:
@@ -68,3 +72,10 @@ class ActorWorker:
                 self._weights = stamp
             self._next_reload = self._steps + self._settings.reload_every
         return True
+
+    def _has_room(self) -> bool:
+        self._unread = [name for name in self._unread if self._mailbox.holds("chunks", name)]
+        if not self._on_policy:
+            return len(self._unread) < self._settings.unread_chunks
+        quota = read_quota(self._mailbox.notice("quotas"), self._source)
+        return not self._unread if quota is None else self._origin.number < quota

@@ -3,13 +3,15 @@
 import numpy as np
 
 from rbi.envs.base import Outcome
-from rbi.interfaces import Array, Arrays, Decision, Policy
+from rbi.interfaces import ActionSpec, Array, Arrays, Decision, Policy
 
 
 class Agent:
     """Passive: whoever owns the environments calls `decide` and `observe` in turn."""
 
-    def __init__(self, policy: Policy, stack: int, rank: Array, observation: Arrays) -> None:
+    def __init__(
+        self, policy: Policy, stack: int, actions: ActionSpec, rank: Array, observation: Arrays
+    ) -> None:
         self._policy = policy
         self._state = policy.initial_state(rank)
         self._stacks = {
@@ -18,7 +20,7 @@ class Agent:
         }
         self._last: Arrays = {
             "first": np.ones(len(rank), bool),
-            "last_action": np.zeros(len(rank), np.int32),
+            "last_action": actions.blank(len(rank)),
             "last_reward": np.zeros(len(rank), np.float32),
         }
         self.score = np.zeros(len(rank))

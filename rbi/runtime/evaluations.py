@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rbi.errors import DamagedError
 from rbi.runs.directory import RunDirectory
-from rbi.runs.manifest import Evaluation, Moment, Standing
+from rbi.runs.manifest import Candidate, Moment, Standing
 from rbi.runs.packing import read_packed
+from rbi.runs.run import Evaluation
 from rbi.runtime.journal import Journal
 from rbi.runtime.messages import Job, Result
 from rbi.store.mailbox import Mailbox
@@ -22,11 +23,17 @@ class Evaluations:
     """Weights wait for their players on disk, so no evaluation is lost to a stop or a wipe."""
 
     def __init__(
-        self, standing: Standing, modes: Sequence[str], mailbox: Mailbox, journal: Journal
+        self,
+        standing: Standing,
+        modes: Sequence[str],
+        mailbox: Mailbox,
+        journal: Journal,
+        announce: Callable[[Evaluation], None],
     ) -> None:
         self.standing = standing
         self.last_news = time.monotonic()
         self._modes, self._mailbox, self._journal = modes, mailbox, journal
+        self._announce = announce
         self._results: dict[tuple[str, str], Result] = {}
 
     def covers(self, moment: Moment) -> bool:
@@ -35,7 +42,7 @@ class Evaluations:
         return newest is not None and newest.moment[:2] == moment[:2]
 
     def request(self, moment: Moment, snapshot: str) -> None:
-        self.standing.pending.append(Evaluation(moment=moment, snapshot=snapshot))
+        self.standing.pending.append(Candidate(moment=moment, snapshot=snapshot))
         self._post(self.standing.pending[-1])
 
     def drop_unplayable(self, run: RunDirectory) -> None:
@@ -68,12 +75,14 @@ class Evaluations:
             scores = "; ".join(map(describe_result, results))
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
             high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
+            by_mode = {one.job.mode: one.scores for one in results}
+            self._announce(Evaluation(*evaluation.moment, evaluation.score, by_mode))
         return high_score
 
-    def _missing_modes(self, evaluation: Evaluation) -> list[str]:
+    def _missing_modes(self, evaluation: Candidate) -> list[str]:
         return [mode for mode in self._modes if (evaluation.snapshot, mode) not in self._results]
 
-    def _post(self, evaluation: Evaluation) -> None:
+    def _post(self, evaluation: Candidate) -> None:
         self.last_news = time.monotonic()
         for mode in self._missing_modes(evaluation):
             job = Job(step=evaluation.moment.step, snapshot=evaluation.snapshot, mode=mode)

@@ -1,6 +1,5 @@
 """Playing a fixed number of episodes with fixed weights."""
 
-import dataclasses
 from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
@@ -24,6 +23,7 @@ class Played(NamedTuple):
     score: float
     length: int
     capped: bool
+    info: dict[str, float]
 
 
 class Evaluator:
@@ -49,9 +49,9 @@ class Evaluator:
 
     def _play(self) -> Generator[bool, None, None]:
         config, run = self._config, self._config.run
-        settings = dataclasses.replace(run.env, max_frames=run.eval.max_frames)
+        game, settings = config.evaluation_game()
         count = min(run.eval.episodes, _MOST_ENVIRONMENTS)
-        with closing(SeparateEnvs(lambda: make_envs(config.game, 1, settings), count)) as envs:
+        with closing(SeparateEnvs(lambda: make_envs(game, 1, settings), count)) as envs:
             seeds = env_seeds(self._rng, run.eval.episodes + count)
             with torch.random.fork_rng(devices=[]):  # Leaves a learner's random state alone.
                 hardware = player_hardware(run, envs.spaces)
@@ -59,7 +59,9 @@ class Evaluator:
             load_weights(policy, self._weights)
             for start in range(0, run.eval.episodes, count):
                 observation = envs.reset(seeds[start : start + count])
-                agent = Agent(policy, run.env.stack, np.ones(count), observation)
+                agent = Agent(
+                    policy, run.env.stack, envs.spaces.actions, np.ones(count), observation
+                )
                 yield from self._play_round(envs, agent, min(count, run.eval.episodes - start))
 
     def _play_round(
@@ -74,7 +76,9 @@ class Evaluator:
             over = outcome.done | (agent.length >= self._config.run.eval.max_frames)
             for env in np.flatnonzero(over & ~retired).tolist():
                 score, length = float(agent.score[env]), int(agent.length[env])
-                played[env] = Played(score, length, not outcome.terminated[env])
+                played[env] = Played(
+                    score, length, not outcome.terminated[env], outcome.info.get(env, {})
+                )
             retired |= over
             yield True
         self.episodes += [played[env] for env in range(wanted)]

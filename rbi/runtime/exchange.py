@@ -1,6 +1,7 @@
 """The learner's end of the store: weights out, chunks and reports in."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,7 @@ from rbi.errors import DamagedError
 from rbi.experience.chunk import Chunk
 from rbi.runtime.learner import Learner
 from rbi.runtime.messages import REPORT, Failure, Result, Session
+from rbi.runtime.quotas import Quotas
 from rbi.store.mailbox import Mailbox
 
 _WARMUP_PUBLICATIONS = 20
@@ -18,12 +20,18 @@ _log = logging.getLogger(__name__)
 
 class Exchange:
     def __init__(
-        self, mailbox: Mailbox, session: Session, learner: Learner, publish_every: int, warmup: int
+        self,
+        mailbox: Mailbox,
+        session: Session,
+        learner: Learner,
+        publish_every: int,
+        quotas: Quotas | None,
     ) -> None:
+        """With `quotas`, actors are on-policy: they get every update, and play to order."""
         self._mailbox, self._session, self._learner = mailbox, session, learner
-        self._publish_every = publish_every
-        self._warmup_stride = warmup // _WARMUP_PUBLICATIONS
+        self._publish_every, self._quotas = 1 if quotas else publish_every, quotas
         self._published = learner.progress
+        self._posted_quotas = b""
         self._listed: deque[str] = deque()
 
     def open(self) -> None:
@@ -37,32 +45,44 @@ class Exchange:
             update={"generation": self._session.generation + 1}
         )
 
-    def publish_if_due(self) -> None:
-        """Actors also follow the warm-up, for its normalisers and the schedules."""
-        now, then = self._learner.progress, self._published
-        warming = not self._learner.is_warm or now.updates == 0
+    def keep_actors_informed(self) -> None:
+        """Publish what is due: in the warm-up too, for its normalisers and schedules."""
+        feed, now, then = self._learner.feed, self._learner.progress, self._published
+        warming = not feed.is_warm or now.updates == 0
         if now.updates >= then.updates + self._publish_every or (
-            warming and now.steps > then.steps + self._warmup_stride
+            warming and now.steps > then.steps + feed.warmup // _WARMUP_PUBLICATIONS
         ):
             self._mailbox.post("weights", self._learner.weights())
             self._published = now
+        if self._quotas:  # After the weights that the chunks are to be played with.
+            self._quotas.grant(feed.fresh_steps, time.monotonic())
+            if (quotas := self._quotas.encode()) != self._posted_quotas:
+                self._mailbox.post("quotas", quotas)
+                self._posted_quotas = quotas
 
     def read_chunks(self, on_chunk: Callable[[Chunk], None]) -> bool:
         """Give the learner the waiting chunks that it wants. False if it got none."""
         if not self._learner.wants_chunk:
             return False
         self._listed = self._listed or deque(self._mailbox.waiting("chunks"))
-        any_listed = bool(self._listed)
+        if not self._listed:
+            if self._quotas:
+                self._quotas.strike_off_late(time.monotonic())
+                self.keep_actors_informed()
+            return False
         while self._listed and self._learner.wants_chunk:
             name = self._listed.popleft()
             try:
                 if (data := self._mailbox.read("chunks", name)) is not None:
-                    on_chunk(self._learner.take(Chunk(data)))
+                    chunk = Chunk(data)
+                    on_chunk(self._learner.take(chunk))
+                    if self._quotas:
+                        self._quotas.receive(chunk, self._mailbox.sent_at(name))
             except DamagedError as error:
                 _log.warning("The chunk %s is left out: %s.", name, error)
-            self.publish_if_due()
+            self.keep_actors_informed()
             self._mailbox.discard("chunks", name)
-        return any_listed
+        return True
 
     def reports(self) -> Iterator[Result | Failure]:
         for name in self._mailbox.waiting("reports"):

@@ -1,5 +1,7 @@
 """What a run logs, written to the numpy tables and to TensorBoard alike."""
 
+import logging
+import math
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,20 +13,27 @@ from rbi.experience.chunk import Chunk
 from rbi.interfaces import Tree
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Moment
-from rbi.runs.tables import COLUMNS, Table, settle_logs, table_path
+from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
 from rbi.runtime.messages import Result
 from rbi.store.files import explain_no_space
 
 _RECENT_EPISODES = 20
+_log = logging.getLogger(__name__)
 
 
 class Journal:
     """Metrics are averaged over a period, which `end_period` closes."""
 
-    def __init__(self, run: RunDirectory, settings: LogSettings, start: Moment) -> None:
+    def __init__(
+        self, run: RunDirectory, settings: LogSettings, info_keys: Sequence[str], start: Moment
+    ) -> None:
         self._run, self.period_start = run, start
+        self._info_keys = list(dict.fromkeys(info_keys))
+        self._unchecked_keys = set(info_keys)
         names = COLUMNS if settings.numpy else ()
-        self._tables = {name: Table(table_path(run, name), COLUMNS[name]) for name in names}
+        self._tables = {
+            name: Table(table_path(run, name), columns_of(name, self._info_keys)) for name in names
+        }
         self._board: Any = None
         if settings.tensorboard:
             from torch.utils.tensorboard import SummaryWriter  # Slow to import.
@@ -42,8 +51,10 @@ class Journal:
 
     def add_chunk(self, chunk: Chunk, now: Moment) -> None:
         self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
-        for _, score, length, capped, rank in chunk.episodes:
-            self._add_row("episodes", *now, score, length, capped, rank, chunk.origin.actor)
+        for _, score, length, capped, rank, info in chunk.episodes:
+            row = (score, length, capped, rank, chunk.origin.actor, *self._info_row(info))
+            self._add_row("episodes", *now, *row)
+            self.add_metrics({f"info/{key}": value for key, value in info.items()})
             self._scores.append(score)
             self._recent_scores.append(score)
             self.add_metrics({"episodes/length": length})
@@ -63,9 +74,9 @@ class Journal:
 
     def add_result(self, result: Result, played: Moment) -> None:
         mode = result.job.mode
-        episodes = zip(result.scores, result.lengths, result.capped, strict=True)
-        for number, episode in enumerate(episodes):
-            self._add_row("evaluations", *played, mode, number, *episode)
+        episodes = zip(result.scores, result.lengths, result.capped, result.infos, strict=True)
+        for number, (*episode, info) in enumerate(episodes):
+            self._add_row("evaluations", *played, mode, number, *episode, *self._info_row(info))
         self._add_scalars(_summary(f"evaluation/{mode}", result.scores), played)
 
     def add_histograms(self, weights: Tree, now: Moment) -> None:
@@ -88,6 +99,12 @@ class Journal:
     def close(self) -> None:
         if self._board:
             self._board.close()
+
+    def _info_row(self, info: Mapping[str, float]) -> list[float]:
+        for key in self._unchecked_keys - info.keys():
+            _log.warning("An episode ended without info[%r], so NaN is logged for it.", key)
+        self._unchecked_keys = set()
+        return [info.get(key, math.nan) for key in self._info_keys]
 
     def _add_row(self, table: str, *row: Any) -> None:
         if self._tables:

@@ -3,6 +3,7 @@
 import logging
 import math
 import shlex
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -22,6 +23,7 @@ from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
 from rbi.runtime.messages import ACTOR, EVALUATOR, Role, Session
 from rbi.runtime.plan import Plan, make_plan
+from rbi.runtime.quotas import Quotas
 from rbi.runtime.request import Request
 from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
@@ -35,11 +37,11 @@ _EVALUATION_BACKLOG = 4
 _log = logging.getLogger(__name__)
 
 
-def launch(target: Target | RunDirectory, request: Request) -> RunDirectory:
+def launch(target: Target | RunDirectory, request: Request, stop: StopRequest) -> RunDirectory:
     """Train until the run finishes or is stopped; its state says which. A failure is raised."""
     minutes = math.inf if request.max_minutes is None else request.max_minutes
     deadline = time.monotonic() + 60 * minutes
-    with StopRequest() as stop, make_plan(target, request) as plan, _text_log(plan.run):
+    with stop, make_plan(target, request) as plan, _text_log(plan.run):
         try:
             with ExitStack() as parts:
                 training = _assemble(plan, request, stop, deadline, parts)
@@ -83,18 +85,22 @@ def _assemble(
         learner.trainer.load_weights(to_tensors(plan.weights.arrays))
         _log.info("Training goes on from the weights of step %d.", plan.weights.values["steps"])
 
-    journal = parts.enter_context(closing(Journal(run, settings.log, manifest.moment)))
-    evaluations = Evaluations(manifest.evaluations, algorithm.eval_modes, mailbox, journal)
+    journal = parts.enter_context(
+        closing(Journal(run, settings.log, settings.env.info_keys, manifest.moment))
+    )
+    evaluations = Evaluations(
+        manifest.evaluations, algorithm.eval_modes, mailbox, journal, request.on_evaluation
+    )
     evaluations.drop_unplayable(run)
     has_players = request.workers != "serial" and settings.eval.players > 0
+    is_fresh = algorithm.window.draw == "fresh"
+    quotas = Quotas(algorithm.window, timed=request.workers != "serial") if is_fresh else None
     advice = f"Start them in another shell: rbi actors {shlex.quote(str(run.path))}"
     return Training(
         settings=settings,
         learner=learner,
         mailbox=mailbox,
-        exchange=Exchange(
-            mailbox, session, learner, settings.learner.publish_every, algorithm.replay.warmup
-        ),
+        exchange=Exchange(mailbox, session, learner, settings.learner.publish_every, quotas),
         journal=journal,
         evaluations=evaluations,
         own_player=parts.enter_context(closing(EvaluatorWorker(mailbox, session, run))),
@@ -130,13 +136,14 @@ def _announce(plan: Plan, learner: Learner) -> None:
     hardware = record.launches[-1].hardware
     _log.info("Preset %s, seed %d, %s, on %s.", config.preset, config.seed, length, hardware)
     if plan.checkpoint:
-        steps, replay = f"{learner.steps:,}", f"{learner.replay.ring.steps:,}"
-        _log.info("Resumed at %s steps, with %s steps of replay.", steps, replay)
+        replay = sum(held.steps for held in learner.feed.chunks)
+        with_replay = f", with {replay:,} steps of replay" if replay else ""
+        _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
     for key, (old, new) in record.launches[-1].changes.items():
         _log.info("Changed %s from %s to %s.", key, old, new)
     if learner.is_finished:
         _log.info("The run has reached its length. To extend it, give a higher --steps.")
-    elif config.run.steps <= (warmup := plan.setup.algorithm.replay.warmup):
+    elif config.run.steps <= (warmup := learner.feed.warmup):
         _log.warning(
             "The run ends before its warm-up of %s steps does, so it will learn nothing. "
             "Raise --steps, or lower replay.warmup.",
@@ -153,7 +160,7 @@ def _conclude(plan: Plan, training: Training, finished: bool) -> None:
     run.set_state("finished" if finished else "stopped")
     steps, last = f"{learner.steps:,}", training.evaluations.standing.last
     if finished and last:
-        if not learner.updates and plan.setup.config.run.steps > plan.setup.algorithm.replay.warmup:
+        if not learner.updates and plan.setup.config.run.steps > learner.feed.warmup:
             _log.warning("The run ended before its first update, so it has learnt nothing.")
         episodes = plan.setup.config.run.eval.episodes
         _log.info(
@@ -174,6 +181,8 @@ def _text_log(run: RunDirectory) -> Iterator[None]:
     run.text_log.parent.mkdir(exist_ok=True)
     handler = logging.FileHandler(run.text_log, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    thread = threading.get_ident()  # Other threads may be training other runs.
+    handler.addFilter(lambda record: record.thread == thread)
     logger = logging.getLogger("rbi")
     level = logger.level
     logger.setLevel(logging.DEBUG)

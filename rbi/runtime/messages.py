@@ -49,6 +49,7 @@ class Result(Message):
     scores: list[float]
     lengths: list[int]
     capped: list[bool]
+    infos: list[dict[str, float]]
 
 
 class Failure(Message):

@@ -17,7 +17,7 @@ from rbi.config.render import to_toml
 from rbi.config.resolve import last_value, new_config, resumed_config
 from rbi.envs.games import Game, probe_spaces
 from rbi.errors import RbiError
-from rbi.interfaces import EXPLORE, Algorithm, Hardware
+from rbi.interfaces import EXPLORE, Algorithm, Hardware, Spaces
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -122,14 +122,32 @@ def _set_up(config: Config, request: Request) -> Setup:
     hardware = machine.choose_hardware(device, config.run, spaces)
     algorithm = config.build(spaces)
     algorithm.policy(EXPLORE, machine.player_hardware(config.run, spaces), np.random.default_rng(0))
-    actors, capacity = config.run.actors, algorithm.replay.capacity
-    if 2 * (chunk := actors.players * actors.chunk_steps) > capacity:
-        raise RbiError(
-            f"Two chunks of {chunk:,} steps do not fit a replay of {capacity:,}. Raise "
-            "replay.capacity, or lower --n-players or actors.chunk_steps."
-        )
+    _require_room_in_replay(config, algorithm)
+    if config.run.eval.env or config.run.eval.kwargs:
+        _require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     remove_dead_stores(stores_root(request.store_dir))
     return Setup(config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces))
+
+
+def _require_room_in_replay(config: Config, algorithm: Algorithm) -> None:
+    actors, window = config.run.actors, algorithm.window
+    reach = config.run.env.stack + window.before + window.length + window.after + window.stride
+    need = actors.players * (2 * actors.chunk_steps + reach)
+    if algorithm.replay and need > algorithm.replay.capacity:
+        raise RbiError(
+            f"Two chunks, with a window for each environment, are {need:,} steps, which "
+            f"do not fit a replay of {algorithm.replay.capacity:,}. Raise replay.capacity, or "
+            "lower --n-players or actors.chunk_steps."
+        )
+
+
+def _require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
+    if evaluation != training:
+        raise RbiError(
+            f"The evaluation's environment has {evaluation}, but training has {training}. Choose "
+            "an eval.env and eval.kwargs with the same spaces; between Atari games, "
+            "env.full_action_space = true evens the actions out."
+        )
 
 
 def _launch(run: RunDirectory, setup: Setup, changes: dict[str, Any], request: Request) -> Launch:

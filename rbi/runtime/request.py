@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from rbi.config.overrides import Override
+from rbi.runs.run import Evaluation
 from rbi.runtime.status import Status
 
 
@@ -21,3 +22,4 @@ class Request:
     from_best: bool = False
     """Train on from the weights of the best evaluation."""
     show: Callable[[Status], None] = lambda _: None
+    on_evaluation: Callable[[Evaluation], None] = lambda _: None

@@ -23,7 +23,7 @@ class Saver:
         if checkpoint is None:
             return self.save(Moment(0, 0, 0.0), Standing(), {})
         manifest, state = checkpoint
-        held = set(map(int, state.values["replay"]["first_rows"]))
+        held = set(state.values["chunks"])
         self._learner.restore(state, self._replay_files.load(manifest.replay, held))
         rewind_logs(self._run, manifest.log_sizes)
         self._checkpoints.prune()
@@ -46,7 +46,7 @@ class Saver:
     ) -> Manifest:
         """Write the model's state, then new replay while there is time, and commit them."""
         path = self._checkpoints.write_state(self._learner.state())
-        chunks = self._learner.replay.ring.chunks if self._with_replay else ()
+        chunks = self._learner.feed.chunks if self._with_replay else ()
         manifest = Manifest(
             moment=moment,
             weights=self.snapshot(),

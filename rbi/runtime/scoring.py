@@ -34,9 +34,14 @@ def score_run(
         with closing(Evaluator(config, weights, mode, _OWN_OCCASIONS + seed)) as evaluator:
             while evaluator.step():
                 pass
-        scores, lengths, capped = zip(*evaluator.episodes, strict=True)
+        scores, lengths, capped, infos = zip(*evaluator.episodes, strict=True)
         spread = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
-        modes[mode] = spread | {"scores": scores, "lengths": lengths, "capped": capped}
+        modes[mode] = spread | {
+            "scores": scores,
+            "lengths": lengths,
+            "capped": capped,
+            "infos": infos,
+        }
     settings = {k: v for k, v in config.values().items() if k.startswith(("env.", "eval."))}
     report = {
         **next(iter(modes.values())),

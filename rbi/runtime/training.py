@@ -58,7 +58,7 @@ class Training:
         self._speedometer = Speedometer()
         self._last_company = time.monotonic()
         self._is_lonely = self._is_ending = False
-        self._period_samples = 0
+        self._samples_logged = 0
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
         self._next_period = self._next_multiple(self.settings.log.every)
 
@@ -101,15 +101,14 @@ class Training:
                 backoff.after(self._learn() or self.crew.work())
             if self._upkeep_timer.due():
                 self._keep_up()
-        return False
+        return self._is_ending and not self.evaluations.standing.pending
 
     def _learn(self) -> bool:
         learner = self.learner
         worked = self.exchange.read_chunks(self._note_chunk)
-        if learner.can_train:
+        if learner.feed.can_train:
             self.journal.add_metrics(learner.train())
-            self._period_samples += learner.batch_steps
-            self.exchange.publish_if_due()
+            self.exchange.keep_actors_informed()
             every = self.settings.checkpoint.updates
             if every and learner.updates % every == 0:
                 self._save()
@@ -139,20 +138,18 @@ class Training:
         return worked
 
     def _end_period(self) -> None:
-        now, then, replay = self.now, self.journal.period_start, self.learner.replay
+        now, then = self.now, self.journal.period_start
         self._next_period = self._next_multiple(self.settings.log.every)
         if steps := now.step - then.step:
             seconds = now.seconds - then.seconds
             gauges = {
                 "speed/steps_per_second": steps / seconds,
                 "speed/updates_per_second": (now.updates - then.updates) / seconds,
-                "replay/steps": replay.ring.steps,
-                "replay/bytes_per_step": replay.nbytes / max(replay.ring.steps, 1),
-                "replay/ratio": self._period_samples / steps,
+                "replay/ratio": (self.learner.samples - self._samples_logged) / steps,
                 "actors/count": self.mailbox.count_workers(ACTOR),
             }
-            self.journal.end_period(now, gauges)
-            self._period_samples = 0
+            self.journal.end_period(now, gauges | self.learner.feed.gauges())
+            self._samples_logged = self.learner.samples
 
     def _keep_up(self) -> None:
         if not self.mailbox.is_intact:
@@ -201,7 +198,7 @@ class Training:
         elif self._is_lonely:
             phase = "waiting for actors"
         else:
-            phase = "training" if learner.is_warm else "warming up"
+            phase = "training" if learner.feed.is_warm else "warming up"
         scores = (self.journal.recent_score, last.score if last else None)
         self.show(Status(self.now, fraction, phase, speed, seconds_left, *scores))
 

@@ -15,7 +15,7 @@ class Backoff:
     def after(self, worked: bool) -> None:
         if not worked:
             time.sleep(self._nap)
-        self._nap = _SHORTEST_NAP if worked else min(1.25 * self._nap, _LONGEST_NAP)
+        self._nap = _SHORTEST_NAP if worked else min(1.1 * self._nap, _LONGEST_NAP)
 
 
 class Every:

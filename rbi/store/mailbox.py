@@ -18,7 +18,7 @@ from rbi.store.location import LEARNER_LOCK, lock_root, require_own
 from rbi.store.locks import Lock, is_locked
 
 Tray: TypeAlias = Literal["chunks", "reports", "jobs"]
-Notice: TypeAlias = Literal["session", "weights"]
+Notice: TypeAlias = Literal["session", "weights", "quotas"]
 Stamp: TypeAlias = tuple[int, int]
 
 _REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
@@ -94,6 +94,11 @@ class Mailbox:
         name = f"{time.monotonic_ns():020d}-{self._writer}"
         self._write(self.path / tray / name, data)
         return name
+
+    @staticmethod
+    def sent_at(name: str) -> float:
+        """When a letter was sent, on the monotonic clock, which all processes share."""
+        return int(name.partition("-")[0]) / 1e9
 
     def waiting(self, tray: Tray) -> list[str]:
         """Oldest first: tmpfs lists the newest first, which would starve most actors."""

@@ -70,7 +70,7 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
         learner.train()
     state = {name: value.clone() for name, value in learner.trainer.state_dict().items()}
     online, target = part_of(state, "online"), part_of(state, "target")
-    batch = learner.replay.sample().batch
+    batch = learner.feed.replay.sample().batch
 
     update = learner.trainer.update(to_tensors(batch), learner.progress)
 
@@ -100,7 +100,7 @@ def test_first_priorities_are_the_learners_own_with_the_same_weights(algorithm, 
     bench = Bench(algorithm, PLAIN | values | {"batch": 256})
     for chunk in bench.chunks(6, steps=4):
         bench.learner.take(chunk)
-    batch = bench.learner.replay.sample().batch
+    batch = bench.learner.feed.replay.sample().batch
     update = bench.learner.trainer.update(to_tensors(batch), Progress())
     # An actor has no values for the last observation of an episode that timed out.
     exact = batch["valid"].all(axis=0) | batch["terminated"][0]
@@ -131,7 +131,7 @@ def test_actions_are_drawn_by_their_probability():
 def test_a_loss_that_is_not_a_number_leaves_the_weights_alone():
     bench = Bench("ape", PLAIN)
     bench.learner.take(next(bench.chunks(1)))
-    trainer, batch = bench.learner.trainer, to_tensors(bench.learner.replay.sample().batch)
+    trainer, batch = bench.learner.trainer, to_tensors(bench.learner.feed.replay.sample().batch)
     before = {name: value.clone() for name, value in trainer.weights().items()}
     batch["reward"][0, 0] = torch.nan
     trainer.update(batch, Progress())

@@ -14,9 +14,11 @@ from tests.support.commands import (
     ENVS,
     SMALL,
     is_gone,
+    metric,
     rbi,
     runs,
     saved_steps,
+    small,
     stores,
     wait_until,
 )
@@ -144,3 +146,26 @@ def test_light_commands_import_no_torch(command):
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     assert " typer\n" in imports
     assert " torch\n" not in imports
+
+
+@pytest.mark.parametrize("max_lag", [0, 1])
+def test_ppo_goes_on_when_an_actor_joins_freezes_or_dies(max_lag, shell):
+    options = f"{small('ppo')} --steps 1e9 --set eval.every=1e9 --set checkpoint.minutes=0.01"
+    options += f" --set max_policy_lag={max_lag} --set eval.players=0 --n-actors 1"
+    train = shell.rbi(f"train ppo demo CartPole-v1 {options}")
+    advance()
+    assert metric(runs()[0], "actors/dropped_steps")[-1] == 0
+    assert 0.4 * max_lag <= metric(runs()[0], "actors/policy_lag").max() <= max_lag
+    other = shell.rbi("actors demo --n-actors 1")
+    wait_until(lambda: 1 in read_table(runs()[0], "episodes")["actor"])
+    (frozen,) = train.workers()
+    frozen.suspend()
+    advance()
+    advance()
+    frozen.resume()
+    other.kill()
+    advance()
+    advance()
+    train.terminate()
+    assert train.finish() == 3
+    assert metric(runs()[0], "actors/dropped_steps")[-1] < saved_steps() / 4

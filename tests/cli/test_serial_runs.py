@@ -13,11 +13,13 @@ from rbi.algorithms.registry import NAMES
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
 from rbi.runs.tables import read_table
-from tests.support.commands import ENVS, SMALL, metric, rbi, runs, saved_steps, stores
+from tests.support.commands import ENVS, metric, rbi, runs, saved_steps, small, stores
 
 
 def train(options="", algorithm="ape", game="CartPole-v1", steps=600):
-    return rbi(f"train {algorithm} demo {game} --serial {SMALL} --steps {steps} {options}")
+    return rbi(
+        f"train {algorithm} demo {game} --serial {small(algorithm)} --steps {steps} {options}"
+    )
 
 
 def flip_a_bit(path):
@@ -183,7 +185,7 @@ def test_a_random_seed_is_recorded():
         ("train ape demo pong --preset quick --set env.height=3", "too small"),
         ("train ape demo pong --preset quick --n-players 4096 --set actors.chunk_steps=99", "fit"),
         ("train ape demo pong --frobnicate", "--frobnicate"),
-        (f"train ape demo {ENVS}:Continuous", "action space"),
+        (f"train ape demo {ENVS}:Continuous", "Box action space. Use ppo."),
         ("learner ape demo pong 3", "no experiment"),
         ("learner ape demo pong soon", "new, a number"),
         ("resume nothing", "neither a run's path"),

@@ -24,7 +24,7 @@ def data(rows):
 def test_fields_come_back_unchanged(rows, data):
     chunk = Chunk(data)
     np.testing.assert_equal(dict(chunk), rows)
-    assert (chunk.steps, chunk.origin, len(chunk.episodes)) == (18, (1, 30), 2)
+    assert (chunk.steps, chunk.origin, len(chunk.episodes)) == (18, (1, 30, 0), 2)
 
 
 def test_the_head_keeps_its_steps_and_their_episodes(rows, data):

@@ -19,16 +19,21 @@ def test_a_step_costs_at_most_700_bytes_all_included(game):
     with closing(make_envs(game, 4, EnvSettings())) as envs:
         algorithm = config_of("rbi", game=game).build(envs.spaces)
         policy, start = algorithm.policy(EXPLORE, FLOAT32, rng), envs.reset(np.arange(4))
-        actor = Actor(policy, algorithm.window, 4, range(4), np.ones(4), start)
+        actor = Actor(policy, algorithm.window, 4, envs.spaces.actions, range(4), np.ones(4), start)
         for step in range(1, 513):
             actor.observe(envs.step(actor.act()))
             if step % 16 == 0:
                 chunks.append(actor.flush(Origin()))
 
+    def fill():
+        replay = Replay(algorithm.window, ReplayPlan(capacity=2100), 4, rng)
+        for data in chunks:
+            replay.add(Chunk(bytes(bytearray(data))))
+        return replay
+
+    fill()  # Numpy imports a megabyte of modules on first use.
     tracemalloc.start()
-    replay = Replay(algorithm.window, ReplayPlan(capacity=2100), 4, rng)
-    for data in chunks:
-        replay.add(Chunk(bytes(bytearray(data))))
+    replay = fill()
     allocated, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 

@@ -27,7 +27,7 @@ def test_short_episodes_are_not_favoured():
 
 def test_an_endless_episode_is_cut_off_and_flagged():
     episodes = evaluate(f"{ENVS}:Endless", {"eval.episodes": 2, "eval.max_frames": 7})
-    assert episodes == [(21, 7, True)] * 2
+    assert episodes == [(21, 7, True, {})] * 2
 
 
 def test_a_breakout_agent_that_never_serves_still_ends():

@@ -17,26 +17,29 @@ def feed(learner, chunks):
     for chunk in chunks:
         assert learner.wants_chunk
         learner.take(chunk)
-        while learner.can_train:
+        while learner.feed.can_train:
             learner.train()
 
 
 def restored(bench, with_replay=True):
-    state, held = bench.learner.state(), bench.learner.replay.ring.chunks if with_replay else []
+    state, held = (
+        bench.learner.state(),
+        bench.learner.feed.replay.ring.chunks if with_replay else [],
+    )
     twin = bench.new_learner()
     twin.restore(unpack(state), [(one.number, Chunk(one.data)) for one in held])
     return twin
 
 
-@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("algorithm", [name for name in NAMES if name != "ppo"])
 @pytest.mark.parametrize("optimiser, images", [("adam", True), ("rmsprop", False)])
 def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     algorithm, optimiser, images
 ):
-    values = {"replay.capacity": 150, "target_every": 7, "env.stack": 3, "steps": 1000}
+    values = {"replay.capacity": 250, "target_every": 7, "env.stack": 3, "steps": 1000}
     values |= {"optimiser.kind": optimiser, "network.normalise": "warmup"}
     bench = Bench(algorithm, PACED | values, images)
-    feed(bench.learner, bench.chunks(9))
+    feed(bench.learner, bench.chunks(12))
     twin = restored(bench)
 
     for _ in range(10):

@@ -6,9 +6,9 @@ import torch
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
 from rbi.envs.games import find_game
-from rbi.interfaces import EXPLORE, ActionSpec, Hardware, ObservationSpec, Progress, Spaces
+from rbi.interfaces import EXPLORE, Hardware, ObservationSpec, Progress, Spaces
 from rbi.runtime.learner import Learner
-from tests.support.experience import ScriptedEnvs, play
+from tests.support.experience import FOUR_ACTIONS, ScriptedEnvs, play
 
 FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
 
@@ -21,11 +21,12 @@ def config_of(algorithm, values=(), game="CartPole-v1", preset="quick"):
 class Bench:
     """A learner, and an actor with its first weights, on scripted environments."""
 
-    def __init__(self, algorithm, values=(), images=False):
+    def __init__(self, algorithm, values=(), images=False, actions=FOUR_ACTIONS):
+        self.actions = actions
         small = {"network.hidden": [16], "network.convolutions": [[4, 4, 4]]}
         self.config = config_of(algorithm, small | dict(values))
         spec = ObservationSpec((16, 16), "uint8") if images else ObservationSpec((1,), "float32")
-        self.algorithm = self.config.build(Spaces({"observation": spec}, ActionSpec(4)))
+        self.algorithm = self.config.build(Spaces({"observation": spec}, actions))
         self.learner = self.new_learner()
         self.envs = ScriptedEnvs(3, np.random.default_rng(0), images)
         self.policy = self.algorithm.policy(EXPLORE, FLOAT32, np.random.default_rng(1))
@@ -34,6 +35,14 @@ class Bench:
     def new_learner(self):
         return Learner(self.config, self.algorithm, FLOAT32)
 
-    def chunks(self, count, steps=10):
+    def chunks(self, count, steps=10, first_stream=0):
         stack = self.config.run.env.stack
-        return play(self.envs, self.policy, self.algorithm.window, stack, [steps] * count)
+        return play(
+            self.envs,
+            self.policy,
+            self.algorithm.window,
+            stack,
+            [steps] * count,
+            first_stream,
+            self.actions,
+        )

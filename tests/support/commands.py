@@ -18,10 +18,17 @@ from rbi.runs.tables import read_table
 
 CHECKOUT = Path(__file__).parents[2]
 ENVS = Path(__file__).with_name("envs.py")
-SMALL = (
-    "--preset quick --device cpu --seed 0 --n-players 4 --set batch=16 --set replay_ratio=2 "
-    "--set replay.warmup=128 --set network.hidden=[16] --set eval.episodes=2 --set log.every=256"
+_ALL = (
+    "--preset quick --device cpu --seed 0 --n-players 4 --set network.hidden=[16] "
+    "--set eval.episodes=2 --set log.every=256"
 )
+SMALL = f"{_ALL} --set batch=16 --set replay_ratio=2 --set replay.warmup=128"
+
+
+def small(algorithm):
+    """Options for a run that makes a few updates in a few hundred steps."""
+    on_policy = f"{_ALL} --set batch=128 --set actors.chunk_steps=16 --set epochs=2"
+    return on_policy if algorithm == "ppo" else SMALL
 
 
 def rbi(command):

@@ -63,3 +63,75 @@ class Continuous(Countdown):
 
 def timed_out():
     return gymnasium.wrappers.TimeLimit(Endless(), 5)
+
+
+class Cue(gymnasium.Env):
+    """Shows one of two cues, then ten blanks, and then pays 1 for naming the cue, or else -1."""
+
+    observation_space = spaces.Discrete(4)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        return self.cue, {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 12:
+            return 2, 1.0 if action == self.cue else -1.0, True, False, {}
+        return 3 if self.steps == 11 else 2, 0.0, False, False, {}
+
+
+class Masked(gymnasium.Env):
+    """Raises on a forbidden action. Its observation has an image, a choice and a vector."""
+
+    def __init__(self, offer="info", parts=None, length=6):
+        self.offer, self.length = offer, length
+        self.action_space = spaces.MultiDiscrete(parts) if parts else spaces.Discrete(5, start=1)
+        self.sizes = parts or [5]
+        shown = {
+            "camera": spaces.Box(0, 255, (3, 12, 12), np.uint8),
+            "room.number": spaces.Discrete(3),
+            "position": spaces.Box(-1, 1, (2,)),
+        }
+        mask = {"action_mask": spaces.MultiBinary(sum(self.sizes))} if offer == "key" else {}
+        self.observation_space = spaces.Dict(shown | mask)
+        if offer == "method":
+            self.action_masks = lambda: self.mask
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.look()
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        chosen = np.atleast_1d(action - self.action_space.start)
+        assert self.mask[np.cumsum([0, *self.sizes[:-1]]) + chosen].all(), "a masked action"
+        self.steps += 1
+        observation, info = self.look(over=self.steps == self.length)
+        return observation, 1.0, self.steps == self.length, False, info | {"moves": self.steps}
+
+    def look(self, over=False):
+        parts = [self.np_random.permutation(size) < 2 * (not over) for size in self.sizes]
+        self.mask, observation = np.concatenate(parts), self.observation_space.sample()
+        if self.offer == "key":
+            observation["action_mask"] = self.mask.astype(np.int8)
+        return observation, {"action_mask": self.mask} if self.offer == "info" else {}
+
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, factor=2):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+def countdown(length=5):
+    env = Countdown()
+    env.length = length
+    return env

@@ -6,8 +6,10 @@ import numpy as np
 
 from rbi.envs.base import Outcome
 from rbi.experience.chunk import Chunk, Origin
-from rbi.interfaces import Decision
+from rbi.interfaces import ActionSpec, Decision
 from rbi.runtime.actor import Actor
+
+FOUR_ACTIONS = ActionSpec(4)
 
 
 @dataclass
@@ -41,7 +43,7 @@ class ScriptedEnvs:
         reward = self.rng.normal(size=count).astype(np.float32)
         for i, story in enumerate(self.current):
             story.rewards.append(float(reward[i]))
-            story.actions.append(int(actions[i]))
+            story.actions.append(actions[i].tolist())
             story.ends.append(bool(terminated[i] or life_lost[i]))
             story.over = bool(terminated[i] or truncated[i])
             self._label(story)
@@ -88,12 +90,12 @@ class RandomPolicy:
         return None
 
 
-def play(envs, policy, window, stack, chunk_steps, first_stream=0):
+def play(envs, policy, window, stack, chunk_steps, first_stream=0, actions=FOUR_ACTIONS):
     """Yield one chunk for each entry of `chunk_steps`."""
     count = len(envs.current)
     streams = range(first_stream, first_stream + count)
-    actor = Actor(policy, window, stack, streams, np.full(count, 0.5), envs.observation())
-    for steps in chunk_steps:
+    actor = Actor(policy, window, stack, actions, streams, np.full(count, 0.5), envs.observation())
+    for number, steps in enumerate(chunk_steps):
         for _ in range(steps):
             actor.observe(envs.step(actor.act()))
-        yield Chunk(actor.flush(Origin()))
+        yield Chunk(actor.flush(Origin(number=number)))

@@ -21,9 +21,17 @@ class QLearning:
         self._settings, self._spaces, self._stack = settings, spaces, stack
         self._rule = self.rule_type(settings)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
-        replay = settings.replay
-        self.window = Window(batch=settings.batch, after=settings.n_step, draw=replay.draw)
-        self.replay = ReplayPlan(
+        replay, sequence = settings.replay, settings.sequence
+        self.window = Window(
+            batch=settings.batch,
+            length=sequence.length,
+            after=settings.n_step,
+            unrolled=settings.network.lstm > 0 or sequence.length > 1,
+            before=sequence.burn_in if settings.network.lstm else 0,
+            stride=sequence.length - sequence.overlap,
+            draw=replay.draw,
+        )
+        self.replay: ReplayPlan | None = ReplayPlan(
             capacity=replay.capacity,
             warmup=replay.warmup,
             ratio=settings.replay_ratio,
@@ -35,7 +43,7 @@ class QLearning:
         return QPolicy(self._rule, self._network(hardware), mode, rng)
 
     def trainer(self, hardware: Hardware) -> QTrainer:
-        return QTrainer(self._rule, self._network(hardware))
+        return QTrainer(self._rule, self._network(hardware), self.window)
 
     def _network(self, hardware: Hardware) -> Network:
         heads = self._rule.heads(self._spaces.actions.size)

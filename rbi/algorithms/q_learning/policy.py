@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rbi.algorithms.exploration import draw_actions, ladder_epsilon
+from rbi.algorithms.exploration import draw_actions, ladder_epsilon, uniform_policy
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
@@ -23,38 +23,42 @@ class QPolicy:
         self._progress = progress
 
     def initial_state(self, rank: Array) -> Arrays:
-        return {"rank": rank, "score": np.zeros(len(rank))}
+        return {
+            "rank": rank,
+            "score": np.zeros(len(rank)),
+            **self._network.initial_state(len(rank)),
+        }
 
     @torch.inference_mode()
     def act(self, seen: Arrays, state: Arrays) -> Decision:
-        device = self._network.hardware.device
-        step = {name: torch.from_numpy(values[None]).to(device) for name, values in seen.items()}
-        outputs = self._network(self._network.prepare(step))
-        pi = self._rule.policy(outputs, self._mode)[0].cpu().numpy()
-        uniform = np.full_like(pi, 1 / pi.shape[1])
+        outputs, memory = self._network.step(seen, state)
+        pi, uniform = (
+            self._rule.policy(outputs, self._mode).numpy(),
+            uniform_policy(outputs).numpy(),
+        )
         if self._mode == EXPLORE and self._progress.updates < self._exploration.random_updates:
             pi = uniform
         score = np.where(seen["first"], 0, state["score"] + seen["last_reward"])
         epsilon = self._epsilon(state["rank"], score)[:, None]
         return Decision(
             action=draw_actions((1 - epsilon) * pi + epsilon * uniform, self._rng),
-            state={**state, "score": score},
-            fields=self._rule.stored_fields(pi),
-            notes={"q": outputs["q"][0].cpu().numpy()},
+            state={**state, **memory, "score": score},
+            fields={**self._rule.stored_fields(pi), **{name: state[name] for name in memory}},
+            notes={"q": outputs["q"].numpy()},
         )
 
     def priorities(self, windows: Arrays) -> Array:
         """TD errors from the action values that were computed to act, as in Ape-X."""
         steps = {name: torch.from_numpy(values) for name, values in windows.items()}
-        returns = self._rule.n_step(steps)
+        rule, returns = self._rule, self._rule.n_step(steps)
         length = len(returns.reward)
-        value = self._rule.acting_value(steps["q"], steps)
+        later = rule.acting_value(rule.in_reward_units(steps["q"]), steps)
         # Nothing acts on a cut-off episode's last observation; the one before stands in for it.
-        value = torch.where(steps["valid"], value, value.roll(1, dims=0))
-        later = value.gather(0, torch.arange(length)[:, None] + returns.horizon)
-        taken = of_action(steps["q"], steps["action"])[:length]
-        error = returns.reward + returns.discount * later - taken
-        return self._rule.priority(error, value[:length])[0].numpy()
+        later = torch.where(steps["valid"], later, later.roll(1, dims=0))
+        later = later.gather(0, torch.arange(length)[:, None] + returns.horizon)
+        error = rule.target(returns, later) - of_action(steps["q"], steps["action"])[:length]
+        value = rule.acting_value(steps["q"], steps)[:length]
+        return rule.window_priority(error, value, steps["valid"][:length]).numpy()
 
     def _epsilon(self, rank: Array, score: Array) -> Array:
         if self._mode != EXPLORE:

@@ -14,12 +14,15 @@ from rbi.networks.heads import DuelingHead
 from rbi.networks.network import HeadFactory
 from rbi.ops.improvement import greedy
 from rbi.ops.returns import NStep, n_step_return
-from rbi.ops.values import double_q_value
+from rbi.ops.values import double_q_value, rescale, unscale
 
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from."""
+    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from.
+
+    The target network's `q` is in the units of the rewards.
+    """
 
     online: Tree
     target: Tree
@@ -58,6 +61,16 @@ class QRule:
             reward, ends, steps["valid"], self.settings.discount, self.settings.n_step
         )
 
+    def target(self, returns: NStep, later_value: Tensor) -> Tensor:
+        """What Q is regressed on [L, B], given a value [L, B] in the units of the rewards."""
+        target = returns.reward + returns.discount * later_value
+        return (
+            rescale(target, self.settings.rescale_eps) if self.settings.rescale_values else target
+        )
+
+    def in_reward_units(self, q: Tensor) -> Tensor:
+        return unscale(q, self.settings.rescale_eps) if self.settings.rescale_values else q
+
     def bootstrap_value(self, later: Bootstrap, steps: Tree) -> Tensor:
         """The value [L, B] that follows the n rewards."""
         return double_q_value(later.online["q"], later.target["q"])
@@ -69,6 +82,12 @@ class QRule:
     def priority(self, error: Tensor, value: Tensor) -> Tensor:
         """The priority [L, B] of steps with this TD error and state value."""
         return error.abs() + self.settings.replay.priority_floor
+
+    def window_priority(self, error: Tensor, value: Tensor, valid: Tensor) -> Tensor:
+        """The priority [B] of windows, from their valid steps [L, B] alone."""
+        priority = torch.where(valid, self.priority(error, value), 0)
+        mean = priority.sum(dim=0) / valid.sum(dim=0).clamp(min=1)
+        return mean.lerp(priority.amax(dim=0), self.settings.sequence.priority_mix)
 
     def extra_loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, Tree]:
         """A weighted loss [L, B] on top of the TD loss, and metrics [L, B] to log."""

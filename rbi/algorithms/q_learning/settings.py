@@ -1,7 +1,7 @@
-"""Settings and presets that all Q-learners share."""
+"""Settings that all Q-learners share."""
 
 from dataclasses import field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,7 @@ from rbi.settings import (
     Positive,
     PositiveCount,
     Size,
+    SizeOrZero,
     settings,
 )
 
@@ -49,13 +50,34 @@ class ReplaySettings:
 
 
 @settings
+class SequenceSettings:
+    """The stretches of steps that replay holds. Without an LSTM, a length of 1 is the usual."""
+
+    length: Annotated[Size, FIXED] = 1
+    """Steps trained on."""
+    overlap: Annotated[SizeOrZero, FIXED] = 0
+    """Steps that one sequence shares with the next."""
+    burn_in: Annotated[SizeOrZero, FIXED] = 0
+    """Steps before those, which only bring the LSTM's stored state up to date."""
+    priority_mix: Fraction = 0.9
+    """A sequence's priority is this share of its steps' largest, and the rest of their mean."""
+
+    def __post_init__(self) -> None:
+        if self.overlap >= self.length:
+            raise ValueError(
+                f"sequences of {self.length} steps can't overlap by {self.overlap}. "
+                "Set sequence.overlap below sequence.length"
+            )
+
+
+@settings
 class QSettings:
     """Settings of every Q-learner."""
 
     batch: Size = 512
-    """Samples in an update."""
+    """Sequences in an update; without an LSTM, usually single steps."""
     replay_ratio: NonNegative = 0.78
-    """Samples trained per step acted, after the warm-up; 0 lets both sides run free."""
+    """Steps trained on per step acted, after the warm-up; 0 lets both sides run free."""
     discount: Fraction = 0.99
     """Gamma."""
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
@@ -64,86 +86,13 @@ class QSettings:
     """Updates between copies to the target network."""
     loss: Literal["huber", "squared"] = "huber"
     """The loss on the TD error."""
+    rescale_values: Annotated[bool, FIXED] = False
+    """Learn sign(Q)(sqrt(|Q| + 1) - 1) + rescale_eps * Q, so that rewards need no clipping."""
+    rescale_eps: Annotated[Positive, FIXED] = 1e-3
+    """Keeps the slope of that function's inverse bounded."""
     network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+    sequence: SequenceSettings = field(default_factory=SequenceSettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
     exploration: ExplorationSettings = field(default_factory=ExplorationSettings)
-
-
-PAPER_IMAGES: dict[str, Any] = {
-    "steps": 800_000_000,
-    "env.stack": 4,
-    "env.max_frames": 50_000,
-    "eval.every": 2_500_000,
-    "eval.episodes": 20,
-    "log.every": 100_000,
-}
-
-# Nothing is published for vectors: these keep each paper's rules at a small task's scale.
-PAPER_VECTORS: dict[str, Any] = {
-    "steps": 500_000,
-    "batch": 128,
-    "replay_ratio": 16.0,
-    "target_every": 250,
-    "network.hidden": [256],
-    "network.head_hidden": [256],
-    "optimiser.lr": 2.5e-4,
-    "replay.capacity": 100_000,
-    "replay.warmup": 5000,
-    "reward.clip": 0.0,
-    "exploration.random_updates": 0,
-    "eval.every": 25_000,
-    "eval.episodes": 20,
-}
-
-QUICK_IMAGES: dict[str, Any] = {
-    "steps": 500_000,
-    "batch": 64,
-    "replay_ratio": 8.0,
-    "n_step": 4,
-    "target_every": 100,
-    "env.stack": 4,
-    "network.convolutions": [[16, 4, 4], [32, 3, 2], [32, 4, 2]],
-    "network.hidden": [256],
-    "network.head_hidden": [],
-    "network.layer_norm": True,
-    "network.shared_torso": True,
-    "network.normalise": "warmup",
-    "network.pixel_gain": 8.0,
-    "network.output_gain": 0.1,
-    "optimiser.lr": 4e-4,
-    "optimiser.final_lr_share": 0.1,
-    "optimiser.eps": 1e-5,
-    "replay.capacity": 100_000,
-    "replay.warmup": 8000,
-    "replay.priority_exponent": 0.5,
-    "exploration.floor_steps": 40_000,
-    "learner.publish_every": 25,
-    "eval.every": 50_000,
-}
-
-QUICK_VECTORS: dict[str, Any] = {
-    "steps": 100_000,
-    "batch": 128,
-    "replay_ratio": 12.0,
-    "n_step": 5,
-    "target_every": 50,
-    "network.hidden": [128, 128],
-    "network.head_hidden": [],
-    "network.layer_norm": True,
-    "network.shared_torso": True,
-    "optimiser.lr": 1e-3,
-    "optimiser.final_lr_share": 0.0,
-    "optimiser.eps": 1e-5,
-    "optimiser.max_grad_norm": 10.0,
-    "replay.capacity": 100_000,
-    "replay.warmup": 1000,
-    "replay.priority_exponent": 0.5,
-    "reward.clip": 0.0,
-    "exploration.floor_steps": 10_000,
-    "learner.publish_every": 10,
-    "learner.prefetch": False,
-    "eval.every": 10_000,
-    "log.every": 2000,
-}

@@ -1,0 +1,1 @@
+"""The on-policy family: the settings, policy and trainer that its members share."""

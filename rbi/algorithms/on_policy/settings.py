@@ -1,0 +1,50 @@
+"""Settings of on-policy learners."""
+
+from dataclasses import field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rbi.algorithms.optimiser import OptimiserSettings
+from rbi.algorithms.rewards import RewardSettings
+from rbi.networks.settings import NetworkSettings
+from rbi.settings import FIXED, Fraction, NonNegative, Positive, Size, SizeOrZero, settings
+
+
+@settings
+class OnPolicySettings:
+    """Settings of every on-policy learner."""
+
+    batch: Annotated[int, Field(ge=1, le=10**8)] = 1024
+    """Steps, from any actors, that an update waits for. It takes whole chunks."""
+    epochs: Size = 4
+    """Passes over those steps."""
+    minibatches: Size = 4
+    """Gradient steps in a pass. With an LSTM, each takes whole environments."""
+    discount: Fraction = 0.99
+    """Gamma."""
+    gae_lambda: Fraction = 0.95
+    """0 trusts the value head after one step; 1 sums the rewards to the rollout's end."""
+    clip_range: Positive = 0.2
+    """The objective ignores changes in an action's chance beyond this share."""
+    value_clip: NonNegative = 0.0
+    """The value loss is no less than that of a value held this near its old one; 0 is off."""
+    value_weight: NonNegative = 0.5
+    """The weight of the value loss, which is half the squared error."""
+    entropy_weight: NonNegative = 0.0
+    """The weight of the entropy bonus."""
+    normalise_advantages: bool = True
+    """Standardise the advantages of each minibatch."""
+    normalise_rewards: Annotated[bool, FIXED] = False
+    """Divide rewards by the running deviation of the discounted return, before reward.clip."""
+    max_policy_lag: SizeOrZero = 0
+    """Updates by which an actor's weights may be behind. From 1 on, actors play during updates."""
+    v_trace: bool = False
+    """Correct the advantages and the value targets for that lag."""
+    initial_log_std: Annotated[float, Field(ge=-20, le=5), FIXED] = 0.0
+    """Of continuous actions, whose bounds count as -1 and 1."""
+    eval_mode: Literal["sampled", "greedy"] = "sampled"
+    """Evaluate the policy as it acts, or its likeliest actions."""
+    network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
+    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    reward: RewardSettings = field(default_factory=RewardSettings)

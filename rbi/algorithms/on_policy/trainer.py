@@ -1,0 +1,125 @@
+"""How an on-policy learner learns."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from rbi.algorithms.on_policy.actions import ActionModel
+from rbi.algorithms.on_policy.settings import OnPolicySettings
+from rbi.algorithms.optimiser import Optimiser
+from rbi.algorithms.rewards import shape_rewards
+from rbi.algorithms.trees import during, merge, part_of
+from rbi.interfaces import OBSERVATION, STATE, Arrays, Progress, Tree, Update
+from rbi.networks.inputs import RunningMoments
+from rbi.networks.network import Network
+from rbi.ops.returns import advantages
+from rbi.ops.surrogates import clipped_policy_loss, value_loss
+
+
+class OnPolicyTrainer:
+    """Estimates a batch's advantages once, then makes several passes over it."""
+
+    def __init__(self, settings: OnPolicySettings, network: Network, actions: ActionModel) -> None:
+        self._settings, self._network, self._actions = settings, network, actions
+        self._returns = RunningMoments(()).to(network.hardware.device)
+        self._parts = nn.ModuleDict({"network": network, "returns": self._returns})
+        self._optimiser = Optimiser(network, settings.optimiser)
+
+    def observe(self, new_rows: Arrays, progress: Progress) -> None:
+        if progress.updates == 0:
+            self._network.observe(new_rows)
+
+    def update(self, batch: Tree, progress: Progress) -> Update:
+        steps, valid = self.with_advantages(batch), batch["valid"]
+        seen = during(self._network.seen_in(batch), 0, len(valid))
+        history = []
+        for _ in range(self._settings.epochs):
+            for part, state in self._minibatches(seen | steps, batch.get(STATE)):
+                loss, metrics = self.loss(self._network(self._network.prepare(part), state), part)
+                history.append(
+                    metrics | {"loss/gradient_norm": self._optimiser.step(loss, progress)}
+                )
+        # Only now, so that the steps are trained on with the normaliser that they were played with.
+        if self._settings.network.normalise == "running" and progress.updates > 0:
+            stacks = {name: values for name, values in seen.items() if name.startswith(OBSERVATION)}
+            self._network.observe({n: v[valid][..., -1].cpu().numpy() for n, v in stacks.items()})
+
+        value, target = steps["value"][valid], steps["target"][valid]
+        unexplained = (target - value).var(correction=0) / (target.var(correction=0) + 1e-8)
+        means = {name: torch.stack([one[name] for one in history]).mean() for name in history[0]}
+        return Update(means | {"value/v": value.mean(), "value/explained": 1 - unexplained})
+
+    @torch.no_grad()
+    def with_advantages(self, batch: Tree) -> dict[str, Tensor]:
+        """What the loss needs of each step [T, B, ...]. Values come from the newest weights."""
+        settings, valid = self._settings, batch["valid"]
+        outputs = self._network(self._network.prepare(batch), batch.get(STATE))
+        outputs.pop(STATE, None)
+        value, ratio = outputs["value"][..., 0], None
+        if settings.v_trace:
+            log_prob, _ = self._actions.judge(during(outputs, 0, len(valid)), batch["action"])
+            ratio = (log_prob - batch["log_prob"]).exp()
+        reward, ends = shape_rewards({**batch, "reward": self._scaled(batch)}, settings.reward)
+        advantage, target = advantages(
+            reward, ends, valid, value, settings.discount, settings.gae_lambda, ratio
+        )
+        played = {name: batch[name] for name in ("valid", "action", "log_prob")}
+        return played | {"advantage": advantage, "target": target, "value": value[:-1]}
+
+    def loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of a minibatch [T, B, ...], over its valid steps, and its metrics."""
+        settings, valid = self._settings, steps["valid"]
+        log_prob, entropy = self._actions.judge(outputs, steps["action"])
+        log_ratio, advantage = (log_prob - steps["log_prob"])[valid], steps["advantage"][valid]
+        if settings.normalise_advantages and len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        value = outputs["value"][..., 0]
+        per_step = {
+            "loss/policy": clipped_policy_loss(log_ratio, advantage, settings.clip_range),
+            "loss/value": value_loss(value, steps["value"], steps["target"], settings.value_clip)[
+                valid
+            ],
+            "policy/entropy": entropy[valid],
+            "policy/kl": log_ratio.expm1() - log_ratio,
+            "policy/clipped": (log_ratio.expm1().abs() > settings.clip_range).float(),
+        }
+        means = {name: values.mean() for name, values in per_step.items()}
+        loss = (
+            means["loss/policy"]
+            + settings.value_weight * means["loss/value"]
+            - settings.entropy_weight * means["policy/entropy"]
+        )
+        return loss, {name: mean.detach() for name, mean in (means | {"loss/total": loss}).items()}
+
+    def weights(self) -> Tree:
+        return self._parts.state_dict()
+
+    def load_weights(self, weights: Tree) -> None:
+        self._parts.load_state_dict(weights)
+
+    def state_dict(self) -> Tree:
+        return merge(weights=self.weights(), optimiser=self._optimiser.state_dict())
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.load_weights(part_of(state, "weights"))
+        self._optimiser.load_state_dict(part_of(state, "optimiser"))
+
+    def _scaled(self, batch: Tree) -> Tensor:
+        if not self._settings.normalise_rewards:
+            return batch["reward"]
+        returns = self._settings.discount * batch["return_so_far"] + batch["reward"]
+        self._returns.add(returns[batch["valid"]].cpu().numpy())
+        return batch["reward"] / (self._returns.variance + 1e-8).sqrt()
+
+    def _minibatches(
+        self, steps: Tree, state: Tensor | None
+    ) -> Iterator[tuple[Tree, Tensor | None]]:
+        """Shuffled single steps [1, N, ...], or with an LSTM whole windows and their states."""
+        valid, count = steps["valid"], self._settings.minibatches
+        places = valid.nonzero() if state is None else valid.any(dim=0).nonzero()
+        for part in places[torch.randperm(len(places))].tensor_split(min(count, len(places))):
+            if state is None:
+                yield {name: v[part[:, 0], part[:, 1]][None] for name, v in steps.items()}, None
+            else:
+                yield {name: v[:, part[:, 0]] for name, v in steps.items()}, state[part[:, 0]]

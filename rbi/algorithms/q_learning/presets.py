@@ -1,0 +1,80 @@
+"""The parts of presets that Q-learners share."""
+
+from typing import Any
+
+PAPER_IMAGES: dict[str, Any] = {
+    "steps": 800_000_000,
+    "env.stack": 4,
+    "env.max_frames": 50_000,
+    "eval.every": 2_500_000,
+    "eval.episodes": 20,
+    "log.every": 100_000,
+}
+
+# Nothing is published for vectors: these keep each paper's rules at a small task's scale.
+PAPER_VECTORS: dict[str, Any] = {
+    "steps": 500_000,
+    "batch": 128,
+    "replay_ratio": 16.0,
+    "target_every": 250,
+    "network.hidden": [256],
+    "network.head_hidden": [256],
+    "optimiser.lr": 2.5e-4,
+    "replay.capacity": 100_000,
+    "replay.warmup": 5000,
+    "reward.clip": 0.0,
+    "exploration.random_updates": 0,
+    "eval.every": 25_000,
+    "eval.episodes": 20,
+}
+
+QUICK_IMAGES: dict[str, Any] = {
+    "steps": 500_000,
+    "batch": 64,
+    "replay_ratio": 8.0,
+    "n_step": 4,
+    "target_every": 100,
+    "env.stack": 4,
+    "network.convolutions": [[16, 4, 4], [32, 3, 2], [32, 4, 2]],
+    "network.hidden": [256],
+    "network.head_hidden": [],
+    "network.layer_norm": True,
+    "network.shared_torso": True,
+    "network.normalise": "warmup",
+    "network.pixel_gain": 8.0,
+    "network.output_gain": 0.1,
+    "optimiser.lr": 4e-4,
+    "optimiser.final_lr_share": 0.1,
+    "optimiser.eps": 1e-5,
+    "replay.capacity": 100_000,
+    "replay.warmup": 8000,
+    "replay.priority_exponent": 0.5,
+    "exploration.floor_steps": 40_000,
+    "learner.publish_every": 25,
+    "eval.every": 50_000,
+}
+
+QUICK_VECTORS: dict[str, Any] = {
+    "steps": 100_000,
+    "batch": 128,
+    "replay_ratio": 12.0,
+    "n_step": 5,
+    "target_every": 50,
+    "network.hidden": [128, 128],
+    "network.head_hidden": [],
+    "network.layer_norm": True,
+    "network.shared_torso": True,
+    "optimiser.lr": 1e-3,
+    "optimiser.final_lr_share": 0.0,
+    "optimiser.eps": 1e-5,
+    "optimiser.max_grad_norm": 10.0,
+    "replay.capacity": 100_000,
+    "replay.warmup": 1000,
+    "replay.priority_exponent": 0.5,
+    "reward.clip": 0.0,
+    "exploration.floor_steps": 10_000,
+    "learner.publish_every": 10,
+    "learner.prefetch": False,
+    "eval.every": 10_000,
+    "log.every": 2000,
+}

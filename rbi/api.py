@@ -1,0 +1,135 @@
+"""Training from Python."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+
+from rbi.cli.terminal import messages_on_terminal, progress_display
+from rbi.config.keys import canonical, flatten
+from rbi.config.overrides import Override, read_file
+from rbi.envs.imports import importing
+from rbi.errors import RbiError
+from rbi.runs.run import Evaluation, Run
+from rbi.runtime.launch import launch
+from rbi.runtime.request import Request
+from rbi.runtime.signals import StopRequest
+from rbi.runtime.target import Target
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def train(
+    algorithm: str,
+    game: str | Callable[..., Any],
+    config: Mapping[str, Any] | PathLike | None = None,
+    on_eval: Callable[[Evaluation], object] | None = None,
+    *,
+    identifier: str = "python",
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    max_minutes: float | None = None,
+    serial: bool = False,
+    base_dir: PathLike | None = None,
+    run_dir: PathLike | None = None,
+    store_dir: PathLike | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Train a new experiment, or go on with the one in `run_dir`, as `rbi train` does.
+
+    Args:
+        algorithm: Such as "rbi" or "ppo".
+        game: A name as on the command line, or a class or function that makes an environment.
+        config: Settings, nested or by dotted key, or a TOML file of them.
+        on_eval: Called with each `Evaluation`, in order. If it returns true, the run is saved and
+            stops. If it raises, the run is saved and stops, and the exception is passed on.
+        quiet: Print nothing but warnings.
+
+    The other arguments are the command's options of the same names. A Ctrl-C saves the run, and
+    then raises KeyboardInterrupt.
+
+    Raises:
+        RbiError: The input is wrong, or the run failed.
+    """
+    if source := importing.get():
+        raise RbiError(
+            f"{source} calls rbi.train when it is imported, and every actor imports it for its "
+            'environment. Put that call under `if __name__ == "__main__":`.'
+        )
+    named = {"preset": preset, "steps": steps, "seed": seed}
+    given = {key: value for key, value in named.items() if value is not None}
+    overrides = [*_overrides(config), *_overrides(given)]
+    target = Target(
+        algorithm, identifier, _name(game, serial), "new", _path(base_dir), _path(run_dir)
+    )
+    stop, raised = StopRequest(), []
+
+    def on_evaluation(evaluation: Evaluation) -> None:
+        try:
+            if on_eval and stop.reason is None and on_eval(evaluation):
+                stop.request("on_eval")
+        except Exception as error:
+            raised.append(error)
+            stop.request("on_eval")
+
+    with ExitStack() as surroundings:
+        surroundings.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+        surroundings.enter_context(messages_on_terminal(quiet))
+        request = Request(
+            overrides=overrides,
+            workers="serial" if serial else "own",
+            store_dir=_path(store_dir),
+            max_minutes=max_minutes,
+            show=(lambda _: None) if quiet else surroundings.enter_context(progress_display()),
+            on_evaluation=on_evaluation,
+        )
+        run = Run(launch(target, request, stop).path)
+    if raised:
+        raise raised[0]
+    if stop.reason in signal.Signals.__members__:  # The caller's own handler now has its turn.
+        signal.raise_signal(signal.Signals[stop.reason])
+    return run
+
+
+def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
+    if isinstance(config, str | os.PathLike):
+        return read_file(Path(config))
+    return [
+        Override(canonical(key), _plain(value), "config") for key, value in flatten(config or {})
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """Numpy's numbers, as a search over settings often gives them, become Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _name(game: str | Callable[..., Any], serial: bool) -> str:
+    """The name under which another process can import the user's class or function."""
+    if isinstance(game, str):
+        return game
+    name, module = getattr(game, "__qualname__", ""), sys.modules.get(game.__module__)
+    if getattr(module, name, None) is not game:
+        raise RbiError(
+            f"{game!r} has no name to import it by. Give a class or function that is defined at "
+            'the top of a module, and its arguments as config={"env.kwargs": ...}.'
+        )
+    file = getattr(module, "__file__", None)
+    if game.__module__ != "__main__" or (serial and not file):
+        return f"{game.__module__}:{name}"
+    if not file:
+        raise RbiError(
+            f"{name} is defined in a notebook or at a prompt, where actors can't import it. Move it "
+            "to a file, or pass serial=True."
+        )
+    return f"{file}:{name}"
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -1,0 +1,72 @@
+"""One Gymnasium environment, made with its arguments and wrapped."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from rbi.envs.imports import import_source
+from rbi.envs.settings import EnvSettings
+from rbi.errors import RbiError, did_you_mean
+
+
+def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+    source, _, name = game_id.rpartition(":")
+    is_defined = source and hasattr(import_source(source), name)
+    if is_defined or name not in gymnasium.registry:
+        env = _call(game_id, (), settings.kwargs, "env.kwargs")
+    else:
+        env = _make_registered(name, settings.kwargs)
+    for wrapper in settings.wrappers:
+        arguments = {key: value for key, value in wrapper.items() if key != "name"}
+        env = _call(wrapper["name"], (env,), arguments, "env.wrappers")
+    return env
+
+
+def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
+    spec = gymnasium.spec(name)
+    try:
+        if isinstance(spec.entry_point, str):
+            own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+            _require_fit(
+                name, load_env_creator(spec.entry_point), (), spec.kwargs | own, "env.kwargs"
+            )
+        return gymnasium.make(name, disable_env_checker=True, **kwargs)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise RbiError(f"{name} needs a package that is missing: {error}") from error
+
+
+def _call(
+    reference: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
+) -> gymnasium.Env[Any, Any]:
+    source, _, name = reference.rpartition(":")
+    module = import_source(source)
+    if not hasattr(module, name):
+        offer = did_you_mean(name, dir(module))
+        raise RbiError(f"{source} neither defines nor registers {name!r}.{offer}")
+    made = factory = getattr(module, name)
+    if callable(factory):
+        _require_fit(reference, factory, args, kwargs, key)
+        if isinstance(made := factory(*args, **kwargs), gymnasium.Env):
+            return made
+    raise RbiError(
+        f"{reference} must be a gymnasium.Env class, or a function that returns a new "
+        f"environment, but it gave a {type(made).__name__}."
+    )
+
+
+def _require_fit(
+    name: str, factory: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
+) -> None:
+    """Tells a wrong setting, which gets a message, from a fault in the user's code."""
+    signature = inspect.signature(factory.__init__ if isinstance(factory, type) else factory)
+    own = (None, *args) if isinstance(factory, type) else args
+    try:
+        if getattr(factory, "__init__", None) is object.__init__:
+            signature = inspect.signature(lambda self: None)
+        signature.bind(*own, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(list(signature.parameters)[len(own) :]) or "no arguments"
+        raise RbiError(f"{key} does not fit {name}: {error}. It takes {takes}.") from error

@@ -1,0 +1,181 @@
+"""The two ways from chunks to batches, each with its own pacing: through replay, or fresh."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+
+from rbi.experience.chunk import Chunk
+from rbi.experience.replay import Replay, Sample
+from rbi.experience.ring import Held
+from rbi.experience.rollouts import Rollouts
+from rbi.interfaces import Array, Arrays, ReplayPlan, Window
+from rbi.runs.packing import Packed
+
+Train = Callable[[Arrays], Array | None]
+"""Trains on a batch, and returns its new priorities."""
+
+_UNPACED_UPDATES = 100
+"""How far an unpaced learner trains on after a chunk, if no other comes."""
+_log = logging.getLogger(__name__)
+
+
+class Feed(Protocol):
+    warmup: int
+
+    @property
+    def is_warm(self) -> bool: ...
+
+    @property
+    def can_train(self) -> bool: ...
+
+    @property
+    def must_train(self) -> bool:
+        """No more steps are taken in until it has."""
+
+    @property
+    def fresh_steps(self) -> int:
+        """Steps that wait to be trained on for the first and only time."""
+
+    @property
+    def chunks(self) -> Sequence[Held]:
+        """What a checkpoint has to keep."""
+
+    def add(self, chunk: Chunk, lag: int) -> None:
+        """Take in a chunk whose weights were `lag` updates old."""
+
+    def serve(self, train: Train) -> int:
+        """Have one batch trained on. Returns the number of its steps."""
+
+    def gauges(self) -> dict[str, float]: ...
+
+    def state(self) -> Packed: ...
+
+    def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ReplayFeed:
+    """Each step past the warm-up earns `ratio` samples of credit, which updates spend."""
+
+    fresh_steps = 0
+
+    def __init__(
+        self, window: Window, plan: ReplayPlan, stack: int, rng: np.random.Generator, prefetch: bool
+    ) -> None:
+        self.replay = Replay(window, plan, stack, rng)
+        self.warmup, self._ratio = plan.warmup, plan.ratio
+        self._batch_steps = window.batch * window.length
+        self._gathered = 0  # Steps towards the warm-up.
+        self._credit = 0.0
+        self._prefetcher = ThreadPoolExecutor(1) if prefetch else None
+        self._prefetched: Sample | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        return self._gathered >= self.warmup
+
+    @property
+    def can_train(self) -> bool:
+        return self._credit >= self._batch_steps and self.replay.can_sample
+
+    @property
+    def must_train(self) -> bool:
+        return self._ratio > 0 and self.can_train
+
+    @property
+    def chunks(self) -> Sequence[Held]:
+        return self.replay.ring.chunks
+
+    def add(self, chunk: Chunk, lag: int) -> None:
+        self.replay.add(chunk)
+        self._gathered += chunk.steps
+        if self._ratio:
+            self._credit += self._ratio * min(chunk.steps, max(self._gathered - self.warmup, 0))
+        elif self.is_warm:
+            self._credit = _UNPACED_UPDATES * self._batch_steps
+
+    def serve(self, train: Train) -> int:
+        sample = self._prefetched or self.replay.sample()
+        following = self._prefetcher and self._prefetcher.submit(self.replay.sample)
+        try:
+            priorities = train(sample.batch)
+        finally:
+            # Replay is not thread-safe: nothing may change it while a batch is drawn.
+            self._prefetched = following.result() if following else None
+        if priorities is not None:
+            self.replay.update_priorities(sample.keys, priorities)
+        self._credit -= self._batch_steps
+        return self._batch_steps
+
+    def gauges(self) -> dict[str, float]:
+        steps = self.replay.ring.steps
+        return {"replay/steps": steps, "replay/bytes_per_step": self.replay.nbytes / max(steps, 1)}
+
+    def state(self) -> Packed:
+        replay, priorities = self.replay.state()
+        values = {"gathered": self._gathered, "credit": self._credit, "replay": replay}
+        return Packed({"priorities": priorities}, values | {"replay_steps": self.replay.ring.steps})
+
+    def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
+        """If too few of the `chunks` are left, the warm-up fills replay up again."""
+        values = state.values
+        self.replay.restore(values["replay"], state.arrays["priorities"], chunks)
+        self._gathered, self._credit = values["gathered"], values["credit"]
+        if self.replay.ring.steps < values["replay_steps"]:
+            self._gathered = self.replay.ring.steps
+            message = "Replay holds %s of the %s steps that it held at the checkpoint."
+            _log.warning(message, f"{self._gathered:,}", f"{values['replay_steps']:,}")
+        if not self.is_warm:
+            self._credit = 0.0
+
+    def close(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.shutdown()
+
+
+class FreshFeed:
+    """Trains as soon as it holds a batch of steps that are fresh enough, whoever played them."""
+
+    warmup, is_warm, chunks = 0, True, ()
+
+    def __init__(self, window: Window, stack: int) -> None:
+        self._window, self._rollouts = window, Rollouts(stack)
+        self._dropped = 0
+
+    @property
+    def fresh_steps(self) -> int:
+        return self._rollouts.steps
+
+    @property
+    def can_train(self) -> bool:
+        return self.fresh_steps >= self._window.batch
+
+    @property
+    def must_train(self) -> bool:
+        return self.can_train
+
+    def add(self, chunk: Chunk, lag: int) -> None:
+        if not self._rollouts.add(chunk, is_fresh=lag <= self._window.max_lag):
+            self._dropped += chunk.steps
+
+    def serve(self, train: Train) -> int:
+        steps = self.fresh_steps
+        train(self._rollouts.take())
+        return steps
+
+    def gauges(self) -> dict[str, float]:
+        return {"actors/dropped_steps": self._dropped}
+
+    def state(self) -> Packed:
+        """A resume starts new episodes, so the steps of an unfinished batch count as dropped."""
+        return Packed({}, {"dropped": self._dropped + self.fresh_steps})
+
+    def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
+        self._dropped = state.values["dropped"]
+
+    def close(self) -> None:
+        pass

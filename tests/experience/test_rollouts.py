@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from rbi.experience.rollouts import Rollouts
+from rbi.interfaces import Window
+from tests.support.experience import RandomPolicy, ScriptedEnvs, play
+
+
+@pytest.mark.parametrize("fate", ["fresh", "stale", "lost"])
+@pytest.mark.parametrize("stack", [1, 4])
+def test_each_fresh_step_is_handed_over_once_with_its_true_stack(fate, stack):
+    rng = np.random.default_rng(0)
+    envs, window = ScriptedEnvs(3, rng, images=True), Window(batch=1, unrolled=True, draw="fresh")
+    rollouts, handed, accepted = Rollouts(stack), [], 0
+    for number, chunk in enumerate(play(envs, RandomPolicy(rng), window, stack, [2, 1, 5] * 20)):
+        if number % 7 == 3 and fate == "lost":
+            continue
+        accepted += chunk.steps * rollouts.add(chunk, number % 7 != 3 or fate == "fresh")
+        if number % 5 == 4:
+            batch = rollouts.take()
+            stacks = envs.labels_of(batch["observation"])
+            for t, b in zip(*np.nonzero(batch["valid"]), strict=True):
+                story, step = envs.places[stacks[t, b, -1]]
+                assert stacks[t, b].tolist() == story.stack(step, stack)
+                assert stacks[t + 1, b].tolist() == story.stack(step + 1, stack)
+                assert batch["reward"][t, b] == story.rewards[step]
+                handed.append(stacks[t, b, -1])
+    assert len(set(handed)) == len(handed) == accepted
+    assert accepted == 480 if fate == "fresh" else 150 < accepted < 480
