@@ -125,8 +125,8 @@ def _name(game: str | Callable[..., Any], serial: bool) -> str:
         return f"{game.__module__}:{name}"
     if not file:
         raise RbiError(
-            f"{name} is defined in a notebook or at a prompt, where actors can't import it. Move it "
-            "to a file, or pass serial=True."
+            f"{name} is defined in a notebook or at a prompt, where actors can't import it. "
+            "Move it to a file, or pass serial=True."
         )
     return f"{file}:{name}"
 

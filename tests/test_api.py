@@ -63,6 +63,7 @@ def test_what_on_eval_raises_is_passed_on_after_a_checkpoint():
 
 
 def test_ctrl_c_saves_and_then_interrupts_the_caller():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with pytest.raises(KeyboardInterrupt):
         train(serial=True, on_eval=lambda _: signal.raise_signal(signal.SIGINT))
     assert rbi.Run("python").steps == 256
@@ -80,7 +81,7 @@ import gymnasium, rbi
 def make():
     return gymnasium.make("CartPole-v1")
 if {guard}:
-    print(rbi.train("ppo", make, {{"eval.players": 0}}, steps=600, serial={serial}).state)
+    print(rbi.train("ppo", make, {{"eval.players": 0}}, steps=1100, serial={serial}).state)
 """
 
 

@@ -38,7 +38,7 @@ class Rollouts:
         known = source.history + source.fresh
         if known and known[-1].origin.number + 1 != chunk.origin.number:
             known = []
-        has_history = self._rows_each(known) >= min(self._stack, chunk.origin.number)
+        has_history = [*known, chunk][0].origin.number == 0 or self._rows_each(known) >= self._stack
         if not (is_fresh and has_history):
             self._closed += [source] if source.fresh else []
             source = _Source(self._latest([*known, chunk]))

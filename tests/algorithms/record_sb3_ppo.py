@@ -20,7 +20,7 @@ def record(game):
     with torch.no_grad():
         last_value = policy.predict_values(torch.tensor(model._last_obs)).item()
         for parameter in policy.parameters():  # Far enough for some ratios to be clipped.
-            parameter += 0.12 * torch.randn_like(parameter)
+            parameter += 0.25 * torch.randn_like(parameter)
         observations = torch.tensor(buffer.observations)
         now = policy.get_distribution(observations).distribution
         is_discrete = hasattr(now, "logits")

@@ -82,7 +82,7 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
             total += discount * np.clip(story.rewards[k], -1, 1)
             discount *= 0 if story.ends[k] else 0.9
 
-        stored = batch["pi"][last - t, i] if last < len(story.rewards) else None
+        stored = batch["pi"][last - t, i] if "pi" in batch and last < len(story.rewards) else None
         later = story.labels[last]
         total += discount * value_of(forward(online, later), forward(target, later), stored)
         q, beta = forward(online, label)

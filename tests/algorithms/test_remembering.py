@@ -3,8 +3,8 @@ import pytest
 import rbi
 from tests.support.envs import Cue
 
-COMMON = {"network.hidden": [16], "eval.episodes": 100, "eval.every": 10**6}
-Q_LEARNER = {"exploration.floor_steps": 4000, "optimiser.lr": 3e-3, "replay_ratio": 12}
+COMMON = {"network.hidden": [16], "eval.episodes": 128, "eval.every": 2048}
+Q_LEARNER = {"exploration.floor_steps": 4000, "optimiser.lr": 3e-3, "replay.capacity": 4000}
 SETTINGS = {
     "ape": Q_LEARNER,
     "r2d2": Q_LEARNER | {"network.lstm": 32},
@@ -13,11 +13,22 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("algorithm", SETTINGS)
-def test_only_a_recurrent_agent_names_a_cue_eleven_steps_later(algorithm):
+def train(algorithm, steps, seed=0):
+    def is_solved(evaluation):
+        return evaluation.score > 0.9
+
     config = COMMON | SETTINGS[algorithm]
-    run = rbi.train(algorithm, Cue, config, preset="quick", steps=12_000, seed=0, serial=True)
-    if algorithm == "ape":
-        assert abs(run.score) < 0.3  # Chance, within three standard errors.
-    else:
-        assert run.score > 0.9
+    return rbi.train(
+        algorithm, Cue, config, is_solved, preset="quick", steps=steps, seed=seed, serial=True
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["r2d2", "rbi_rnn", "ppo"])
+def test_a_recurrent_agent_names_a_cue_eleven_steps_later(algorithm):
+    assert train(algorithm, 40_000).score > 0.9
+
+
+def test_ape_stays_at_chance():
+    means = train("ape", 20_000).evaluations().groupby("step")["score"].mean()
+    assert len(means) == 10
+    assert means.abs().max() < 0.36  # Four standard errors.

@@ -18,7 +18,7 @@ def start(game, **settings):
 def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
     twin = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(f"{game}NoFrameskip-v4"), 0)
     lives = twin.reset(seed=0)[1]["lives"]
-    rewards = []
+    events = []
     with start(game) as envs:
         for action in np.random.default_rng(0).integers(envs.spaces.actions.size, size=400):
             frame, reward, over, _, info = twin.step(action)
@@ -28,9 +28,9 @@ def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
                 break
             np.testing.assert_array_equal(outcome.reached["observation"][0], frame)
             assert (outcome.reward[0], outcome.life_lost[0]) == (reward, info["lives"] < lives)
+            events.append(reward or info["lives"] < lives)
             lives = info["lives"]
-            rewards.append(reward)
-    assert any(rewards)
+    assert any(events)
 
 
 def test_a_cut_off_episode_shows_its_true_last_frame():

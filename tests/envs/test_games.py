@@ -33,7 +33,7 @@ def test_spellings_of_an_atari_game(text, rom, sticky):
         ("combat", "two players"),
         ("no_such_module:Env", "no module 'no_such_module'"),
         ("missing.py:Env", "There is no file"),
-        (f"{ENVS}:Countdwon", "Did you mean Countdown"),
+        (f"{ENVS}:Endles", "Did you mean Endless"),
     ],
 )
 def test_a_wrong_game_is_explained(text, message):

@@ -13,10 +13,9 @@ def test_each_fresh_step_is_handed_over_once_with_its_true_stack(fate, stack):
     envs, window = ScriptedEnvs(3, rng, images=True), Window(batch=1, unrolled=True, draw="fresh")
     rollouts, handed, accepted = Rollouts(stack), [], 0
     for number, chunk in enumerate(play(envs, RandomPolicy(rng), window, stack, [2, 1, 5] * 20)):
-        if number % 7 == 3 and fate == "lost":
-            continue
-        accepted += chunk.steps * rollouts.add(chunk, number % 7 != 3 or fate == "fresh")
-        if number % 5 == 4:
+        if number % 7 != 3 or fate != "lost":
+            accepted += chunk.steps * rollouts.add(chunk, number % 7 != 3 or fate == "fresh")
+        if number % 5 == 4 and rollouts.steps:
             batch = rollouts.take()
             stacks = envs.labels_of(batch["observation"])
             for t, b in zip(*np.nonzero(batch["valid"]), strict=True):

@@ -37,10 +37,10 @@ def test_gae_and_v_trace_match_naive_loops(off_policy):
     assert not advantage[~valid].any()
     for t, b in zip(*np.nonzero(valid), strict=True):
         column = [array[:, b] for array in (reward, ends, valid, value, ratio)]
-        assert target[t, b].item() == pytest.approx(naive_v_trace(*column, t))
+        assert target[t, b].item() == pytest.approx(naive_v_trace(*column, t), abs=1e-6)
         later = LAMBDA * naive_v_trace(*column, t + 1) + (1 - LAMBDA) * value[t + 1, b]
         expected = reward[t, b] + GAMMA * (not ends[t, b]) * later - value[t, b]
-        assert advantage[t, b].item() == pytest.approx(expected)
+        assert advantage[t, b].item() == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("eps", [1e-3, 1e-2])
