@@ -137,7 +137,12 @@ _PAPER = {
     "exploration.random_updates": 2500,
 }
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
-QUICK_RULE = {"rbi.policy_weight": 0.02, "rbi.target_policy": "rerouted"}
+# Beta learns from the stored pi, so it improves by one bounded step for each turnover of replay.
+QUICK_RULE = {
+    "rbi.policy_weight": 0.05,
+    "rbi.target_policy": "rerouted",
+    "replay.capacity": 30_000,
+}
 
 RECIPE = Recipe(
     settings=RbiSettings,
