@@ -1,7 +1,7 @@
 """The algorithms, by name. Looking one up imports it, and with it torch."""
 
 import importlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class Recipe:
     build: Callable[[Any, Spaces, int], Algorithm]
     """Takes the settings, the spaces and the depth of the frame stack."""
     presets: Mapping[str, Preset]
-    action_kinds: Collection[ActionKind] = ("Discrete",)
+    action_kinds: tuple[ActionKind, ...] = ("Discrete",)
 
 
 def require_known(name: str) -> None:

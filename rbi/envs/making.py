@@ -61,12 +61,13 @@ def _require_fit(
     name: str, factory: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
 ) -> None:
     """Tells a wrong setting, which gets a message, from a fault in the user's code."""
-    signature = inspect.signature(factory.__init__ if isinstance(factory, type) else factory)
-    own = (None, *args) if isinstance(factory, type) else args
+    signature = inspect.signature(factory)
+    if isinstance(factory, type):  # Gymnasium's generic base class hides a class's own signature.
+        init = inspect.getattr_static(factory, "__init__")
+        signature = inspect.signature((lambda self: None) if init is object.__init__ else init)
+        args = (None, *args)
     try:
-        if getattr(factory, "__init__", None) is object.__init__:
-            signature = inspect.signature(lambda self: None)
-        signature.bind(*own, **kwargs)
+        signature.bind(*args, **kwargs)
     except TypeError as error:
-        takes = ", ".join(list(signature.parameters)[len(own) :]) or "no arguments"
+        takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
         raise RbiError(f"{key} does not fit {name}: {error}. It takes {takes}.") from error
