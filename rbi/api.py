@@ -92,7 +92,9 @@ def train(
         run = Run(launch(target, request, stop).path)
     if raised:
         raise raised[0]
-    if stop.reason and stop.reason in signal.Signals.__members__:  # The caller's own handler now has its turn.
+    if (
+        stop.reason and stop.reason in signal.Signals.__members__
+    ):  # The caller's own handler now has its turn.
         signal.raise_signal(signal.Signals[stop.reason])
     return run
 

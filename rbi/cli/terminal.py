@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from rbi.runtime.status import Status
+from rbi.runtime.text_log import messages_to
 
 _PLAIN_SECONDS = 15.0
 
@@ -22,20 +23,8 @@ class _Messages(logging.Handler):
         _print(prefix + record.getMessage(), to_errors=bool(prefix))
 
 
-@contextmanager
-def messages_on_terminal(quiet: bool = False) -> Iterator[None]:
-    logger, handler = (
-        logging.getLogger("rbi"),
-        _Messages(logging.WARNING if quiet else logging.INFO),
-    )
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
+    return messages_to(_Messages(logging.WARNING if quiet else logging.INFO))
 
 
 def print_error(text: str) -> None:

@@ -92,11 +92,11 @@ class RunDirectory:
         self._write(record)
         self._furnish(config_text)
 
-    def add_launch(self, launch: Launch, config_text: str) -> None:
+    def add_launch(self, launch: Launch, game_id: str, config_text: str) -> None:
         self._furnish(config_text)
         record = self.record()
         record.launches.append(launch)
-        record.state, record.error = "running", None
+        record.state, record.error, record.game_id = "running", None, game_id
         self._write(record)
 
     def set_state(self, state: State, error: str | None = None) -> None:

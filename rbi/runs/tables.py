@@ -11,7 +11,7 @@ import numpy as np
 from rbi.errors import DamagedError
 from rbi.interfaces import Array
 from rbi.runs.directory import RunDirectory
-from rbi.store.files import explain_no_space, sync, write_whole
+from rbi.store.files import explain_failed_write, sync, write_whole
 
 Columns: TypeAlias = list[tuple[str, str]]
 
@@ -47,7 +47,7 @@ class Table:
 
     def _write(self, data: bytes) -> None:
         rows = self._rows + len(data) // self._dtype.itemsize
-        with explain_no_space(self._path, len(data)), self._path.open("r+b") as file:
+        with explain_failed_write(self._path, len(data)), self._path.open("r+b") as file:
             file.seek(self._start + self._rows * self._dtype.itemsize)
             file.write(data)
             file.truncate()

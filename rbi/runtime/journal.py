@@ -15,7 +15,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Moment
 from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
 from rbi.runtime.messages import Result
-from rbi.store.files import explain_no_space
+from rbi.store.files import explain_failed_write
 
 _RECENT_EPISODES = 20
 _log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Journal:
         for table in self._tables.values():
             table.flush()
         if self._board:
-            with explain_no_space(self._run.tensorboard, 0):
+            with explain_failed_write(self._run.tensorboard, 0):
                 self._board.flush()
 
     def settle(self) -> dict[str, int]:

@@ -2,11 +2,8 @@
 
 import logging
 import math
-import shlex
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import torch
@@ -14,6 +11,13 @@ import torch
 from rbi.errors import FailedError, RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runtime import hardware as machine
+from rbi.runtime.announcements import (
+    announce_finish,
+    announce_start,
+    announce_stop,
+    how_to_add_actors,
+    how_to_resume,
+)
 from rbi.runtime.cores import actor_count
 from rbi.runtime.crew import Crew, SerialCrew
 from rbi.runtime.evaluations import Evaluations
@@ -29,6 +33,7 @@ from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.supervisor import Supervisor
 from rbi.runtime.target import Target
+from rbi.runtime.text_log import messages_to_file
 from rbi.runtime.training import Training
 from rbi.runtime.weights import to_tensors
 from rbi.store.mailbox import Mailbox
@@ -41,7 +46,7 @@ def launch(target: Target | RunDirectory, request: Request, stop: StopRequest) -
     """Train until the run finishes or is stopped; its state says which. A failure is raised."""
     minutes = math.inf if request.max_minutes is None else request.max_minutes
     deadline = time.monotonic() + 60 * minutes
-    with stop, make_plan(target, request) as plan, _text_log(plan.run):
+    with stop, make_plan(target, request) as plan, messages_to_file(plan.run.text_log):
         try:
             with ExitStack() as parts:
                 training = _assemble(plan, request, stop, deadline, parts)
@@ -53,7 +58,7 @@ def launch(target: Target | RunDirectory, request: Request, stop: StopRequest) -
             with suppress(RbiError, OSError):
                 plan.run.set_state("stopped" if interrupted else "failed", str(error) or None)
             if isinstance(error, RbiError):
-                raise FailedError(f"{error}\n{_how_to_resume(plan.run)}") from error
+                raise FailedError(f"{error}\n{how_to_resume(plan.run)}") from error
             raise
     return plan.run
 
@@ -80,7 +85,7 @@ def _assemble(
     learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
     saver = Saver(run, session.launch, learner, settings.checkpoint.replay)
     manifest = saver.restore(plan.checkpoint)
-    _announce(plan, learner)
+    announce_start(plan, learner)
     if plan.weights:
         learner.trainer.load_weights(to_tensors(plan.weights.arrays))
         _log.info("Training goes on from the weights of step %d.", plan.weights.values["steps"])
@@ -95,7 +100,6 @@ def _assemble(
     has_players = request.workers != "serial" and settings.eval.players > 0
     is_fresh = algorithm.window.draw == "fresh"
     quotas = Quotas(algorithm.window, timed=request.workers != "serial") if is_fresh else None
-    advice = f"Start them in another shell: rbi actors {shlex.quote(str(run.path))}"
     return Training(
         settings=settings,
         learner=learner,
@@ -110,7 +114,7 @@ def _assemble(
         stop=stop,
         deadline=deadline,
         show=request.show,
-        no_actors_advice=advice if request.workers == "outside" else None,
+        no_actors_advice=how_to_add_actors(run) if request.workers == "outside" else None,
     )
 
 
@@ -127,70 +131,14 @@ def _hire_crew(plan: Plan, request: Request, session: Session) -> Crew:
     return Supervisor(plan.run.path, own, settings.actors.timeout)
 
 
-def _announce(plan: Plan, learner: Learner) -> None:
-    config, record = plan.setup.config, plan.record
-    _log.info("Experiment %d of %s: %s", record.experiment, record.identity, plan.run.path)
-    length = (
-        f"{config.run.updates:,} updates" if config.run.updates else f"{config.run.steps:,} steps"
-    )
-    hardware = record.launches[-1].hardware
-    _log.info("Preset %s, seed %d, %s, on %s.", config.preset, config.seed, length, hardware)
-    if plan.checkpoint:
-        replay = sum(held.steps for held in learner.feed.chunks)
-        with_replay = f", with {replay:,} steps of replay" if replay else ""
-        _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
-    for key, (old, new) in record.launches[-1].changes.items():
-        _log.info("Changed %s from %s to %s.", key, old, new)
-    if learner.is_finished:
-        _log.info("The run has reached its length. To extend it, give a higher --steps.")
-    elif config.run.steps <= (warmup := learner.feed.warmup):
-        _log.warning(
-            "The run ends before its warm-up of %s steps does, so it will learn nothing. "
-            "Raise --steps, or lower replay.warmup.",
-            f"{warmup:,}",
-        )
-
-
 def _conclude(plan: Plan, training: Training, finished: bool) -> None:
-    run, learner = plan.run, training.learner
-    if finished:
+    last = training.evaluations.standing.last
+    if finished and last:
         from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
 
-        write_dataframes(run)
-    run.set_state("finished" if finished else "stopped")
-    steps, last = f"{learner.steps:,}", training.evaluations.standing.last
-    if finished and last:
-        if not learner.updates and plan.setup.config.run.steps > learner.feed.warmup:
-            _log.warning("The run ended before its first update, so it has learnt nothing.")
-        episodes = plan.setup.config.run.eval.episodes
-        _log.info(
-            "Finished at %s steps. Score: %.1f over %d episodes.", steps, last.score, episodes
-        )
-        _log.info("Results: %s", run.path)
+        write_dataframes(plan.run)
+        plan.run.set_state("finished")
+        announce_finish(plan, training.learner, last)
     else:
-        _log.info("Stopped by %s at %s steps, and saved.", training.stop.reason, steps)
-        _log.info("%s", _how_to_resume(run))
-
-
-def _how_to_resume(run: RunDirectory) -> str:
-    return f"To go on: rbi resume {shlex.quote(str(run.path))}"
-
-
-@contextmanager
-def _text_log(run: RunDirectory) -> Iterator[None]:
-    run.text_log.parent.mkdir(exist_ok=True)
-    handler = logging.FileHandler(run.text_log, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    thread = threading.get_ident()  # Other threads may be training other runs.
-    handler.addFilter(lambda record: record.thread == thread)
-    logger = logging.getLogger("rbi")
-    level = logger.level
-    logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        with suppress(OSError):
-            handler.close()
+        plan.run.set_state("stopped")
+        announce_stop(plan, training.learner, training.stop.reason)

@@ -66,12 +66,13 @@ def stored_config(run: RunDirectory) -> Config:
 def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContextManager[Plan]:
     """The run stays locked until the block ends."""
     if isinstance(target, RunDirectory):
-        return _resumed_run(target, request)
+        return _resumed_run(target, target.record().game_id, request)
     if (run := target.find_existing()) is None:
         return _new_run(target, request)
     sticky = target.game.sticky_actions
     from_id = [] if sticky is None else [Override("env.sticky_actions", sticky, "the game's id")]
-    return _resumed_run(run, dataclasses.replace(request, overrides=[*from_id, *request.overrides]))
+    request = dataclasses.replace(request, overrides=[*from_id, *request.overrides])
+    return _resumed_run(run, target.game.id, request)
 
 
 @contextmanager
@@ -104,14 +105,18 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
 
 
 @contextmanager
-def _resumed_run(run: RunDirectory, request: Request) -> Iterator[Plan]:
+def _resumed_run(run: RunDirectory, game_id: str, request: Request) -> Iterator[Plan]:
+    """`game_id` differs from the run's own where the file of a user's environment has moved."""
     with run.lock():
         edits = read_file(run.config_file) if run.config_file.exists() else []
         config, changes = resumed_config(stored_config(run), [*edits, *request.overrides])
+        if game_id != config.game:
+            changes["game"] = (config.game, game_id)
+            config = dataclasses.replace(config, game=game_id)
         setup = _set_up(config, request)
         checkpoint = Checkpoints(run).recover()
         weights = Checkpoints(run).weights("best") if request.from_best else None
-        run.add_launch(_launch(run, setup, changes, request), to_toml(config))
+        run.add_launch(_launch(run, setup, changes, request), game_id, to_toml(config))
         yield Plan(run, run.record(), setup, checkpoint, weights)
 
 
@@ -124,7 +129,7 @@ def _set_up(config: Config, request: Request) -> Setup:
     algorithm.policy(EXPLORE, machine.player_hardware(config.run, spaces), np.random.default_rng(0))
     _require_room_in_replay(config, algorithm)
     if config.run.eval.env or config.run.eval.kwargs:
-        _require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
+        require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     remove_dead_stores(stores_root(request.store_dir))
     return Setup(config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces))
 
@@ -141,7 +146,7 @@ def _require_room_in_replay(config: Config, algorithm: Algorithm) -> None:
         )
 
 
-def _require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
+def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
     if evaluation != training:
         raise RbiError(
             f"The evaluation's environment has {evaluation}, but training has {training}. Choose "

@@ -12,10 +12,11 @@ import torch
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import probe_spaces
+from rbi.errors import RbiError
 from rbi.runs.checkpoints import Checkpoints, Which
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluator import Evaluator
-from rbi.runtime.plan import stored_config
+from rbi.runtime.plan import require_same_spaces, stored_config
 from rbi.store.files import write_whole
 
 _OWN_OCCASIONS = 2**60
@@ -26,11 +27,16 @@ def score_run(
     run: RunDirectory, which: Which, seed: int, overrides: Sequence[Override]
 ) -> tuple[dict[str, Any], Path]:
     """Play every mode, and write eval.json. Its top level describes the first mode."""
-    config = overridden(stored_config(run), overrides)
+    stored = stored_config(run)
+    for key, _, origin, _ in overrides:
+        if key == "env.stack" or key.startswith("network."):
+            raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
+    config, spaces = overridden(stored, overrides), probe_spaces(stored.game, stored.run.env)
+    require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     weights = Checkpoints(run).weights(which)
     torch.set_num_threads(1)
     modes = {}
-    for mode in config.build(probe_spaces(config.game, config.run.env)).eval_modes:
+    for mode in config.build(spaces).eval_modes:
         with closing(Evaluator(config, weights, mode, _OWN_OCCASIONS + seed)) as evaluator:
             while evaluator.step():
                 pass

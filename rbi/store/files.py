@@ -4,10 +4,10 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rbi.errors import NoSpaceError
+from rbi.errors import NoSpaceError, RbiError
 
 _DISK_REMEDY = "Free some space and resume. --set checkpoint.replay=false makes a run much smaller."
 
@@ -24,13 +24,14 @@ def write_whole(
     aside = aside or path.with_name(f".{path.name}.part")
     parts = list(parts)
     try:
-        with explain_no_space(path, sum(map(len, parts)), remedy), aside.open("wb") as file:
+        with explain_failed_write(path, sum(map(len, parts)), remedy), aside.open("wb") as file:
             file.writelines(parts)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
     except BaseException:
-        aside.unlink(missing_ok=True)
+        with suppress(OSError):
+            aside.unlink()
         raise
     aside.replace(path)
     if durable:
@@ -46,10 +47,14 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def explain_no_space(path: Path, size: int, remedy: str = _DISK_REMEDY) -> Iterator[None]:
+def explain_failed_write(path: Path, size: int, remedy: str = _DISK_REMEDY) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise RbiError(
+                f"{path} can't be written: {error.strerror}. Work on a copy that you may write to."
+            ) from error
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         usage = shutil.disk_usage(path.parent)

@@ -127,6 +127,13 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
     assert (runs()[0].state, stores()) == ("failed", [])
 
 
+def test_a_hung_actor_is_named_and_replaced(shell):
+    options = f"{SMALL} --steps 200 --n-actors 1 --set actors.timeout=20 --set eval.players=0"
+    train = shell.rbi(f"train ape demo {ENVS}:HangsOnce {options}")
+    assert train.finish() == 0
+    assert "Actor 0 hung for 20 s" in train.output
+
+
 def test_four_atari_actors_fit_dockers_ramdisk(shell):
     options = "--preset paper --device cpu --steps 3200 --n-players 2 --set actors.chunk_steps=400"
     options += " --set eval.episodes=1 --set eval.max_frames=4 --set log.tensorboard=false"

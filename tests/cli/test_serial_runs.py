@@ -195,3 +195,19 @@ def test_bad_input_is_refused_before_a_run_is_made(command, message, capsys):
     assert rbi(command) == 2
     assert message in capsys.readouterr().err
     assert not runs()
+
+
+def test_eval_refuses_a_setting_that_the_weights_depend_on(capsys):
+    train(steps=10)
+    for setting, message in (("env.stack=2", "depend on"), ("eval.env=Acrobot-v1", "same spaces")):
+        assert rbi(f"eval demo --set {setting}") == 2
+        assert message in capsys.readouterr().err
+
+
+def test_a_run_follows_its_environments_file_to_another_place(tmp_path):
+    for place, steps in (("here", 10), ("there", 20)):
+        (tmp_path / place).mkdir()
+        file = shutil.copy(ENVS, tmp_path / place)
+        assert train(f"--run-dir {tmp_path}/run", game=f"{file}:Countdown", steps=steps) == 0
+        shutil.rmtree(tmp_path / place)
+    assert RunDirectory(tmp_path / "run").record().game_id == f"{file}:Countdown"

@@ -1,0 +1,32 @@
+"""Where the package's messages go."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def messages_to(handler: logging.Handler) -> Iterator[None]:
+    """Only this thread's messages, since other threads may be training other runs."""
+    logger, thread = logging.getLogger("rbi"), threading.get_ident()
+    handler.addFilter(lambda record: record.thread == thread)
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        if not logger.handlers:  # Otherwise someone else still listens.
+            logger.setLevel(level)
+        with suppress(OSError):
+            handler.close()
+
+
+def messages_to_file(path: Path) -> AbstractContextManager[None]:
+    path.parent.mkdir(exist_ok=True)
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return messages_to(handler)
