@@ -7,15 +7,20 @@ channels:
 dependencies:
   - python>=3.11
   - pytorch-cpu>=2.10
+  - ipywidgets
+  - jupyterlab
   - pip
   - pip:
       - ale-py>=0.12.1
       - gymnasium>=1.2
       - lz4>=4.3
+      - matplotlib>=3.9
       - numpy>=2.0
       - pandas>=2.2
+      - pillow>=10
       - pyarrow>=16
       - pydantic>=2.10
+      - pygame-ce>=2.5
       - rich>=13.7
       - safetensors>=0.5
       - tensorboard>=2.18

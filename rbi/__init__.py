@@ -10,12 +10,36 @@ from typing import TYPE_CHECKING, Any
 from rbi.errors import RbiError
 
 if TYPE_CHECKING:
+    from rbi.analysis.loading import load_runs
+    from rbi.analysis.plotting import plot_runs
+    from rbi.analysis.summary import summarise_runs
+    from rbi.analysis.viewer import watch
     from rbi.api import train
     from rbi.runs.run import Evaluation, Run
+    from rbi.runtime.trained import load_policy
 
-__all__ = ["Evaluation", "RbiError", "Run", "train"]
+__all__ = [
+    "Evaluation",
+    "RbiError",
+    "Run",
+    "load_policy",
+    "load_runs",
+    "plot_runs",
+    "summarise_runs",
+    "train",
+    "watch",
+]
 
-_HOMES = {"Evaluation": "rbi.runs.run", "Run": "rbi.runs.run", "train": "rbi.api"}
+_HOMES = {
+    "Evaluation": "rbi.runs.run",
+    "Run": "rbi.runs.run",
+    "load_policy": "rbi.runtime.trained",
+    "load_runs": "rbi.analysis.loading",
+    "plot_runs": "rbi.analysis.plotting",
+    "summarise_runs": "rbi.analysis.summary",
+    "train": "rbi.api",
+    "watch": "rbi.analysis.viewer",
+}
 
 
 def __getattr__(name: str) -> Any:

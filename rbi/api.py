@@ -39,6 +39,7 @@ def train(
     base_dir: PathLike | None = None,
     run_dir: PathLike | None = None,
     store_dir: PathLike | None = None,
+    init_from: PathLike | None = None,
     quiet: bool = False,
 ) -> Run:
     """Train a new experiment, or go on with the one in `run_dir`, as `rbi train` does.
@@ -86,6 +87,8 @@ def train(
             workers="serial" if serial else "own",
             store_dir=_path(store_dir),
             max_minutes=max_minutes,
+            init_from=None if init_from is None else os.fspath(init_from),
+            base_dir=_path(base_dir),
             show=(lambda _: None) if quiet else surroundings.enter_context(progress_display()),
             on_evaluation=on_evaluation,
         )

@@ -1,7 +1,15 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
 import difflib
+import enum
 from collections.abc import Iterable
+
+
+class ExitCode(enum.IntEnum):
+    FINISHED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    STOPPED = 3
 
 
 class RbiError(Exception):

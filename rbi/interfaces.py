@@ -52,6 +52,7 @@ class ActionSpec:
     kind: ActionKind = "Discrete"
     parts: tuple[int, ...] = ()
     masked: bool = False
+    names: tuple[str, ...] = field(default=(), compare=False)
 
     def blank(self, count: int) -> Array:
         """Actions [E, ...] of the right shape and type, all zero."""
@@ -145,7 +146,8 @@ class Decision:
     fields: Arrays = field(default_factory=dict)
     """Stored with the step, for the trainer."""
     notes: Arrays = field(default_factory=dict)
-    """Kept in the actor, for `Policy.priorities`."""
+    """In an actor, kept for `Policy.priorities`. In an evaluation mode, what the policy thinks:
+    `value`, `policy` [E, A] (chances, or mean actions), and maybe `advantage` and `beta`."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,9 @@ class Policy(Protocol):
 
     def priorities(self, windows: Arrays) -> Array | None:
         """First priorities [B] of windows that hold this policy's notes but no observations."""
+
+    def learnt_rewards(self, steps: Arrays) -> tuple[Array, Array]:
+        """The rewards and discounts that `value` is meant to sum, for raw steps of any shape."""
 
 
 class Trainer(Protocol):

@@ -10,7 +10,7 @@ from tests.support.commands import CHECKOUT, SMALL
 
 def test_the_conda_environment_lists_the_packages_dependencies():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    python, torch, _, pip = yaml.safe_load((CHECKOUT / "environment.yml").read_text())[
+    python, torch, *_, pip = yaml.safe_load((CHECKOUT / "environment.yml").read_text())[
         "dependencies"
     ]
     assert python == f"python{project['requires-python']}"

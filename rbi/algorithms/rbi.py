@@ -80,6 +80,9 @@ class RbiRule(QRule):
         pi = max_reroute(beta, q, rbi.c_min, rbi.c_max, floor)
         return pi.lerp(greedy(q), rbi.c_greedy)
 
+    def shown_policies(self, outputs: Tree) -> Tree:
+        return {**super().shown_policies(outputs), "beta": self.policy(outputs, "behavioural")}
+
     def stored_fields(self, pi: Array) -> Arrays:
         return {"pi": pi}
 

@@ -1,8 +1,9 @@
 """From the raw rewards that chunks hold to the rewards that are learnt from."""
 
+import torch
 from torch import Tensor
 
-from rbi.interfaces import Tree
+from rbi.interfaces import Array, Arrays, Tree
 from rbi.settings import NonNegative, settings
 
 
@@ -32,3 +33,11 @@ def shape_rewards(steps: Tree, settings: RewardSettings) -> tuple[Tensor, Tensor
     if settings.log_shape:
         reward = reward.sign() * reward.abs().log1p()
     return reward + settings.per_step + settings.at_end * ends, ends
+
+
+def rewards_and_discounts(
+    steps: Arrays, settings: RewardSettings, gamma: float
+) -> tuple[Array, Array]:
+    """`shape_rewards` on arrays, with a discount of 0 where the return ends."""
+    reward, ends = shape_rewards({name: torch.tensor(v) for name, v in steps.items()}, settings)
+    return reward.numpy(), gamma * ~ends.numpy()

@@ -76,7 +76,7 @@ def translate(arguments: list[str]) -> tuple[list[str], list[Override]]:
     if has_role:
         rest = _command(flags, rest)
     if "load-best-model" in flags and rest[0] in ("learner", "resume", "eval"):
-        rest.append("--best" if rest[0] == "eval" else "--from-best")
+        rest.append("--checkpoint=best" if rest[0] == "eval" else "--from-best")
     if rest[0] in ("learner", "actors"):  # An experiment of -1 would be taken for an option.
         rest[1:5] = ["last" if argument == "-1" else argument for argument in rest[1:5]]
     return rest, [override for name in flags for override in _overrides(name, flags[name])]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import typer
 
-from rbi.cli import legacy, results, training
-from rbi.cli.options import ExitCode
+from rbi.cli import legacy, plotting, results, sweeping, training, watching
+from rbi.cli.options import Invocation
 from rbi.cli.terminal import messages_on_terminal, print_error
-from rbi.errors import FailedError, RbiError
+from rbi.errors import ExitCode, FailedError, RbiError
 
 app = typer.Typer(
     help="Reinforcement learning with one learner and many actors.",
@@ -24,8 +24,15 @@ app.command()(training.train)
 app.command()(training.resume)
 app.command()(training.learner)
 app.command()(training.actors)
+app.command()(sweeping.sweep)
 app.command()(training.config)
+app.command("list")(watching.list_runs)
+app.command()(watching.status)
+app.command()(watching.stop)
+app.command()(plotting.plot)
 app.command("eval")(results.evaluate)
+app.command()(results.play)
+app.command()(results.export)
 app.command()(results.postprocess)
 app.command()(results.clean)
 
@@ -35,8 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     debug = "--debug" in arguments
     try:
         with messages_on_terminal():
-            arguments, overrides = legacy.translate([one for one in arguments if one != "--debug"])
-            app(arguments, prog_name="rbi", obj=overrides)
+            translated, overrides = legacy.translate([one for one in arguments if one != "--debug"])
+            app(translated, prog_name="rbi", obj=Invocation(arguments, overrides))
     except RbiError as error:
         if debug:
             traceback.print_exc()

@@ -1,23 +1,22 @@
 """Arguments and options that several commands share."""
 
-import enum
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from rbi.config.overrides import Override, parse_assignment, read_file
 
 
-class ExitCode(enum.IntEnum):
-    FINISHED = 0
-    FAILED = 1
-    BAD_INPUT = 2
-    STOPPED = 3
+class Invocation(NamedTuple):
+    """The command line as it was typed, and the settings that its old flags stood for."""
+
+    arguments: Sequence[str] = ()
+    overrides: Sequence[Override] = ()
 
 
 def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -39,6 +38,7 @@ StoreDir = Annotated[
 RunDir = Annotated[
     Path | None, option(help="Create the run in DIR, or resume the one there.", metavar="DIR")
 ]
+Detach = Annotated[bool, option("--detach", help="Go on in the background, after logout too.")]
 
 _KEYS = {
     "preset": "preset",
@@ -68,7 +68,8 @@ class ConfigOptions:
     device: Annotated[str | None, option(help="cpu, cuda or cuda:N.", metavar="NAME")] = None
     n_actors: Annotated[str | None, option(help="Actor processes.", metavar="N")] = None
     n_players: Annotated[str | None, option(help="Environments in each actor.", metavar="N")] = None
-    legacy: Sequence[Override] = ()
+    wandb: Annotated[bool, option("--wandb", help="Mirror the logs to Weights & Biases.")] = False
+    invocation: Invocation
 
     def overrides(self) -> list[Override]:
         """From the weakest to the strongest: files, --set, and then options of their own."""
@@ -77,8 +78,9 @@ class ConfigOptions:
             for name, key in _KEYS.items()
             if (text := getattr(self, name)) is not None
         ]
+        named += [Override("log.wandb", True, "--wandb")] if self.wandb else []
         files = [override for path in self.config or () for override in read_file(path)]
-        return [*files, *self.legacy, *map(parse_assignment, self.set or ()), *named]
+        return [*files, *self.invocation.overrides, *map(parse_assignment, self.set or ()), *named]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,7 @@ class RunOptions(ConfigOptions):
         float | None, option(help="Finish after this long, in this launch.", metavar="N", min=0)
     ] = None
     serial: Annotated[bool, option("--serial", help="Run all in one process, repeatably.")] = False
+    detach: Detach = False
     base_dir: BaseDir = None
     store_dir: StoreDir = None
 
@@ -96,12 +99,12 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     own = dict(inspect.signature(command).parameters)
     group = own.pop("options").annotation
     shared = dict(inspect.signature(group).parameters)
-    del shared["legacy"]
+    del shared["invocation"]
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
 
     @functools.wraps(command)
     def spread(context: typer.Context, **values: Any) -> None:
-        options = group(legacy=context.obj or (), **{name: values.pop(name) for name in shared})
+        options = group(invocation=context.obj, **{name: values.pop(name) for name in shared})
         command(options=options, **values)
 
     parameters = [*own.values(), *shared.values(), context]

@@ -1,34 +1,53 @@
 """Commands that work on what runs have left."""
 
+import math
+from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rbi.cli.options import BaseDir, Run, StoreDir, option
 from rbi.config.overrides import Override, parse_assignment
+from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.store.location import remove_dead_stores, stores_root
+
+Checkpoint = Annotated[
+    str, option(help="last, best, or the step of a snapshot. [default: last]", metavar="WHICH")
+]
+MaxFrames = Annotated[int | None, option(help="Cut episodes off. [default: 108000]", metavar="N")]
 
 
 def evaluate(
     context: typer.Context,
     run: Run,
     episodes: Annotated[int | None, option(help="[default: eval.episodes]", metavar="N")] = None,
-    best: Annotated[bool, option("--best", help="The best evaluation's weights.")] = False,
-    seed: Annotated[int, option(help="Picks the games.", metavar="N", min=0)] = 0,
+    n_envs: Annotated[
+        int, option(help="Episodes played at once. [default: 16]", metavar="N", min=1, max=4096)
+    ] = 16,
+    checkpoint: Checkpoint = "last",
+    seed: Annotated[int, option(help="Picks the games. [default: 0]", metavar="N", min=0)] = 0,
+    sticky_actions: Annotated[
+        float | None, option(help="Such as 0.25. [default: as trained]", metavar="CHANCE")
+    ] = None,
+    noop_max: Annotated[
+        int | None, option(help="Idle frames at the start. [default: as trained]", metavar="N")
+    ] = None,
+    max_frames: MaxFrames = None,
     set: Annotated[
-        list[str] | None, option(help="Such as env.sticky_actions=0.25.", metavar="KEY=VALUE")
+        list[str] | None, option(help="Such as eval.env=ALE/Pong-v5.", metavar="KEY=VALUE")
     ] = None,
     base_dir: BaseDir = None,
 ) -> None:
-    """Score a run's last checkpoint, and write eval.json in its directory."""
+    """Score a run's weights, and write eval.json in its directory."""
     found = Catalogue(base_dir).find(run)
-    overrides = [*context.obj, *map(parse_assignment, set or ())]
-    if episodes is not None:
-        overrides.append(Override("eval.episodes", episodes, f"--episodes {episodes}"))
+    named = {"eval.episodes": episodes, "eval.max_frames": max_frames}
+    overrides = [*context.obj.overrides, *map(parse_assignment, set or ()), *_given(named)]
+    overrides += _given({"env.sticky_actions": sticky_actions, "env.noop_max": noop_max})
     from rbi.runtime.scoring import score_run
 
-    report, path = score_run(found, "best" if best else "last", seed, overrides)
+    report, path = score_run(found, checkpoint, seed, n_envs, overrides)
     for mode, result in report["modes"].items():
         count, capped = len(result["scores"]), sum(result["capped"])
         print(f"{mode}: {result['mean']:,.1f} ± {result['std']:,.1f} over {count} episodes", end="")
@@ -36,14 +55,89 @@ def evaluate(
     print(path)
 
 
-def postprocess(run: Run, base_dir: BaseDir = None) -> None:
+def play(
+    run: Annotated[str, typer.Argument(help="A run, or a file from `rbi export`.")],
+    video: Annotated[
+        Path | None, option(help="Write a .gif or an .mp4; needs no display.", metavar="FILE")
+    ] = None,
+    episodes: Annotated[
+        int | None, option(help="In each environment. [default: 1 in a video]", metavar="N", min=1)
+    ] = None,
+    n_envs: Annotated[
+        int | None, option(help="Tiles. [default: 4; 1 in a video]", metavar="N", min=1, max=64)
+    ] = None,
+    checkpoint: Checkpoint = "last",
+    mode: Annotated[str | None, option(help="Such as behavioural.", metavar="NAME")] = None,
+    seed: Annotated[int | None, option(help="[default: random]", metavar="N", min=0)] = None,
+    max_frames: MaxFrames = None,
+    base_dir: BaseDir = None,
+) -> None:
+    """Watch a trained agent in a window, or record it."""
+    from rbi.analysis.video import SUFFIXES, pictures, show_in_window, write_video
+    from rbi.config.resolve import overridden
+    from rbi.runtime.showing import Show
+    from rbi.runtime.stored import Stored
+
+    if video and video.suffix.lower() not in SUFFIXES:
+        raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
+    stored = Stored.find(run, base_dir, checkpoint)
+    config = overridden(stored.config, _given({"eval.max_frames": max_frames}))
+    scores: list[float] = []
+    with closing(
+        Show(Stored(config, stored.weights), n_envs or (1 if video else 4), mode, seed)
+    ) as show:
+        frames = pictures(show, episodes or (1 if video else math.inf), scores)
+        if video:
+            write_video(frames, video, show.envs.steps_per_second)
+        else:
+            show_in_window(
+                frames, f"{config.algorithm} on {config.game}", show.envs.steps_per_second
+            )
+    print("Scores:", ", ".join(f"{score:,.1f}" for score in scores) or "no episode ended")
+    if video:
+        print(video.resolve())
+
+
+def export(
+    run: Run,
+    out: Annotated[
+        Path | None, option("--out", "-o", help="[default: <run>.safetensors]", metavar="FILE")
+    ] = None,
+    checkpoint: Checkpoint = "last",
+    base_dir: BaseDir = None,
+) -> None:
+    """Write a run's weights and config as one file, for rbi.load_policy and --init-from."""
+    found = Catalogue(base_dir).find(run)
+    from rbi.runtime.stored import Stored
+
+    out = out or Path(f"{found.path.name}.safetensors")
+    Stored.of_run(found, checkpoint).export(out)
+    print(out.resolve())
+
+
+def postprocess(
+    run: Annotated[str | None, typer.Argument(help="By default, every run.")] = None,
+    csv: Annotated[bool, option("--csv", help="Write CSV files too.")] = False,
+    base_dir: BaseDir = None,
+) -> None:
     """Turn a run's numpy logs into Parquet dataframes."""
     from rbi.runs.dataframes import write_dataframes
 
-    print(*write_dataframes(Catalogue(base_dir).find(run)), sep="\n")
+    catalogue = Catalogue(base_dir)
+    for found in [catalogue.find(run)] if run else catalogue.runs():
+        print(*write_dataframes(found, csv), sep="\n")
 
 
 def clean(store_dir: StoreDir = None) -> None:
     """Remove the stores that dead runs left on the ramdisk. Live ones stay."""
     removed = remove_dead_stores(stores_root(store_dir))
     print(*(f"Removed {path}" for path in removed), f"{len(removed)} dead store(s).", sep="\n")
+
+
+def _given(values: dict[str, float | None]) -> list[Override]:
+    """Options that are named like the last part of their key."""
+    return [
+        Override(key, value, f"--{key.rpartition('.')[2].replace('_', '-')} {value}")
+        for key, value in values.items()
+        if value is not None
+    ]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from rbi.cli.detaching import detach, report_ready
 from rbi.cli.options import (
     Algorithm,
     ConfigOptions,
-    ExitCode,
     Game,
     Identifier,
     Run,
@@ -19,8 +19,10 @@ from rbi.cli.options import (
     with_options,
 )
 from rbi.cli.terminal import progress_display
+from rbi.errors import ExitCode
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
+from rbi.runtime.status import Status
 
 if TYPE_CHECKING:
     from rbi.runtime.target import Target
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
 Experiment = Annotated[str, typer.Argument(help="new, a number to resume, or last (also -1).")]
 FromBest = Annotated[
     bool, option("--from-best", help="Train on from the weights of the best evaluation.")
+]
+InitFrom = Annotated[
+    str | None, option(help="Start from the weights of a run or an exported file.", metavar="RUN")
 ]
 
 _log = logging.getLogger(__name__)
@@ -40,9 +45,15 @@ def train(
     game: Game,
     options: RunOptions,
     run_dir: RunDir = None,
+    init_from: InitFrom = None,
 ) -> None:
     """Train a new experiment: the learner and its actors."""
-    _launch(_target(algorithm, identifier, game, "new", options, run_dir), options, "own")
+    _launch(
+        _target(algorithm, identifier, game, "new", options, run_dir),
+        options,
+        "own",
+        init_from=init_from,
+    )
 
 
 @with_options
@@ -60,10 +71,11 @@ def learner(
     experiment: Experiment = "new",
     run_dir: RunDir = None,
     from_best: FromBest = False,
+    init_from: InitFrom = None,
 ) -> None:
     """Run only the learner, as learner.sh does. Its actors come from `rbi actors`."""
     target = _target(algorithm, identifier, game, experiment, options, run_dir)
-    _launch(target, options, "outside", from_best)
+    _launch(target, options, "outside", from_best, init_from)
 
 
 @with_options
@@ -102,6 +114,8 @@ def actors(
     hiring = Hiring.from_overrides(options.overrides(), n_evaluators, actor_index, patience)
     if options.max_minutes is not None or options.serial or options.store_dir:
         _log.warning("--max-minutes, --serial and --store-dir are for the learner to say.")
+    _detach_if_asked(options)
+    report_ready()
     if not run_workers(find_live, wanted, hiring):
         raise typer.Exit(ExitCode.STOPPED)
 
@@ -129,24 +143,38 @@ def _target(
     return Target(algorithm, identifier, game, experiment, options.base_dir, run_dir)
 
 
+def _detach_if_asked(options: RunOptions) -> None:
+    if options.detach:
+        raise typer.Exit(detach(options.invocation.arguments, Catalogue(options.base_dir).logs))
+
+
 def _launch(
     target: "Target | RunDirectory",
     options: RunOptions,
     workers: Literal["own", "outside"],
     from_best: bool = False,
+    init_from: str | None = None,
 ) -> None:
     overrides = options.overrides()
+    _detach_if_asked(options)
     from rbi.runtime.launch import launch
     from rbi.runtime.request import Request
     from rbi.runtime.signals import StopRequest
 
-    with progress_display() as show:
+    with progress_display() as display:
+
+        def show(status: Status) -> None:
+            report_ready()
+            display(status)
+
         request = Request(
             overrides=overrides,
             workers="serial" if options.serial else workers,
             store_dir=options.store_dir,
             max_minutes=options.max_minutes,
             from_best=from_best,
+            init_from=init_from,
+            base_dir=options.base_dir,
             show=show,
         )
         finished = launch(target, request, StopRequest()).record().state == "finished"

@@ -3,7 +3,7 @@
 import codecs
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,30 +41,52 @@ def read_file(path: Path, extended_by: Sequence[Path] = ()) -> list[Override]:
     if path.resolve() in [other.resolve() for other in extended_by]:
         loop = " -> ".join(map(str, [*extended_by, path]))
         raise RbiError(f"Config files extend each other in a loop: {loop}. Remove one `extends`.")
-    text = _read_text(path, extended_by)
-    try:
-        tables = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise RbiError(
-            f"{path} is not valid TOML: {error}. Write `key = value`, with text in straight "
-            "quotes, and true or false in lower case."
-        ) from error
-    parents = tables.pop("extends", [])
+    file = TomlFile(path, extended_by)
+    parents = file.tables.pop("extends", [])
     parents = parents if isinstance(parents, list) else [parents]
     if not all(isinstance(parent, str) for parent in parents):
-        raise RbiError(f"{_place(path, text, 'extends')}: extends takes a file name or a list.")
+        raise RbiError(f"{file.place('extends')}: extends takes a file name or a list.")
     inherited = [
         override
         for parent in parents
         for override in read_file(path.parent / Path(parent).expanduser(), [*extended_by, path])
     ]
-    own: dict[str, Override] = {}
-    for written, value in flatten(tables):
-        key, place = canonical(written), _place(path, text, written)
-        if key in own:
-            raise RbiError(f"{place}: {key} is also set at {own[key].origin}. Remove one of them.")
-        own[key] = Override(key, value, place)
-    return [*inherited, *own.values()]
+    return [*inherited, *file.overrides(file.tables)]
+
+
+class TomlFile:
+    """A file's tables, and where in it each key stands."""
+
+    def __init__(self, path: Path, extended_by: Sequence[Path] = ()) -> None:
+        self.path, self._text = path, _read_text(path, extended_by)
+        try:
+            self.tables = tomllib.loads(self._text)
+        except tomllib.TOMLDecodeError as error:
+            raise RbiError(
+                f"{path} is not valid TOML: {error}. Write `key = value`, with text in straight "
+                "quotes, and true or false in lower case."
+            ) from error
+
+    def overrides(self, tables: Mapping[str, Any], section: str = "") -> list[Override]:
+        """The settings in `tables`, which the file holds under the prefix `section`."""
+        own: dict[str, Override] = {}
+        for written, value in flatten(tables):
+            key, place = canonical(written), self.place(section + written)
+            if key in own:
+                raise RbiError(f"{place}: {key} is also set at {own[key].origin}. Remove one.")
+            own[key] = Override(key, value, place)
+        return list(own.values())
+
+    def place(self, key: str) -> str:
+        """The file and line of a key, or of the inline table that holds it."""
+        section = ""
+        for number, line in enumerate(self._text.split("\n"), start=1):
+            bare = re.sub(r"""[\s"']""", "", line)
+            if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", bare):
+                section = f"{header[1]}."
+            elif "=" in bare and f"{key}.".startswith(f"{section}{bare.partition('=')[0]}."):
+                return f"{self.path}, line {number}"
+        return str(self.path)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -90,15 +112,3 @@ def _read_text(path: Path, extended_by: Sequence[Path]) -> str:
         line = data[: error.start].count(b"\n") + 1
         raise RbiError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
     return re.sub(r"\r\n?", "\n", text)
-
-
-def _place(path: Path, text: str, key: str) -> str:
-    """The file and line of a key, or of the inline table that holds it."""
-    section = ""
-    for number, line in enumerate(text.split("\n"), start=1):
-        bare = re.sub(r"""[\s"']""", "", line)
-        if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", bare):
-            section = f"{header[1]}."
-        elif "=" in bare and f"{key}.".startswith(f"{section}{bare.partition('=')[0]}."):
-            return f"{path}, line {number}"
-    return str(path)

@@ -72,6 +72,8 @@ class CheckpointSettings:
     """Time between checkpoints."""
     updates: Count = 0
     """Also save after every this many updates; 0 is off."""
+    snapshots: Count = 10
+    """Also keep the weights of up to this many evaluations, spread evenly over `steps`."""
     replay: bool = True
     """Save replay too. Without it, a resumed run repeats its warm-up before it trains on."""
 
@@ -86,6 +88,8 @@ class LogSettings:
     """Write the numpy logs, from which the dataframes are made."""
     tensorboard: bool = True
     """Write TensorBoard events."""
+    wandb: bool = False
+    """Mirror the metrics to Weights & Biases."""
 
 
 @settings

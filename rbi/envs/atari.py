@@ -3,7 +3,6 @@
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode
 
 from rbi.envs.base import Outcome
@@ -14,7 +13,7 @@ from rbi.interfaces import OBSERVATION, ActionSpec, Array, Arrays, ObservationSp
 class AtariEnvs:
     """Whole games with raw rewards, one grey frame a step."""
 
-    def __init__(self, rom: str, count: int, settings: EnvSettings) -> None:
+    def __init__(self, rom: str, count: int, settings: EnvSettings, colour: bool = False) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._env = AtariVectorEnv(
             rom,
@@ -31,15 +30,15 @@ class AtariEnvs:
             noop_max=settings.noop_max,
             use_fire_reset=settings.fire_reset,
             full_action_space=settings.full_action_space,
+            grayscale=not colour,
             stack_num=1,
             # ALE's episodic_life restarts the whole game, and its clipping hides the score.
             episodic_life=False,
             reward_clipping=False,
         )
-        actions = self._env.single_action_space
-        assert isinstance(actions, Discrete)
+        names = tuple(action.name for action in self._env.ale.get_action_set())
         screen = ObservationSpec((settings.height, settings.width), "uint8")
-        self.spaces = Spaces({OBSERVATION: screen}, ActionSpec(int(actions.n)))
+        self.spaces = Spaces({OBSERVATION: screen}, ActionSpec(len(names), names=names))
         self._lives = np.zeros(count, np.int32)
         self._max_frames = settings.max_frames
 

@@ -26,6 +26,10 @@ class Outcome:
     def done(self) -> Array:
         return self.terminated | self.truncated
 
+    def step_fields(self) -> Arrays:
+        """What a chunk holds of it, beside the observation."""
+        return {"reward": self.reward, "terminated": self.terminated, "life_lost": self.life_lost}
+
 
 class Envs(Protocol):
     """E environments that step together and restart by themselves."""

@@ -12,6 +12,10 @@ from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 
 
+class WrongArgumentsError(RbiError):
+    """An environment or a wrapper does not take the arguments that the config gives it."""
+
+
 def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
     source, _, name = game_id.rpartition(":")
     is_defined = source and hasattr(import_source(source), name)
@@ -70,4 +74,6 @@ def _require_fit(
         signature.bind(*args, **kwargs)
     except TypeError as error:
         takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
-        raise RbiError(f"{key} does not fit {name}: {error}. It takes {takes}.") from error
+        raise WrongArgumentsError(
+            f"{key} does not fit {name}: {error}. It takes {takes}."
+        ) from error

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rbi.errors import RbiError, did_you_mean
-from rbi.runs.directory import RESULTS, RunDirectory
+from rbi.runs.directory import LOGS, RESULTS, RunDirectory
 from rbi.runs.record import Identity
 from rbi.store.locks import Lock
 
@@ -30,6 +30,7 @@ class Catalogue:
     def __init__(self, base_dir: Path | None) -> None:
         base = Path(base_dir or os.environ.get("RBI_BASE_DIR") or "~/data/rbi")
         self.results = base.expanduser().resolve() / RESULTS
+        self.logs = self.results.with_name(LOGS)
 
     def runs(self) -> list[RunDirectory]:
         return [RunDirectory(file.parent) for file in sorted(self.results.glob("*/run.json"))]
@@ -74,15 +75,21 @@ class Catalogue:
         return _only(matches, repr(text))
 
     @contextmanager
-    def next_experiment(self, identity: Identity) -> Iterator[tuple[int, RunDirectory]]:
-        """A new number and its directory. Nobody else takes a number until the block ends."""
+    def writing(self) -> Iterator[None]:
+        """Make the folder of results, and explain a failure to write in it."""
         try:
             self.results.mkdir(parents=True, exist_ok=True)
-            lock = Lock.acquire(self.results / ".numbering.lock", patience=60)
+            yield
         except OSError as error:
             raise RbiError(
                 f"{self.results} can't be written to: {error.strerror}. Choose another --base-dir."
             ) from error
+
+    @contextmanager
+    def next_experiment(self, identity: Identity) -> Iterator[tuple[int, RunDirectory]]:
+        """A new number and its directory. Nobody else takes a number until the block ends."""
+        with self.writing():
+            lock = Lock.acquire(self.results / ".numbering.lock", patience=60)
         if lock is None:
             raise RbiError(f"A stuck process holds {self.results}. End it, and try again.")
         with lock:

@@ -3,15 +3,13 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rbi.errors import DamagedError, RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Manifest
 from rbi.runs.packing import Packed, read_packed
 from rbi.store.files import write_whole
-
-Which = Literal["last", "best"]
 
 _KEPT = 2
 _log = logging.getLogger(__name__)
@@ -43,15 +41,19 @@ class Checkpoints:
                     return Manifest.read(path)
         return None
 
-    def weights(self, which: Which) -> Packed:
+    def weights(self, which: str) -> Packed:
+        """Those of the "last" checkpoint, the "best" evaluation, or the snapshot of a step."""
         run, manifest = self._run, self.newest_manifest()
         if manifest is None:
             raise RbiError(f"{run.path} has no whole checkpoint. Resume it, or wait for its first.")
-        if which == "last":
-            return read_packed(run.snapshots / manifest.weights)
-        if manifest.evaluations.best is None:
-            raise RbiError(f"{run.path} has no evaluation yet, so no best weights. Use the last.")
-        return read_packed(run.snapshots / manifest.evaluations.best.snapshot)
+        standing = manifest.evaluations
+        names = {"last": manifest.weights} | (
+            {"best": standing.best.snapshot} if standing.best else {}
+        )
+        names |= {str(kept.moment.step): kept.snapshot for kept in standing.kept}
+        if (name := names.get(which.replace(",", "").replace("_", ""))) is None:
+            raise RbiError(f"{run.path} has no weights {which!r}. Choose from {', '.join(names)}.")
+        return read_packed(run.snapshots / name)
 
     def recover(self) -> Checkpoint | None:
         """The newest whole checkpoint, for the learner. Newer, damaged ones are set aside."""

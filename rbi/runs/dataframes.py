@@ -1,5 +1,6 @@
 """The numpy logs as pandas dataframes."""
 
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -20,14 +21,20 @@ def dataframe(run: RunDirectory, name: str) -> pd.DataFrame:
     return frame
 
 
-def write_dataframes(run: RunDirectory) -> list[Path]:
+def write_dataframes(run: RunDirectory, csv: bool = False) -> list[Path]:
     """Each table as Parquet, and each evaluation mode once more in the columns of eladsar/rbi."""
     frames = {name: dataframe(run, name) for name in COLUMNS}
     for mode, rows in frames["evaluations"].groupby("mode"):
         renamed = rows[list(_FIRST_RBI_NAMES)].rename(columns=_FIRST_RBI_NAMES)
         frames[f"scores_{Path(mode).name}"] = renamed
     run.dataframes.mkdir(exist_ok=True)
-    paths = [run.dataframes / f"{name}.parquet" for name in frames]
-    for path, frame in zip(paths, frames.values(), strict=True):
-        write_whole(path, [frame.to_parquet(index=False)], durable=False)
-    return paths
+    files = {f"{name}.parquet": frame.to_parquet(index=False) for name, frame in frames.items()}
+    if csv:
+        files |= {
+            f"{name}.csv": frame.to_csv(index=False).encode() for name, frame in frames.items()
+        }
+    for name, data in files.items():
+        # A live run may be writing the same file.
+        aside = run.dataframes / f".{name}.{os.getpid()}"
+        write_whole(run.dataframes / name, [data], durable=False, aside=aside)
+    return [run.dataframes / name for name in files]

@@ -1,17 +1,19 @@
 """A run's directory: its record, its config and the lock that its learner holds."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from rbi.errors import DamagedError, RbiError
 from rbi.runs.record import FORMAT, Launch, Record, State
-from rbi.store.files import write_whole
+from rbi.store.files import explain_failed_write, write_whole
 from rbi.store.location import LEARNER_LOCK
 from rbi.store.locks import Lock, is_locked
 
-RESULTS = "results"
+RESULTS, LOGS = "results", "logs"
+"""The folders of a base directory."""
 
 
 class RunDirectory:
@@ -27,6 +29,7 @@ class RunDirectory:
         self.tensorboard = self.path / "tensorboard"
         self.dataframes = self.path / "dataframes"
         self._record_file = self.path / "run.json"
+        self._stop_file = self.path / "stop-request"
         self._folders = [self.checkpoints, self.snapshots, self.replay, self.logs]
 
     @property
@@ -47,7 +50,7 @@ class RunDirectory:
     @property
     def text_log(self) -> Path:
         if self.path.parent.name == RESULTS:
-            return self.path.parent.parent / "logs" / f"{self.path.name}.log"
+            return self.path.parent.parent / LOGS / f"{self.path.name}.log"
         return self.path / "run.log"
 
     def record(self) -> Record:
@@ -80,7 +83,19 @@ class RunDirectory:
             raise RbiError(
                 f"{self.path} already has a learner. Stop it first, or start a new experiment."
             )
+        self.take_stop_request()  # It was meant for an earlier learner.
         return lock
+
+    def ask_to_stop(self) -> None:
+        """A file, unlike a signal, also reaches a learner on another machine or in a container."""
+        with explain_failed_write(self._stop_file, 0):
+            self._stop_file.touch()
+
+    def take_stop_request(self) -> bool:
+        with suppress(FileNotFoundError):
+            self._stop_file.unlink()
+            return True
+        return False
 
     def create(self, record: Record, config_text: str) -> None:
         own = [self.config_file, self.tensorboard, self.dataframes, *self._folders]

@@ -41,6 +41,8 @@ class Standing(BaseModel):
     pending: list[Candidate] = []
     last: Candidate | None = None
     best: Candidate | None = None
+    kept: list[Candidate] = []
+    """The periodic snapshots."""
 
 
 class Manifest(BaseModel):
@@ -53,7 +55,7 @@ class Manifest(BaseModel):
 
     @property
     def snapshots(self) -> set[str]:
-        kept = [*self.evaluations.pending, self.evaluations.best]
+        kept = [*self.evaluations.pending, *self.evaluations.kept, self.evaluations.best]
         return {self.weights} | {evaluation.snapshot for evaluation in kept if evaluation}
 
     def write(self, path: Path) -> None:

@@ -27,6 +27,7 @@ class Launch(BaseModel):
     config: dict[str, Any]
     changes: dict[str, tuple[Any, Any]]
     """Each key that differs from the launch before, with its old and its new value."""
+    init_from: str | None = None
     store: str
     serial: bool
     hardware: str

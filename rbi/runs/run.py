@@ -40,6 +40,9 @@ class Run:
     ) -> None:
         self._directory = Catalogue(Path(base_dir) if base_dir else None).find(os.fspath(run))
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 

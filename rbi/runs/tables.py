@@ -17,9 +17,10 @@ Columns: TypeAlias = list[tuple[str, str]]
 
 _MOMENT = [("step", "<i8"), ("updates", "<i8"), ("seconds", "<f8")]
 _OUTCOME = [("score", "<f8"), ("length", "<i8"), ("capped", "?")]
+_VALUES = [("predicted_value", "<f8"), ("realised_return", "<f8")]
 COLUMNS: dict[str, Columns] = {
     "episodes": [*_MOMENT, *_OUTCOME, ("rank", "<f4"), ("actor", "<i4")],
-    "evaluations": [*_MOMENT, ("mode", "<U24"), ("episode", "<i4"), *_OUTCOME],
+    "evaluations": [*_MOMENT, ("mode", "<U24"), ("episode", "<i4"), *_OUTCOME, *_VALUES],
     "metrics": [*_MOMENT, ("name", "<U48"), ("value", "<f8")],
 }
 

@@ -48,12 +48,7 @@ class Actor:
     def observe(self, outcome: Outcome) -> None:
         agent, decision = self._agent, self._decision
         agent.observe(decision.action, outcome)
-        step = {
-            "action": decision.action,
-            "reward": outcome.reward,
-            "terminated": outcome.terminated,
-            "life_lost": outcome.life_lost,
-        }
+        step = {"action": decision.action, **outcome.step_fields()}
         self._writer.add({**outcome.reached, **step, **decision.fields}, decision.notes)
         if (done := outcome.done).any():
             for env in np.flatnonzero(done).tolist():

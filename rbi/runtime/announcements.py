@@ -23,6 +23,8 @@ def announce_start(plan: Plan, learner: Learner) -> None:
         replay = sum(held.steps for held in learner.feed.chunks)
         with_replay = f", with {replay:,} steps of replay" if replay else ""
         _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
+    if plan.weights:
+        _log.info("Training goes on from weights of step %s.", f"{plan.weights.values['steps']:,}")
     for key, (old, new) in record.launches[-1].changes.items():
         _log.info("Changed %s from %s to %s.", key, old, new)
     if learner.is_finished:
@@ -42,6 +44,8 @@ def announce_finish(plan: Plan, learner: Learner, last: Candidate) -> None:
     message = "Finished at %s steps. Score: %.1f over %d episodes."
     _log.info(message, steps, last.score, settings.eval.episodes)
     _log.info("Results: %s", plan.run.path)
+    _log.info("To plot it:  rbi plot %s", shlex.quote(str(plan.run.path)))
+    _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
 
 
 def announce_stop(plan: Plan, learner: Learner, reason: str | None) -> None:

@@ -41,7 +41,11 @@ class Evaluations:
         newest = [self.standing.last, *self.standing.pending][-1]
         return newest is not None and newest.moment[:2] == moment[:2]
 
-    def request(self, moment: Moment, snapshot: str) -> None:
+    def request(self, moment: Moment, snapshot: str, keep_every: float) -> None:
+        """The snapshot stays for good if it is the first past a multiple of `keep_every` steps."""
+        kept = self.standing.kept
+        if moment.step // keep_every > (kept[-1].moment.step if kept else 0) // keep_every:
+            kept.append(Candidate(moment=moment, snapshot=snapshot))
         self.standing.pending.append(Candidate(moment=moment, snapshot=snapshot))
         self._post(self.standing.pending[-1])
 

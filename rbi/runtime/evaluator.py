@@ -2,28 +2,18 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from rbi.config.config import Config
 from rbi.envs.games import make_envs
 from rbi.envs.separate import SeparateEnvs
+from rbi.interfaces import Array, Arrays, Policy
 from rbi.runs.packing import Packed
 from rbi.runtime.agent import Agent
-from rbi.runtime.hardware import player_hardware
+from rbi.runtime.messages import Played
 from rbi.runtime.seeds import env_seeds, generator
-from rbi.runtime.weights import load_weights
-
-_MOST_ENVIRONMENTS = 16
-
-
-class Played(NamedTuple):
-    score: float
-    length: int
-    capped: bool
-    info: dict[str, float]
+from rbi.runtime.weights import loaded_policy
 
 
 class Evaluator:
@@ -34,11 +24,13 @@ class Evaluator:
     meet the same starts, whoever plays them.
     """
 
-    def __init__(self, config: Config, weights: Packed, mode: str, occasion: int) -> None:
+    def __init__(
+        self, config: Config, weights: Packed, mode: str, occasion: int, at_once: int = 16
+    ) -> None:
         self.episodes: list[Played] = []
         self._config, self._weights, self._mode = config, weights, mode
         self._rng = generator(config.seed, "evaluation", occasion)
-        self._steps = self._play()
+        self._steps = self._play(min(config.run.eval.episodes, at_once))
 
     def step(self) -> bool:
         """False once all episodes are played."""
@@ -47,38 +39,51 @@ class Evaluator:
     def close(self) -> None:
         self._steps.close()
 
-    def _play(self) -> Generator[bool, None, None]:
+    def _play(self, count: int) -> Generator[bool, None, None]:
         config, run = self._config, self._config.run
         game, settings = config.evaluation_game()
-        count = min(run.eval.episodes, _MOST_ENVIRONMENTS)
         with closing(SeparateEnvs(lambda: make_envs(game, 1, settings), count)) as envs:
             seeds = env_seeds(self._rng, run.eval.episodes + count)
-            with torch.random.fork_rng(devices=[]):  # Leaves a learner's random state alone.
-                hardware = player_hardware(run, envs.spaces)
-                policy = config.build(envs.spaces).policy(self._mode, hardware, self._rng)
-            load_weights(policy, self._weights)
+            policy = loaded_policy(config, envs.spaces, self._weights, self._mode, self._rng)
             for start in range(0, run.eval.episodes, count):
                 observation = envs.reset(seeds[start : start + count])
                 agent = Agent(
                     policy, run.env.stack, envs.spaces.actions, np.ones(count), observation
                 )
-                yield from self._play_round(envs, agent, min(count, run.eval.episodes - start))
+                yield from self._play_round(
+                    envs, policy, agent, min(count, run.eval.episodes - start)
+                )
 
     def _play_round(
-        self, envs: SeparateEnvs, agent: Agent, wanted: int
+        self, envs: SeparateEnvs, policy: Policy, agent: Agent, wanted: int
     ) -> Generator[bool, None, None]:
         retired = np.arange(len(agent.score)) >= wanted
-        played = {}
+        played, history = {}, []
         while not retired.all():
-            action = agent.decide().action
-            outcome = envs.step(action, retired)
-            agent.observe(action, outcome)
+            decision = agent.decide()
+            outcome = envs.step(decision.action, retired)
+            agent.observe(decision.action, outcome)
+            history.append({"value": decision.notes["value"].copy(), **outcome.step_fields()})
             over = outcome.done | (agent.length >= self._config.run.eval.max_frames)
             for env in np.flatnonzero(over & ~retired).tolist():
-                score, length = float(agent.score[env]), int(agent.length[env])
+                steps = {name: np.array([one[name][env] for one in history]) for name in history[0]}
                 played[env] = Played(
-                    score, length, not outcome.terminated[env], outcome.info.get(env, {})
+                    float(agent.score[env]),
+                    int(agent.length[env]),
+                    not outcome.terminated[env],
+                    float(steps["value"].mean()),
+                    float(_returns(policy, steps).mean()),
+                    outcome.info.get(env, {}),
                 )
             retired |= over
             yield True
         self.episodes += [played[env] for env in range(wanted)]
+
+
+def _returns(policy: Policy, steps: Arrays) -> Array:
+    """What followed each step [T] of an episode. Past a cut-off, the last estimate stands in."""
+    rewards, discounts = (array.tolist() for array in policy.learnt_rewards(steps))
+    returns = [float(steps["value"][-1])]
+    for reward, discount in zip(reversed(rewards), reversed(discounts), strict=True):
+        returns.append(reward + discount * returns[-1])
+    return np.array(returns[:0:-1])

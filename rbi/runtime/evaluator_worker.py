@@ -30,9 +30,7 @@ class EvaluatorWorker:
         if not self._mailbox.holds("jobs", name):  # Someone else was quicker.
             self.close()
         elif not evaluator.step():
-            scores, lengths, capped, infos = map(list, zip(*evaluator.episodes, strict=True))
-            result = Result(job=job, scores=scores, lengths=lengths, capped=capped, infos=infos)
-            self._mailbox.send("reports", result.encode())
+            self._mailbox.send("reports", Result(job=job, episodes=evaluator.episodes).encode())
             self._mailbox.discard("jobs", name)
             self.close()
         return True

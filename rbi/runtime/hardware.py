@@ -1,7 +1,8 @@
 """Settings that say "auto", resolved for this machine."""
 
 import ctypes
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -54,6 +55,16 @@ def describe(hardware: Hardware, threads: int) -> str:
     if hardware.device.type == "cuda":
         return f"{hardware.device} ({torch.cuda.get_device_name(hardware.device)}), {precision}"
     return f"cpu ({threads} of {usable_cores()} cores), {precision}"
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def keep_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""What a run logs, written to the numpy tables and to TensorBoard alike."""
+"""What a run logs, written to the numpy tables and to its mirrors alike."""
 
 import logging
 import math
@@ -10,14 +10,15 @@ import numpy as np
 
 from rbi.config.settings import LogSettings
 from rbi.experience.chunk import Chunk
-from rbi.interfaces import Tree
+from rbi.interfaces import ActionSpec, Array, Tree
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Moment
 from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
 from rbi.runtime.messages import Result
-from rbi.store.files import explain_failed_write
+from rbi.runtime.mirrors import Mirror, TensorBoard, WeightsAndBiases
 
 _RECENT_EPISODES = 20
+_MOST_SHARES = 32
 _log = logging.getLogger(__name__)
 
 
@@ -25,7 +26,12 @@ class Journal:
     """Metrics are averaged over a period, which `end_period` closes."""
 
     def __init__(
-        self, run: RunDirectory, settings: LogSettings, info_keys: Sequence[str], start: Moment
+        self,
+        run: RunDirectory,
+        settings: LogSettings,
+        info_keys: Sequence[str],
+        actions: ActionSpec,
+        start: Moment,
     ) -> None:
         self._run, self.period_start = run, start
         self._info_keys = list(dict.fromkeys(info_keys))
@@ -34,12 +40,9 @@ class Journal:
         self._tables = {
             name: Table(table_path(run, name), columns_of(name, self._info_keys)) for name in names
         }
-        self._board: Any = None
-        if settings.tensorboard:
-            from torch.utils.tensorboard import SummaryWriter  # Slow to import.
-
-            # The purge is for a TensorBoard that is open and has read the rewound events.
-            self._board = SummaryWriter(str(run.tensorboard), purge_step=start.step + 1)
+        self._mirrors: list[Mirror] = [WeightsAndBiases(run)] if settings.wandb else []
+        self._mirrors += [TensorBoard(run, start.step)] if settings.tensorboard else []
+        self._actions, self._action_counts = actions, np.zeros(actions.size, np.int64)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._scores: list[float] = []
         self._recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
@@ -51,6 +54,7 @@ class Journal:
 
     def add_chunk(self, chunk: Chunk, now: Moment) -> None:
         self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
+        self._count_actions(chunk["action"][~chunk["first"]])
         for _, score, length, capped, rank, info in chunk.episodes:
             row = (score, length, capped, rank, chunk.origin.actor, *self._info_row(info))
             self._add_row("episodes", *now, *row)
@@ -65,31 +69,38 @@ class Journal:
 
     def end_period(self, now: Moment, gauges: Mapping[str, float]) -> None:
         means = {name: sum(values) / len(values) for name, values in self._values.items()}
-        metrics = {**means, **_summary("episodes/score", self._scores), **gauges}
+        metrics = {
+            **means,
+            **_summary("episodes/score", self._scores),
+            **self._action_shares(),
+            **gauges,
+        }
         for name, value in metrics.items():
             self._add_row("metrics", *now, name, value)
         self._add_scalars(metrics, now)
         self._values.clear()
+        self._action_counts[:] = 0
         self._scores, self.period_start = [], now
 
     def add_result(self, result: Result, played: Moment) -> None:
         mode = result.job.mode
-        episodes = zip(result.scores, result.lengths, result.capped, result.infos, strict=True)
-        for number, (*episode, info) in enumerate(episodes):
+        for number, (*episode, info) in enumerate(result.episodes):
             self._add_row("evaluations", *played, mode, number, *episode, *self._info_row(info))
-        self._add_scalars(_summary(f"evaluation/{mode}", result.scores), played)
+        means = {
+            f"value/{name}_{mode}": float(np.mean([getattr(one, name) for one in result.episodes]))
+            for name in ("predicted_value", "realised_return")
+        }
+        self._add_scalars(_summary(f"evaluation/{mode}", result.scores) | means, played)
 
     def add_histograms(self, weights: Tree, now: Moment) -> None:
-        for name, tensor in weights.items() if self._board else ():
-            if tensor.is_floating_point() and tensor.numel() > 1:
-                self._board.add_histogram(f"weights/{name}", tensor, now.step, bins=64)
+        for mirror in self._mirrors:
+            mirror.add_histograms(weights, now.step)
 
     def flush(self) -> None:
         for table in self._tables.values():
             table.flush()
-        if self._board:
-            with explain_failed_write(self._run.tensorboard, 0):
-                self._board.flush()
+        for mirror in self._mirrors:
+            mirror.flush()
 
     def settle(self) -> dict[str, int]:
         """Bring all logs to disk, and return their sizes."""
@@ -97,8 +108,8 @@ class Journal:
         return settle_logs(self._run)
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        for mirror in self._mirrors:
+            mirror.close()
 
     def _info_row(self, info: Mapping[str, float]) -> list[float]:
         for key in self._unchecked_keys - info.keys():
@@ -111,8 +122,26 @@ class Journal:
             self._tables[table].add(row)
 
     def _add_scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
-        for name, value in metrics.items() if self._board else ():
-            self._board.add_scalar(name, value, moment.step)
+        for mirror in self._mirrors:
+            mirror.add_scalars(metrics, moment.step)
+
+    def _count_actions(self, action: Array) -> None:
+        spec = self._actions
+        if spec.kind == "Box":
+            self.add_metrics({"actions/at_bounds": float((abs(action) >= 1).mean())})
+        else:
+            offsets = np.cumsum([0, *spec.parts[:-1]])
+            self._action_counts += np.bincount((action + offsets).ravel(), minlength=spec.size)
+
+    def _action_shares(self) -> dict[str, float]:
+        spec, counts = self._actions, self._action_counts
+        if not counts.any():
+            return {}
+        shares = counts * max(len(spec.parts), 1) / counts.sum()
+        names = spec.names or map(str, range(spec.size))
+        each = {f"actions/{name}": share for name, share in zip(names, shares, strict=True)}
+        entropy = -float(shares @ np.log(shares + (shares == 0)))
+        return (each if spec.size <= _MOST_SHARES else {}) | {"actions/entropy": entropy}
 
 
 def _summary(prefix: str, scores: Sequence[float]) -> dict[str, float]:

@@ -6,10 +6,9 @@ import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import torch
-
 from rbi.errors import FailedError, RbiError
 from rbi.runs.directory import RunDirectory
+from rbi.runs.manifest import Moment, Standing
 from rbi.runtime import hardware as machine
 from rbi.runtime.announcements import (
     announce_finish,
@@ -26,6 +25,7 @@ from rbi.runtime.exchange import Exchange
 from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
 from rbi.runtime.messages import ACTOR, EVALUATOR, Role, Session
+from rbi.runtime.monitor import Monitor
 from rbi.runtime.plan import Plan, make_plan
 from rbi.runtime.quotas import Quotas
 from rbi.runtime.request import Request
@@ -79,19 +79,26 @@ def _assemble(
     parts.callback(mailbox.remove)
     crew = parts.enter_context(closing(_hire_crew(plan, request, session)))
 
-    parts.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(plan.setup.threads)
+    parts.enter_context(machine.torch_threads(plan.setup.threads))
     machine.keep_freed_memory()
     learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
     saver = Saver(run, session.launch, learner, settings.checkpoint.replay)
-    manifest = saver.restore(plan.checkpoint)
-    announce_start(plan, learner)
+    manifest = saver.restore(plan.checkpoint) if plan.checkpoint else None
     if plan.weights:
         learner.trainer.load_weights(to_tensors(plan.weights.arrays))
-        _log.info("Training goes on from the weights of step %d.", plan.weights.values["steps"])
+    manifest = manifest or saver.save(Moment(0, 0, 0.0), Standing(), {})
+    announce_start(plan, learner)
 
     journal = parts.enter_context(
-        closing(Journal(run, settings.log, settings.env.info_keys, manifest.moment))
+        closing(
+            Journal(
+                run,
+                settings.log,
+                settings.env.info_keys,
+                plan.setup.spaces.actions,
+                manifest.moment,
+            )
+        )
     )
     evaluations = Evaluations(
         manifest.evaluations, algorithm.eval_modes, mailbox, journal, request.on_evaluation
@@ -100,6 +107,7 @@ def _assemble(
     has_players = request.workers != "serial" and settings.eval.players > 0
     is_fresh = algorithm.window.draw == "fresh"
     quotas = Quotas(algorithm.window, timed=request.workers != "serial") if is_fresh else None
+    advice = how_to_add_actors(run) if request.workers == "outside" else None
     return Training(
         settings=settings,
         learner=learner,
@@ -113,8 +121,8 @@ def _assemble(
         crew=crew,
         stop=stop,
         deadline=deadline,
-        show=request.show,
-        no_actors_advice=how_to_add_actors(run) if request.workers == "outside" else None,
+        monitor=Monitor(learner, evaluations.standing, mailbox, request.show, advice),
+        run_directory=run,
     )
 
 

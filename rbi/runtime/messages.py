@@ -1,6 +1,6 @@
 """What a learner and its workers tell each other through the store, beside chunks and weights."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -43,13 +43,26 @@ class Job(Message):
     mode: str
 
 
+class Played(NamedTuple):
+    """An evaluation's episode."""
+
+    score: float
+    length: int
+    capped: bool
+    predicted_value: float
+    """The mean over its steps, as is the discounted return that followed them."""
+    realised_return: float
+    info: dict[str, float]
+
+
 class Result(Message):
     kind: Literal["result"] = "result"
     job: Job
-    scores: list[float]
-    lengths: list[int]
-    capped: list[bool]
-    infos: list[dict[str, float]]
+    episodes: list[Played]
+
+    @property
+    def scores(self) -> list[float]:
+        return [episode.score for episode in self.episodes]
 
 
 class Failure(Message):

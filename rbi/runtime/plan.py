@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rbi.config.config import Config
+from rbi.config.config import Config, all_keys
 from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
 from rbi.config.resolve import last_value, new_config, resumed_config
@@ -25,8 +25,11 @@ from rbi.runs.packing import Packed
 from rbi.runs.provenance import git_commit, package_versions
 from rbi.runs.record import Launch, Record
 from rbi.runtime import hardware as machine
+from rbi.runtime.mirrors import require_wandb
 from rbi.runtime.request import Request
+from rbi.runtime.stored import Stored, stored_config
 from rbi.runtime.target import Target
+from rbi.runtime.weights import loaded_policy
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
 
 
@@ -38,6 +41,7 @@ class Setup:
     algorithm: Algorithm
     hardware: Hardware
     threads: int
+    spaces: Spaces
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,6 @@ def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) ->
     return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
 
 
-def stored_config(run: RunDirectory) -> Config:
-    """The config of the run's latest launch."""
-    record = run.record()
-    return Config.from_values(record.identity.algorithm, record.game_id, record.launches[-1].config)
-
-
 def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContextManager[Plan]:
     """The run stays locked until the block ends."""
     if isinstance(target, RunDirectory):
@@ -80,11 +78,15 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
     identity, game = target.identity, target.game
     if request.from_best:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
-    config = default_config(identity.algorithm, game, request.overrides)
+    source = Stored.find(request.init_from, request.base_dir) if request.init_from else None
+    inherited = _shaping_settings(source.config, identity.algorithm) if source else []
+    config = default_config(identity.algorithm, game, [*inherited, *request.overrides])
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
     setup = _set_up(config, request)
+    if source:
+        loaded_policy(config, setup.spaces, source.weights, None, np.random.default_rng(0))
     with ExitStack() as held:
         with ExitStack() as numbering:
             number, run = 0, target.place
@@ -101,7 +103,7 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
                 launches=[_launch(run, setup, {}, request)],
             )
             run.create(record, to_toml(config))
-        yield Plan(run, record, setup)
+        yield Plan(run, record, setup, weights=source.weights if source else None)
 
 
 @contextmanager
@@ -120,6 +122,24 @@ def _resumed_run(run: RunDirectory, game_id: str, request: Request) -> Iterator[
         yield Plan(run, run.record(), setup, checkpoint, weights)
 
 
+def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
+    """The settings that give the source's weights their shape and their meaning."""
+    shaping = (
+        "network.",
+        "env.stack",
+        "env.height",
+        "env.width",
+        "env.full_action_space",
+        "rescale",
+    )
+    values, known = source.values(), all_keys(algorithm)
+    return [
+        Override(k, v, "--init-from")
+        for k, v in values.items()
+        if k in known and k.startswith(shaping)
+    ]
+
+
 def _set_up(config: Config, request: Request) -> Setup:
     """Whatever can be found wrong is found here, before the run directory is touched."""
     spaces = probe_spaces(config.game, config.run.env)
@@ -128,10 +148,14 @@ def _set_up(config: Config, request: Request) -> Setup:
     algorithm = config.build(spaces)
     algorithm.policy(EXPLORE, machine.player_hardware(config.run, spaces), np.random.default_rng(0))
     _require_room_in_replay(config, algorithm)
+    if config.run.log.wandb:
+        require_wandb()
     if config.run.eval.env or config.run.eval.kwargs:
         require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     remove_dead_stores(stores_root(request.store_dir))
-    return Setup(config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces))
+    return Setup(
+        config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces), spaces
+    )
 
 
 def _require_room_in_replay(config: Config, algorithm: Algorithm) -> None:
@@ -160,6 +184,7 @@ def _launch(run: RunDirectory, setup: Setup, changes: dict[str, Any], request: R
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
         config=setup.config.values(),
         changes=changes,
+        init_from=None if run.exists else request.init_from,
         store=str(store_path(stores_root(request.store_dir), run.path)),
         serial=request.workers == "serial",
         hardware=machine.describe(setup.hardware, setup.threads),

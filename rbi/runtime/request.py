@@ -21,5 +21,9 @@ class Request:
     max_minutes: float | None = None
     from_best: bool = False
     """Train on from the weights of the best evaluation."""
+    init_from: str | None = None
+    """A run or an exported file, whose weights a new run starts from."""
+    base_dir: Path | None = None
+    """Where to look for that run."""
     show: Callable[[Status], None] = lambda _: None
     on_evaluation: Callable[[Evaluation], None] = lambda _: None

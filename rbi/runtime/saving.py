@@ -18,10 +18,8 @@ class Saver:
         self._checkpoints = Checkpoints(run)
         self._replay_files = ReplayFiles(run.replay, launch)
 
-    def restore(self, checkpoint: Checkpoint | None) -> Manifest:
-        """Return the learner and the logs to a checkpoint; a new run writes its first."""
-        if checkpoint is None:
-            return self.save(Moment(0, 0, 0.0), Standing(), {})
+    def restore(self, checkpoint: Checkpoint) -> Manifest:
+        """Return the learner and the logs to a checkpoint."""
         manifest, state = checkpoint
         held = set(state.values["chunks"])
         self._learner.restore(state, self._replay_files.load(manifest.replay, held))

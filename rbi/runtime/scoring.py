@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import probe_spaces
 from rbi.errors import RbiError
-from rbi.runs.checkpoints import Checkpoints, Which
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluator import Evaluator
-from rbi.runtime.plan import require_same_spaces, stored_config
+from rbi.runtime.hardware import torch_threads
+from rbi.runtime.plan import require_same_spaces
+from rbi.runtime.stored import Stored
 from rbi.store.files import write_whole
 
 _OWN_OCCASIONS = 2**60
@@ -24,23 +24,23 @@ _OWN_OCCASIONS = 2**60
 
 
 def score_run(
-    run: RunDirectory, which: Which, seed: int, overrides: Sequence[Override]
+    run: RunDirectory, checkpoint: str, seed: int, at_once: int, overrides: Sequence[Override]
 ) -> tuple[dict[str, Any], Path]:
     """Play every mode, and write eval.json. Its top level describes the first mode."""
-    stored = stored_config(run)
+    stored = Stored.of_run(run, checkpoint)
     for key, _, origin, _ in overrides:
         if key == "env.stack" or key.startswith("network."):
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
-    config, spaces = overridden(stored, overrides), probe_spaces(stored.game, stored.run.env)
+    config = overridden(stored.config, overrides)
+    spaces = probe_spaces(stored.config.game, stored.config.run.env)
     require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
-    weights = Checkpoints(run).weights(which)
-    torch.set_num_threads(1)
     modes = {}
     for mode in config.build(spaces).eval_modes:
-        with closing(Evaluator(config, weights, mode, _OWN_OCCASIONS + seed)) as evaluator:
+        evaluator = Evaluator(config, stored.weights, mode, _OWN_OCCASIONS + seed, at_once)
+        with torch_threads(1), closing(evaluator):
             while evaluator.step():
                 pass
-        scores, lengths, capped, infos = zip(*evaluator.episodes, strict=True)
+        scores, lengths, capped, *_, infos = zip(*evaluator.episodes, strict=True)
         spread = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
         modes[mode] = spread | {
             "scores": scores,
@@ -52,9 +52,10 @@ def score_run(
     report = {
         **next(iter(modes.values())),
         "modes": modes,
-        "checkpoint": which,
-        "step": weights.values["steps"],
+        "checkpoint": checkpoint,
+        "step": stored.weights.values["steps"],
         "seed": seed,
+        "n_envs": at_once,
         "settings": settings,
     }
     path = run.path / "eval.json"

@@ -1,7 +1,7 @@
 """How a live run is doing, for whoever shows it."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from rbi.runs.manifest import Moment
@@ -21,21 +21,20 @@ class Status(NamedTuple):
 
 
 class Speedometer:
-    """Rates over the last half minute."""
+    """How fast named totals have grown over the last half minute."""
 
     def __init__(self) -> None:
-        self._readings: deque[tuple[float, int, float]] = deque()
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self._readings: deque[tuple[float, dict[str, float]]] = deque()
 
-    def read(self, steps: int, fraction: float) -> tuple[float, float | None]:
-        """Steps a second, and the seconds until `fraction` reaches 1."""
-        now = time.monotonic()
-        if len(self._readings) == 1 and self._readings[0][1] == steps:
-            self._readings.clear()  # The actors' start-up is no part of the speed.
-        self._readings.append((now, steps, fraction))
-        while self._readings[0][0] < now - _SPEED_SECONDS:
-            self._readings.popleft()
-        then, steps_then, fraction_then = self._readings[0]
-        if fraction <= fraction_then:
-            return 0.0, None
-        seconds = now - then
-        return (steps - steps_then) / seconds, seconds * (1 - fraction) / (fraction - fraction_then)
+    def read(self) -> defaultdict[str, float]:
+        """Each total's growth in a second."""
+        now, readings = time.monotonic(), self._readings
+        if len(readings) == 1 and readings[0][1].get("steps") == self.totals.get("steps"):
+            readings.clear()  # The actors' start-up is no part of the speed.
+        readings.append((now, dict(self.totals)))
+        while readings[0][0] < now - _SPEED_SECONDS:
+            readings.popleft()
+        then, before = readings[0]
+        growth = {name: total - before.get(name, 0) for name, total in self.totals.items()}
+        return defaultdict(float, {n: g / (now - then) for n, g in growth.items() if now > then})

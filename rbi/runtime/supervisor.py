@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from rbi.errors import FailedError
 from rbi.runtime.messages import Role
+from rbi.runtime.python import python_command, python_environment
 
 _MOST_FAILURES = 4
 _STEADY_SECONDS = 60.0
@@ -35,8 +35,8 @@ class _Process:
         self._stamp = os.fstat(self._notes.fileno()).st_mtime_ns
         arguments = [role.model_dump_json(), str(run_path), *map(str, shared)]
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rbi.runtime.child", *arguments],
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            [*python_command("rbi.runtime.child"), *arguments],
+            env=python_environment() | _ONE_THREAD,
             stdin=subprocess.DEVNULL,
             pass_fds=shared,
             process_group=0,

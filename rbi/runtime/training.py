@@ -3,13 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from rbi.config.settings import RunSettings
 from rbi.errors import FailedError, RbiError
 from rbi.experience.chunk import Chunk
+from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Moment
 from rbi.runtime.crew import Crew
 from rbi.runtime.evaluations import Evaluations
@@ -18,9 +18,9 @@ from rbi.runtime.exchange import Exchange
 from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
 from rbi.runtime.messages import ACTOR, Failure
+from rbi.runtime.monitor import Monitor
 from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
-from rbi.runtime.status import Speedometer, Status
 from rbi.runtime.waiting import Backoff, Every
 from rbi.store.mailbox import Mailbox
 
@@ -28,7 +28,6 @@ _STOP_SECONDS = 6.0
 """After a signal, new replay is written for this long."""
 _PLAYER_PATIENCE = 30.0
 """A waiting learner then plays a job itself, though a slow player has claimed it."""
-_LONELY_SECONDS = 3.0
 _log = logging.getLogger(__name__)
 
 
@@ -48,16 +47,14 @@ class Training:
     stop: StopRequest
     deadline: float
     """When this launch's time is up, on the monotonic clock."""
-    show: Callable[[Status], None]
-    no_actors_advice: str | None
+    monitor: Monitor
+    run_directory: RunDirectory
 
     def __post_init__(self) -> None:
         self._clock_offset = self.journal.period_start.seconds - time.monotonic()
         self._save_timer = Every(60 * self.settings.checkpoint.minutes)
         self._upkeep_timer, self._flush_timer = Every(0.2), Every(5.0)
-        self._speedometer = Speedometer()
-        self._last_company = time.monotonic()
-        self._is_lonely = self._is_ending = False
+        self._is_ending = False
         self._samples_logged = 0
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
         self._next_period = self._next_multiple(self.settings.log.every)
@@ -94,11 +91,12 @@ class Training:
             pending = len(self.evaluations.standing.pending)
             if self.own_player.is_playing or pending > (0 if self._is_ending else self.backlog):
                 backoff.after(self._evaluate())
+                self.monitor.spent_on("evaluation")
             elif self._is_ending:
-                self._show_status()
                 return True
             else:
-                backoff.after(self._learn() or self.crew.work())
+                backoff.after((learnt := self._learn()) or self.crew.work())
+                self.monitor.spent_on("learner" if learnt else "actors")
             if self._upkeep_timer.due():
                 self._keep_up()
         return self._is_ending and not self.evaluations.standing.pending
@@ -122,12 +120,15 @@ class Training:
 
     def _note_chunk(self, chunk: Chunk) -> None:
         self.journal.add_chunk(chunk, self.now)
+        self.monitor.count(chunk)
 
     def _request_evaluation(self) -> None:
         now = self.now
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
         if not self.evaluations.covers(now):
-            self.evaluations.request(now, self.saver.snapshot())
+            snapshots = self.settings.checkpoint.snapshots
+            keep_every = max(self.settings.steps // snapshots, 1) if snapshots else math.inf
+            self.evaluations.request(now, self.saver.snapshot(), keep_every)
             self.journal.add_histograms(self.learner.trainer.weights(), now)
 
     def _evaluate(self) -> bool:
@@ -146,7 +147,7 @@ class Training:
                 "speed/steps_per_second": steps / seconds,
                 "speed/updates_per_second": (now.updates - then.updates) / seconds,
                 "replay/ratio": (self.learner.samples - self._samples_logged) / steps,
-                "actors/count": self.mailbox.count_workers(ACTOR),
+                "actors/count": len(self.mailbox.workers(ACTOR)),
             }
             self.journal.end_period(now, gauges | self.learner.feed.gauges())
             self._samples_logged = self.learner.samples
@@ -157,8 +158,9 @@ class Training:
             self._open_store()
         self.crew.tend()
         self._read_reports()
-        self._look_for_actors()
-        self._show_status()
+        self.monitor.report(self.now, self.deadline, self.journal.recent_score)
+        if self.run_directory.take_stop_request():
+            self.stop.request("`rbi stop`")
         if self._flush_timer.due():
             self.journal.flush()
         if self._save_timer.due():
@@ -173,34 +175,10 @@ class Training:
             if not isinstance(report, Failure):
                 if (high_score := self.evaluations.receive(report)) is not None:
                     self.learner.high_score = high_score
-            elif self.mailbox.count_workers(ACTOR):
+            elif self.mailbox.workers(ACTOR):
                 _log.warning("Training goes on without one launcher's actors. %s", report.text)
             else:
                 raise FailedError(report.text)
-
-    def _look_for_actors(self) -> None:
-        if self.no_actors_advice is None or self._is_ending:
-            return
-        if self.mailbox.count_workers(ACTOR):
-            self._last_company, self._is_lonely = time.monotonic(), False
-        elif not self._is_lonely and time.monotonic() > self._last_company + _LONELY_SECONDS:
-            self._is_lonely = True
-            _log.info("Waiting for actors. %s", self.no_actors_advice)
-
-    def _show_status(self) -> None:
-        learner, last = self.learner, self.evaluations.standing.last
-        fraction = learner.progress.fraction
-        speed, seconds_left = self._speedometer.read(learner.steps, fraction)
-        if self.deadline < math.inf:
-            seconds_left = min(seconds_left or math.inf, max(self.deadline - time.monotonic(), 0))
-        if self._is_ending or self.own_player.is_playing:
-            phase = "evaluating"
-        elif self._is_lonely:
-            phase = "waiting for actors"
-        else:
-            phase = "training" if learner.feed.is_warm else "warming up"
-        scores = (self.journal.recent_score, last.score if last else None)
-        self.show(Status(self.now, fraction, phase, speed, seconds_left, *scores))
 
     def _save(self) -> None:
         def out_of_time() -> bool:

@@ -1,11 +1,15 @@
-"""Weights as bytes, for the store and for snapshots."""
+"""Weights as bytes, for the store and for snapshots, and back into a policy."""
 
 import dataclasses
 
+import numpy as np
 import torch
 
-from rbi.interfaces import Array, Arrays, Policy, Progress, Tree
+from rbi.config.config import Config
+from rbi.errors import RbiError
+from rbi.interfaces import Array, Arrays, Policy, Progress, Spaces, Tree
 from rbi.runs.packing import Packed, pack
+from rbi.runtime.hardware import player_hardware
 
 
 def to_arrays(tree: Tree) -> dict[str, Array]:
@@ -24,3 +28,24 @@ def load_weights(policy: Policy, packed: Packed) -> Progress:
     progress = Progress(**packed.values)
     policy.load(to_tensors(packed.arrays), progress)
     return progress
+
+
+def loaded_policy(
+    config: Config, spaces: Spaces, weights: Packed, mode: str | None, rng: np.random.Generator
+) -> Policy:
+    """A policy on the CPU in one of the evaluation modes, by default the first."""
+    algorithm = config.build(spaces)
+    if mode is not None and mode not in algorithm.eval_modes:
+        modes = " or ".join(algorithm.eval_modes)
+        raise RbiError(f"{config.algorithm} has no mode {mode!r}. Use {modes}.")
+    with torch.random.fork_rng(devices=[]):  # Leaves the caller's random state alone.
+        hardware = player_hardware(config.run, spaces)
+        policy = algorithm.policy(mode or algorithm.eval_modes[0], hardware, rng)
+    try:
+        load_weights(policy, weights)
+    except (RuntimeError, KeyError) as error:
+        raise RbiError(
+            f"These weights do not fit {config.algorithm} on {config.game}. They need the same "
+            f"spaces and network, and an algorithm with the same heads. ({error})"
+        ) from error
+    return policy

@@ -31,10 +31,10 @@ class Lock:
         return cls(descriptor)
 
     def count_use(self) -> int:
-        """How often this was called on the same file before."""
+        """Sign the file with this process's id. Returns how often it was signed before."""
         assert self._descriptor is not None
         uses = int.from_bytes(os.pread(self._descriptor, 8, 0))
-        os.pwrite(self._descriptor, (uses + 1).to_bytes(8), 0)
+        os.pwrite(self._descriptor, (uses + 1).to_bytes(8) + os.getpid().to_bytes(8), 0)
         return uses
 
     def release(self) -> None:
@@ -55,6 +55,11 @@ def is_locked(path: Path) -> bool:
             return not _try(file.fileno(), fcntl.LOCK_SH)
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def signer(path: Path) -> int:
+    """The id of the process that last called `count_use` on a file."""
+    return int.from_bytes(path.read_bytes()[8:16])
 
 
 def _try(descriptor: int, kind: int) -> bool:

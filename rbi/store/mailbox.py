@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from rbi.errors import RbiError
 from rbi.store.files import megabytes, write_whole
 from rbi.store.location import LEARNER_LOCK, lock_root, require_own
-from rbi.store.locks import Lock, is_locked
+from rbi.store.locks import Lock, is_locked, signer
 
 Tray: TypeAlias = Literal["chunks", "reports", "jobs"]
-Notice: TypeAlias = Literal["session", "weights", "quotas"]
+Notice: TypeAlias = Literal["session", "weights", "quotas", "pulse"]
 Stamp: TypeAlias = tuple[int, int]
 
 _REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
@@ -132,10 +132,12 @@ class Mailbox:
                     return Slot(number, lock.count_use(), lock)
         return None
 
-    def count_workers(self, role: str) -> int:
+    def workers(self, role: str) -> dict[int, int]:
+        """The process id in each slot that is taken."""
         with suppress(FileNotFoundError):
-            return sum(map(is_locked, (self.path / "slots").glob(f"{role}-*")))
-        return 0
+            taken = filter(is_locked, (self.path / "slots").glob(f"{role}-*"))
+            return dict(sorted((int(slot.name.rpartition("-")[2]), signer(slot)) for slot in taken))
+        return {}
 
     def _write(self, path: Path, data: bytes) -> None:
         with suppress(FileNotFoundError):

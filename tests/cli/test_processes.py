@@ -1,12 +1,17 @@
 """Runs of real processes, through the real launchers."""
 
+import json
+import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 
 from rbi.runs.tables import read_table
@@ -134,6 +139,36 @@ def test_a_hung_actor_is_named_and_replaced(shell):
     assert "Actor 0 hung for 20 s" in train.output
 
 
+def test_a_detached_run_is_seen_and_stopped_from_another_shell(shell, capsys):
+    assert shell.rbi("train ape demo no_such_game --detach").finish() == 2
+    train = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --n-actors 1 --detach")
+    assert train.finish() == 0
+    learner = psutil.Process(int(re.search(r"as process (\d+)", train.output)[1]))
+    try:
+        assert os.getsid(learner.pid) == learner.pid
+
+        def status():
+            capsys.readouterr()
+            assert rbi("status --json") == 0
+            (run,) = json.loads(capsys.readouterr().out)
+            speeds = [one["steps_per_second"] for one in run.get("processes", ())]
+            return run if len(speeds) == 4 and speeds[1] else None
+
+        run = wait_until(status)
+        assert (run["state"], run["path"]) == ("running", str(runs()[0].path))
+        family = {learner.pid, *(child.pid for child in learner.children())}
+        assert {one["pid"] for one in run["processes"]} == family
+        assert (rbi("clean"), len(stores())) == (0, 1)
+        assert rbi("status demo") == 0
+        assert "The bottleneck is" in capsys.readouterr().out
+        assert rbi("stop demo") == 0
+        assert (runs()[0].state, stores()) == ("stopped", [])
+        assert saved_steps() >= run["steps"] > 0
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            learner.kill()
+
+
 def test_four_atari_actors_fit_dockers_ramdisk(shell):
     options = "--preset paper --device cpu --steps 3200 --n-players 2 --set actors.chunk_steps=400"
     options += " --set eval.episodes=1 --set eval.max_frames=4 --set log.tensorboard=false"
@@ -147,7 +182,7 @@ def test_four_atari_actors_fit_dockers_ramdisk(shell):
     assert 10e6 < peak < 64e6
 
 
-@pytest.mark.parametrize("command", ["--help", "clean"])
+@pytest.mark.parametrize("command", ["--help", "clean", "list"])
 def test_light_commands_import_no_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "rbi", command]
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr

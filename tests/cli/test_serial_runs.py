@@ -60,6 +60,7 @@ def test_a_run_logs_raw_scores_and_all_its_metrics(capsys):
     others = {"loss/q", "loss/policy", "speed/steps_per_second", "actors/policy_lag"}
     assert scores | others | {"evaluation/behavioural_mean"} <= set(tags["scalars"])
     assert tags["histograms"]
+    assert metric(run, "actions/0") + metric(run, "actions/1") == pytest.approx([1] * 4)
     assert "Finished at 1,024 steps" in run.text_log.read_text()
     assert not stores()
 
@@ -150,7 +151,10 @@ def test_a_damaged_replay_file_costs_only_its_chunk(capsys):
 
 
 def test_old_checkpoints_and_replay_are_removed():
-    train("--set checkpoint.updates=10 --set replay.capacity=200", steps=2000)
+    train(
+        "--set checkpoint.updates=10 --set replay.capacity=200 --set checkpoint.snapshots=0",
+        steps=2000,
+    )
     (run,) = runs()
     assert len(list(run.checkpoints.iterdir())) == 4
     assert len(list(run.replay.iterdir())) <= 4
@@ -185,6 +189,8 @@ def test_a_random_seed_is_recorded():
         ("train ape demo pong --preset quick --set env.height=3", "too small"),
         ("train ape demo pong --preset quick --n-players 4096 --set actors.chunk_steps=99", "fit"),
         ("train ape demo pong --frobnicate", "--frobnicate"),
+        ("train ape =1+1 pong", "can't be an identifier"),
+        ("train ape a$b_c pong", "can't be an identifier"),
         (f"train ape demo {ENVS}:Continuous", "Box action space. Use ppo."),
         ("learner ape demo pong 3", "no experiment"),
         ("learner ape demo pong soon", "new, a number"),

@@ -27,7 +27,14 @@ def test_short_episodes_are_not_favoured():
 
 def test_an_endless_episode_is_cut_off_and_flagged():
     episodes = evaluate(f"{ENVS}:Endless", {"eval.episodes": 2, "eval.max_frames": 7})
-    assert episodes == [(21, 7, True, {})] * 2
+    assert [episode[:3] for episode in episodes] == [(21, 7, True)] * 2
+
+
+def test_the_realised_return_is_that_of_the_learnt_rewards():
+    values = {"eval.episodes": 1, "discount": 0.5, "reward.clip": 1, "network.output_gain": 1e-9}
+    (episode,) = evaluate(f"{ENVS}:Countdown", values)
+    assert episode.realised_return == pytest.approx(np.mean([1, 1.5, 1.75, 1.875, 1.9375]))
+    assert (episode.score, episode.predicted_value) == (15, pytest.approx(0, abs=1e-6))
 
 
 def test_a_breakout_agent_that_never_serves_still_ends():

@@ -22,6 +22,9 @@ class ActionModel(Protocol):
     def judge(self, outputs: Tree, action: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities [...], and the policy's entropy [...]."""
 
+    def shown(self, outputs: Tree) -> Tensor:
+        """For the viewer: each choice's chance, or the mean action, as [E, A]."""
+
 
 class Choices:
     """One categorical distribution, or several independent ones."""
@@ -45,6 +48,10 @@ class Choices:
         entropies = [part.entropy() for part in parts]
         return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
 
+    def shown(self, outputs: Tree) -> Tensor:
+        parts = outputs["logits"].split(self._sizes, dim=-1)
+        return torch.cat([part.softmax(dim=-1) for part in parts], dim=-1)
+
 
 class Numbers:
     """Independent Gaussians. The environment clips a draw; the ratio is that of the draw itself."""
@@ -63,3 +70,6 @@ class Numbers:
         mean, log_std = outputs["gaussian"].chunk(2, dim=-1)
         normal = Normal(mean, log_std.exp(), validate_args=False)
         return normal.log_prob(action).sum(dim=-1), normal.entropy().sum(dim=-1)
+
+    def shown(self, outputs: Tree) -> Tensor:
+        return self.choose(outputs, None)

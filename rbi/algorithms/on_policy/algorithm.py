@@ -29,8 +29,7 @@ class OnPolicy:
         )
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> StochasticPolicy:
-        noise = None if mode == "greedy" else rng
-        return StochasticPolicy(self._settings, self._network(hardware), self._actions, noise)
+        return StochasticPolicy(self._settings, self._network(hardware), self._actions, mode, rng)
 
     def trainer(self, hardware: Hardware) -> OnPolicyTrainer:
         return OnPolicyTrainer(self._settings, self._network(hardware), self._actions)

@@ -5,25 +5,30 @@ import torch
 
 from rbi.algorithms.on_policy.actions import ActionModel
 from rbi.algorithms.on_policy.settings import OnPolicySettings
+from rbi.algorithms.rewards import rewards_and_discounts
 from rbi.algorithms.trees import part_of
-from rbi.interfaces import Array, Arrays, Decision, Progress, Tree
+from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
 
 
 class StochasticPolicy:
-    """Stores each action's log-probability. With no `rng` it takes the likeliest action."""
+    """Stores each action's log-probability."""
 
     def __init__(
         self,
         settings: OnPolicySettings,
         network: Network,
         actions: ActionModel,
-        rng: np.random.Generator | None,
+        mode: str,
+        rng: np.random.Generator,
     ) -> None:
-        self._settings, self._network, self._actions, self._rng = settings, network, actions, rng
+        self._settings, self._network, self._actions = settings, network, actions
+        self._explores, self._rng = mode == EXPLORE, None if mode == "greedy" else rng
+        self._return_variance = torch.ones(())
 
     def load(self, weights: Tree, progress: Progress) -> None:
         self._network.load_state_dict(part_of(weights, "network"))
+        self._return_variance = weights["returns.variance"]
 
     def initial_state(self, rank: Array) -> Arrays:
         count = len(rank)
@@ -31,7 +36,8 @@ class StochasticPolicy:
 
     @torch.inference_mode()
     def act(self, seen: Arrays, state: Arrays) -> Decision:
-        outputs, memory = self._network.step(seen, state, heads=self._actions.heads)
+        heads = self._actions.heads if self._explores else None
+        outputs, memory = self._network.step(seen, state, heads)
         action = self._actions.choose(outputs, self._rng)
         log_prob, _ = self._actions.judge(outputs, action)
         fields = {"log_prob": log_prob.numpy(), **{name: state[name] for name in memory}}
@@ -39,7 +45,15 @@ class StochasticPolicy:
         so_far = so_far + seen["last_reward"]
         if self._settings.normalise_rewards:  # Only the actor sees an episode from its start.
             fields["return_so_far"] = so_far
-        return Decision(action.numpy(), {"return_so_far": so_far, **memory}, fields)
+        notes = {}
+        if not self._explores:
+            shown = self._actions.shown(outputs)
+            notes = {"value": outputs["value"][:, 0].numpy(), "policy": shown.numpy()}
+        return Decision(action.numpy(), {"return_so_far": so_far, **memory}, fields, notes)
 
     def priorities(self, windows: Arrays) -> None:
         return None
+
+    def learnt_rewards(self, steps: Arrays) -> tuple[Array, Array]:
+        scaled = {**steps, "reward": steps["reward"] / (self._return_variance.item() + 1e-8) ** 0.5}
+        return rewards_and_discounts(scaled, self._settings.reward, self._settings.discount)

@@ -5,9 +5,10 @@ import torch
 
 from rbi.algorithms.exploration import draw_actions, ladder_epsilon, uniform_policy
 from rbi.algorithms.q_learning.rule import QRule
+from rbi.algorithms.rewards import rewards_and_discounts
 from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
-from rbi.ops.values import of_action
+from rbi.ops.values import expected_value, of_action
 
 
 class QPolicy:
@@ -44,7 +45,7 @@ class QPolicy:
             action=draw_actions((1 - epsilon) * pi + epsilon * uniform, self._rng),
             state={**state, **memory, "score": score},
             fields={**self._rule.stored_fields(pi), **{name: state[name] for name in memory}},
-            notes={"q": outputs["q"].numpy()},
+            notes={"q": outputs["q"].numpy()} if self._mode == EXPLORE else self._thoughts(outputs),
         )
 
     def priorities(self, windows: Arrays) -> Array:
@@ -59,6 +60,17 @@ class QPolicy:
         error = rule.target(returns, later) - of_action(steps["q"], steps["action"])[:length]
         value = rule.acting_value(steps["q"], steps)[:length]
         return rule.window_priority(error, value, steps["valid"][:length]).numpy()
+
+    def learnt_rewards(self, steps: Arrays) -> tuple[Array, Array]:
+        settings = self._rule.settings
+        return rewards_and_discounts(steps, settings.reward, settings.discount)
+
+    def _thoughts(self, outputs: Tree) -> Arrays:
+        q, pi = self._rule.in_reward_units(outputs["q"]), self._rule.policy(outputs, self._mode)
+        value = expected_value(pi, q)
+        advantage = (q - value[:, None]) * (uniform_policy(outputs) > 0)
+        thoughts = {"value": value, "advantage": advantage, **self._rule.shown_policies(outputs)}
+        return {name: tensor.numpy() for name, tensor in thoughts.items()}
 
     def _epsilon(self, rank: Array, score: Array) -> Array:
         if self._mode != EXPLORE:

@@ -47,6 +47,10 @@ class QRule:
         """Action probabilities [..., A] before exploration."""
         return greedy(outputs["q"])
 
+    def shown_policies(self, outputs: Tree) -> Tree:
+        """For the viewer: `policy`, and the `beta` that it improves on if there is one."""
+        return {"policy": self.policy(outputs, self.eval_modes[0])}
+
     def stored_fields(self, pi: Array) -> Arrays:
         """What an actor stores of the policy `pi` [E, A] that it followed."""
         return {}

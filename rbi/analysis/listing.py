@@ -1,0 +1,52 @@
+"""What runs there are and how they stand, as plain values."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rbi.errors import RbiError
+from rbi.runs.checkpoints import Checkpoints
+from rbi.runs.directory import RunDirectory
+from rbi.runs.pulse import Pulse
+from rbi.store.mailbox import Mailbox
+
+_log = logging.getLogger(__name__)
+
+
+def describe_runs(runs: Iterable[RunDirectory]) -> list[dict[str, Any]]:
+    """One unreadable run gets a warning, and does not hide the others."""
+    described = []
+    for run in runs:
+        try:
+            described.append(_describe(run))
+        except RbiError as error:
+            _log.warning("%s", error)
+    return described
+
+
+def _describe(run: RunDirectory) -> dict[str, Any]:
+    record, manifest = run.record(), Checkpoints(run).newest_manifest()
+    last, best = (
+        (manifest.evaluations.last, manifest.evaluations.best) if manifest else (None, None)
+    )
+    launch, state = record.launches[-1], run.state
+    described = {
+        "path": str(run.path),
+        **record.identity.model_dump(),
+        "experiment": record.experiment,
+        "state": state,
+        "steps": manifest.moment.step if manifest else 0,
+        "total_steps": launch.config["steps"],
+        "score": last.score if last else None,
+        "best_score": best.score if best else None,
+        "error": record.error,
+        "started": launch.started,
+        "host": launch.host,
+    }
+    if state == "running":
+        with suppress(RbiError, OSError):  # The store may be another user's, or another machine's.
+            if data := Mailbox(Path(launch.store)).notice("pulse"):
+                described |= Pulse.model_validate_json(data).model_dump()
+    return described

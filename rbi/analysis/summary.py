@@ -1,0 +1,84 @@
+"""A table of final scores."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from rbi.analysis.comparing import scores_by_method
+from rbi.analysis.statistics import bootstrap_interval, interquartile_mean
+from rbi.text import aligned
+
+Style = Literal["text", "markdown", "latex"]
+
+_HEADER = ["Game", "Method", "Runs", "Median", "IQM", "95% interval"]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"${sign}$" for sign in "<>|"}
+_log = logging.getLogger(__name__)
+
+
+def summarise_runs(
+    runs: pd.DataFrame,
+    by: str | Sequence[str] = "algorithm",
+    *,
+    mode: str | None = None,
+    normalise: bool = False,
+    pool: bool = False,
+) -> pd.DataFrame:
+    """Each run's final score, not its best, summed up for each game and method.
+
+    The arguments are those of `plot_runs`. The columns are `game`, `method`, `runs`, `median`,
+    `iqm`, and the IQM's 95% bootstrap interval `low` and `high`. With `normalise`, a method that
+    was run on every game also gets a row for them all.
+    """
+    return summarise(scores_by_method(runs, by, mode, normalise, pool), normalise)
+
+
+def summarise(scores: pd.DataFrame, over_games: bool) -> pd.DataFrame:
+    finals = scores.drop_duplicates("run", keep="last")
+    if unfinished := int((finals["state"] != "finished").sum()):
+        _log.warning("%d run(s) have not finished, and count with their latest score.", unfinished)
+    rows = [_row(game, method, one) for (game, method), one in finals.groupby(["game", "method"])]
+    if over_games and (games := finals["game"].nunique()) > 1:
+        rows += [
+            _row(f"all {games}", method, one)
+            for method, one in finals.groupby("method")
+            if one["game"].nunique() == games
+        ]
+    return pd.DataFrame(rows, columns=["game", "method", "runs", "median", "iqm", "low", "high"])
+
+
+def render(summary: pd.DataFrame, style: Style) -> str:
+    rows = [_HEADER]
+    for game, method, runs, median, iqm, low, high in summary.itertuples(index=False):
+        interval = "" if np.isnan(low) else f"{_number(low)} to {_number(high)}"
+        rows.append([game, method, str(runs), _number(median), _number(iqm), interval])
+    if style == "latex":
+        head, *body = (" & ".join(map(_for_latex, row)) + r" \\" for row in rows)
+        lines = [r"\begin{tabular}{llrrrr}", r"\hline", head, r"\hline", *body, r"\hline"]
+        return "\n".join([*lines, r"\end{tabular}"])
+    if style == "markdown":
+        head, *body = ("| " + " | ".join(map(_for_markdown, row)) + " |" for row in rows)
+        return "\n".join([head, "|---|---|--:|--:|--:|--:|", *body])
+    return aligned(rows, left=2)
+
+
+def _row(game: str, method: str, finals: pd.DataFrame) -> list[Any]:
+    scores = finals["score"].to_numpy()
+    interval = bootstrap_interval([one.to_numpy() for _, one in finals.groupby("game")["score"]])
+    return [game, method, len(scores), np.median(scores), interquartile_mean(scores), *interval]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _for_latex(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in text)
+
+
+def _for_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", text).replace("\n", " ")

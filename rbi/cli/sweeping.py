@@ -1,0 +1,74 @@
+"""The command that runs a study."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rbi.cli.detaching import detach, report_ready
+from rbi.cli.options import BaseDir, Detach, StoreDir, option
+from rbi.errors import ExitCode, RbiError
+from rbi.runs.catalogue import Catalogue
+from rbi.text import aligned
+
+
+def sweep(
+    context: typer.Context,
+    study: Annotated[Path, typer.Argument(help="A TOML file of games, algorithms and seeds.")],
+    cores: Annotated[int | None, option(help="[default: all]", metavar="N", min=1)] = None,
+    gpus: Annotated[
+        str | None, option(help="How many, or a list such as 0,2. [default: all]", metavar="N")
+    ] = None,
+    runs_per_gpu: Annotated[int, option(help="[default: 1]", metavar="N", min=1)] = 1,
+    index: Annotated[
+        int | None, option(help="Run only this job, as for a Slurm array.", metavar="N", min=0)
+    ] = None,
+    dry_run: Annotated[bool, option("--dry-run", help="List the jobs, and start none.")] = False,
+    in_background: Detach = False,
+    base_dir: BaseDir = None,
+    store_dir: StoreDir = None,
+) -> None:
+    """Run a study. Run again, it skips what has finished and resumes what was cut off."""
+    catalogue = Catalogue(base_dir)
+    if in_background:
+        raise typer.Exit(detach(context.obj.arguments, catalogue.logs))
+    from rbi.sweep.queue import Seat, lay_seats, run_jobs, standing_of, warn_of_changes
+    from rbi.sweep.study import read_study
+
+    numbered = list(enumerate(read_study(study)))
+    if index is not None and index >= len(numbered):
+        raise RbiError(
+            f"--index {index} is too high: {study} has the jobs 0 to {len(numbered) - 1}."
+        )
+    numbered = numbered if index is None else numbered[index : index + 1]
+    standings = {number: standing_of(job, catalogue) for number, job in numbered}
+    for _, job in numbered:
+        warn_of_changes(job, catalogue)
+    open_jobs = [job for number, job in numbered if standings[number] != "finished"]
+    as_given = index is not None and cores is None and gpus is None
+    seats = [Seat()] if as_given else lay_seats(cores, _gpu_ids(gpus), runs_per_gpu, len(open_jobs))
+    if dry_run:
+        rows = [[str(number), str(job), standings[number]] for number, job in numbered]
+        print(aligned([["Index", "Run", "State"], *rows], left=3))
+    print(f"{len(open_jobs)} of {len(numbered)} run(s) to do, {len(seats)} at a time.", flush=True)
+    report_ready()
+    more = [f"--store-dir={store_dir}"] if store_dir else []
+    if not dry_run and not run_jobs(open_jobs, seats, catalogue, more):
+        print("The same command goes on from here.")
+        raise typer.Exit(ExitCode.STOPPED)
+
+
+def _gpu_ids(text: str | None) -> list[str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[
+        :count
+    ]
+    parts = [part.strip() for part in (text or str(count)).split(",") if part.strip()]
+    if parts and all(map(str.isdecimal, parts)):
+        is_list = "," in (text or "")
+        if max(map(int, parts)) + is_list <= count:
+            return [names[int(part)] for part in parts] if is_list else names[: int(parts[0])]
+    raise RbiError(f"--gpus {text} does not fit the {count} GPU(s) here. Give a count, or 0,2.")

@@ -1,0 +1,42 @@
+"""One Atari game as a Gymnasium environment, for a loop of the user's own."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from rbi.envs.atari import AtariEnvs
+from rbi.envs.settings import EnvSettings
+from rbi.interfaces import OBSERVATION, Array
+
+
+class SingleAtari(gymnasium.Env[Array, int]):
+    """Whole games with raw rewards, and one grey frame a step."""
+
+    def __init__(self, rom: str, settings: EnvSettings) -> None:
+        self._envs = AtariEnvs(rom, 1, settings)
+        shape = (settings.height, settings.width)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(self._envs.spaces.actions.size)  # type: ignore[assignment]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        seeds = self.np_random.integers(2**31 - 1, size=1, dtype=np.int32)
+        return self._envs.reset(seeds)[OBSERVATION][0], {}
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        outcome = self._envs.step(np.array([action]))
+        ends = bool(outcome.terminated[0]), bool(outcome.truncated[0])
+        return outcome.reached[OBSERVATION][0], float(outcome.reward[0]), *ends, {}
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def as_grey_screen(frame: Array, settings: EnvSettings) -> Array:
+    """A full-size or colour screen, brought as near as can be to what ALE would have given."""
+    image = Image.fromarray(np.asarray(frame, np.uint8)).convert("L")
+    return np.asarray(image.resize((settings.width, settings.height), Image.Resampling.BOX))

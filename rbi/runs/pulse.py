@@ -1,0 +1,25 @@
+"""What a live learner tells of itself, for `rbi list` and `rbi status`."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Process(BaseModel):
+    role: str
+    number: int
+    pid: int
+    steps_per_second: float | None = None
+    updates_per_second: float | None = None
+
+
+class Pulse(BaseModel):
+    steps: int
+    phase: str
+    seconds_left: float | None
+    score: float | None
+    best_score: float | None
+    learner_waiting: float
+    """The share of its time in which the learner had nothing to do."""
+    bottleneck: Literal["learner", "actors", "evaluation"]
+    processes: list[Process]

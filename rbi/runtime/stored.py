@@ -1,0 +1,71 @@
+"""Trained weights with the config that they need, from a run or from an exported file."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from rbi.config.config import Config
+from rbi.errors import DamagedError, RbiError
+from rbi.runs.catalogue import Catalogue
+from rbi.runs.checkpoints import Checkpoints
+from rbi.runs.directory import RunDirectory
+from rbi.runs.packing import Packed, pack, read_packed, unpack
+from rbi.runs.record import FORMAT
+from rbi.store.files import write_whole
+from rbi.store.mailbox import Mailbox
+
+
+def stored_config(run: RunDirectory) -> Config:
+    """The config of the run's latest launch."""
+    record = run.record()
+    return Config.from_values(record.identity.algorithm, record.game_id, record.launches[-1].config)
+
+
+def newest_weights(run: RunDirectory) -> Packed:
+    """What a live run last gave its actors, or else its last checkpoint. It only reads."""
+    with suppress(RbiError, OSError):
+        mailbox = Mailbox(Path(run.record().launches[-1].store))
+        if run.is_live and (data := mailbox.notice("weights")):
+            return unpack(data)
+    return Checkpoints(run).weights("last")
+
+
+@dataclass(frozen=True)
+class Stored:
+    config: Config
+    weights: Packed
+
+    @classmethod
+    def find(cls, source: str, base_dir: Path | None, checkpoint: str = "last") -> Self:
+        """`source` is an exported file, a run's path, or a unique part of a run's name."""
+        if (path := Path(source).expanduser()).is_file():
+            if checkpoint != "last":
+                raise RbiError(f"{path} holds one set of weights. Leave out the checkpoint.")
+            return cls._read(path)
+        return cls.of_run(Catalogue(base_dir).find(source), checkpoint)
+
+    @classmethod
+    def of_run(cls, run: RunDirectory, checkpoint: str) -> Self:
+        return cls(stored_config(run), Checkpoints(run).weights(checkpoint))
+
+    def export(self, path: Path) -> None:
+        config = self.config
+        values = {"format": FORMAT, "algorithm": config.algorithm, "game_id": config.game}
+        values |= {"config": config.values(), "progress": self.weights.values}
+        if not path.parent.is_dir() or path.is_dir():
+            raise RbiError(f"{path} is not a file in an existing folder. Choose another --out.")
+        write_whole(path, [pack(self.weights.arrays, values)])
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        try:
+            arrays, values = read_packed(path)
+            if values["format"] > FORMAT:
+                raise RbiError(f"{path} has format {values['format']}. Upgrade rbi to read it.")
+            config = Config.from_values(values["algorithm"], values["game_id"], values["config"])
+            return cls(config, Packed(arrays, values["progress"]))
+        except (DamagedError, KeyError) as error:
+            raise RbiError(
+                f"{path} is damaged, or was not written by `rbi export`. Export the run again."
+            ) from error

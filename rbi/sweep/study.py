@@ -1,0 +1,117 @@
+"""A study file, read and checked: games x algorithms x variants x seeds."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from rbi.algorithms.registry import require_known
+from rbi.config.config import Config
+from rbi.config.overrides import Override, TomlFile
+from rbi.config.resolve import new_config, overridden
+from rbi.envs.games import Game, find_game, probe_spaces
+from rbi.errors import RbiError, did_you_mean
+from rbi.runs.catalogue import Catalogue, require_identifier
+from rbi.runs.directory import RunDirectory
+from rbi.runs.record import Identity
+
+_MOST_RUNS = 100_000
+
+_Names = Annotated[
+    list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)
+]
+_Seeds = Annotated[int, Field(ge=1, le=_MOST_RUNS)] | Annotated[list[int], Field(min_length=1)]
+
+
+class _Study(BaseModel, extra="forbid"):
+    name: str
+    preset: str
+    games: _Names
+    algorithms: _Names
+    seeds: _Seeds = 1
+    settings: dict[str, Any] = {}
+    algorithm: dict[str, dict[str, Any]] = {}
+    variants: dict[str, dict[str, Any]] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a study. Its identity and its seed find it again."""
+
+    identity: Identity
+    seed: int
+    config: Config
+
+    def __str__(self) -> str:
+        return f"{self.identity} seed {self.seed}"
+
+    def find_run(self, catalogue: Catalogue) -> RunDirectory | None:
+        runs = (run for _, run in catalogue.experiments(self.identity))
+        return next(
+            (run for run in runs if run.record().launches[0].config["seed"] == self.seed), None
+        )
+
+
+def read_study(path: Path) -> list[Job]:
+    """Every job, with all of the first seed first. Each one's config is checked."""
+    file = TomlFile(path)
+    study = _checked(file)
+    seeds = list(range(study.seeds)) if isinstance(study.seeds, int) else study.seeds
+    for name in study.algorithms:
+        require_known(name)
+    if strays := sorted(set(study.algorithm) - set(study.algorithms)):
+        raise RbiError(f"{path}: [algorithm.{strays[0]}] is not among `algorithms`. Add it there.")
+    variants = study.variants or {"": {}}
+    kinds = list(itertools.product(map(find_game, study.games), study.algorithms, variants))
+    if len(kinds) * len(seeds) > _MOST_RUNS:
+        raise RbiError(f"{path} asks for more than {_MOST_RUNS:,} runs. Split it up.")
+    configs = [_configure(file, study, *kind) for kind in kinds]
+    jobs = [
+        Job(identity, seed, overridden(config, [Override("seed", seed, file.place("seeds"))]))
+        for seed in seeds
+        for identity, config in configs
+    ]
+    names: set[str] = set()
+    for name in map(str, jobs):
+        if name in names:
+            raise RbiError(f"{path} asks for {name} twice. Remove one, or make it a variant.")
+        names.add(name)
+    return jobs
+
+
+def _checked(file: TomlFile) -> _Study:
+    try:
+        return _Study.model_validate({"name": file.path.stem} | file.tables)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        key, known = str(first["loc"][0]), _Study.model_fields
+        if first["type"] == "extra_forbidden":
+            problem = (
+                f"a study has no key {key!r}.{did_you_mean(key, known)} Settings go in [settings]"
+            )
+        elif first["type"] == "missing":
+            problem = f"`{key}` is missing. A study names its preset, games and algorithms"
+        else:
+            problem = f"`{key}` is wrong. {first['msg']}"
+        raise RbiError(f"{file.place(key)}: {problem}.") from None
+
+
+def _configure(
+    file: TomlFile, study: _Study, game: Game, algorithm: str, variant: str
+) -> tuple[Identity, Config]:
+    identifier = f"{study.name}-{variant}" if variant else study.name
+    require_identifier(identifier)
+    overrides = [
+        *file.overrides(study.settings, "settings."),
+        *file.overrides(study.algorithm.get(algorithm, {}), f"algorithm.{algorithm}."),
+        *file.overrides(study.variants.get(variant, {}), f"variants.{variant}."),
+    ]
+    for key, _, origin, _ in overrides:
+        if key == "seed":
+            raise RbiError(f"{origin}: give a study's seeds as `seeds`, at its top.")
+    config = new_config(algorithm, game, study.preset, overrides)
+    if not game.is_atari:  # Every algorithm serves Atari, whose games are slow to load.
+        config.build(probe_spaces(config.game, config.run.env))
+    return Identity(game=game.name, algorithm=algorithm, identifier=identifier), config

@@ -1,0 +1,126 @@
+"""Dataframes, plots and tables, over runs whose scores are written by hand."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import rbi
+from rbi.runs.catalogue import Catalogue
+from rbi.runs.record import Identity, Launch, Record
+from rbi.runs.tables import COLUMNS, Table, table_path
+from tests.support import commands
+
+
+def add_run(game, algorithm, seed, scores, identifier="demo", state="finished", **settings):
+    identity = Identity(game=game, algorithm=algorithm, identifier=identifier)
+    config = {"preset": "quick", "seed": seed, "steps": 300, "lr": 0.1, "hidden": [8]} | settings
+    texts = dict.fromkeys(["started", "store", "hardware", "user", "host", "git_commit"], "")
+    launch = Launch(config=config, changes={}, serial=False, versions={}, **texts)
+    with Catalogue(None).next_experiment(identity) as (number, run):
+        run.path.mkdir()
+        fields = {"experiment": number, "game_id": game, "frames_per_step": 4, "state": state}
+        run.create(Record(identity=identity, launches=[launch], **fields), "")
+    table = Table(table_path(run, "evaluations"), COLUMNS["evaluations"])
+    for step, score in enumerate(scores, start=1):
+        for mode, shift in (("first", -1), ("first", 1), ("second", 100)):
+            table.add((100 * step, step, 60.0 * step, mode, 0, score + shift, 10, False, 0, 0))
+    table.flush()
+    return run
+
+
+@pytest.fixture
+def study():
+    for seed, final in enumerate([-20.7, 14.6, 14.6, 49.9]):
+        add_run("pong", "rbi", seed, [-21, 60, final])
+        add_run("boxing", "rbi", seed, [0, 0, 0.1 + 24])
+    add_run("pong", "ape", 0, [-21, 0], "other", "running")
+
+
+def test_one_dataframe_holds_all_runs_with_their_configs(study):
+    rows = rbi.load_runs(config=True)
+    assert list(rows)[:6] == ["run", "game", "algorithm", "identifier", "experiment", "seed"]
+    assert (len(rows), set(rows["config.hidden"]), set(rows["frames"])) == (78, {"[8]"}, {40})
+    assert set(rbi.load_runs(game="ALE/Pong-v5", algorithm=["rbi"])["seed"]) == {0, 1, 2, 3}
+    assert rbi.load_runs(identifier="none").empty
+    assert "rank" in rbi.load_runs(table="episodes")
+
+
+def test_the_summary_is_of_final_scores_not_best_ones(study, caplog):
+    summary = rbi.summarise_runs(rbi.load_runs(config=True), normalise=True)
+    rows = summary.set_index(["game", "method"])
+    assert rows.loc[("pong", "rbi"), ["runs", "iqm"]].tolist() == pytest.approx([4, 1])
+    assert rows.loc[("all 2", "rbi"), "iqm"] == pytest.approx((1 + 2 + 2 + 2) / 4)
+    assert ("all 2", "ape") not in rows.index
+    assert "1 run(s) have not finished" in caplog.text
+
+
+@pytest.mark.parametrize("x, last", [("frames", 1200), ("updates", 3), ("time", 3)])
+def test_a_panel_for_each_game_shows_the_median_of_each_method(study, x, last):
+    boxing, pong = rbi.plot_runs(rbi.load_runs(config=True), x=x, mode="second").axes
+    assert (boxing.get_title(), len(boxing.lines), len(pong.lines)) == ("boxing", 1, 2)
+    assert pong.lines[1].get_xydata()[-1].tolist() == pytest.approx([last, 114.6])
+    assert boxing.lines[0].get_color() == pong.lines[1].get_color()
+
+
+def test_runs_with_other_settings_are_never_pooled_without_a_word(caplog):
+    for seed, lr in enumerate([0.1, 0.1, 0.5]):
+        add_run("pong", "rbi", seed, [seed], lr=lr, **{"log.every": seed})
+    runs = rbi.load_runs(config=True)
+    apart = rbi.summarise_runs(runs)
+    assert apart[["method", "runs"]].values.tolist() == [["rbi, lr=0.1", 2], ["rbi, lr=0.5", 1]]
+    assert "differ in lr. They are kept apart" in caplog.text
+    assert rbi.summarise_runs(runs, pool=True)["runs"].tolist() == [3]
+    assert "differ in lr. They are pooled" in caplog.text
+    caplog.clear()
+    assert rbi.summarise_runs(runs, by="lr")["method"].tolist() == ["lr=0.1", "lr=0.5"]
+    assert not caplog.text
+
+
+def test_with_no_arguments_it_plots_the_base_directory(study, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert commands.rbi("plot") == 0
+    assert Image.open("results.png").width > 600
+    assert re.search(r"pong +rbi +4 +14.6 +14.6 +-20.7 to 49.9", capsys.readouterr().out)
+
+
+def test_a_users_text_stays_text(tmp_path, capsys):
+    add_run("e.py:$x^$", "rbi", 0, [1], "_a_b", name=r"$\oops{$ | *b*")
+    options = f"plot --by identifier --by name --out {tmp_path}/a.svg --table"
+    assert commands.rbi(f"{options} latex") == 0
+    assert r"\_a\_b, name=\$\textbackslash{}oops\{\$ $|$ *b*" in capsys.readouterr().out
+    assert commands.rbi(f"{options} markdown") == 0
+    assert r"\_a\_b, name=\$\\oops{\$ \| \*b\*" in capsys.readouterr().out
+    assert r"<!-- _a_b, name=$\oops{$ | *b* -->" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ("--game qbert", "No run with scores"),
+        ("--by algorithn", "Did you mean algorithm"),
+        ("--x epochs", "frames, steps"),
+        ("--mode third", "first, second"),
+        ("--out a.jpg", ".png"),
+        ("--out missing/a.pdf", "can't be written"),
+    ],
+)
+def test_a_plot_that_can_not_be_drawn_is_explained(study, options, message, capsys):
+    assert commands.rbi(f"plot {options}") == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_damaged_run_does_not_hide_the_others(study, capsys):
+    (commands.runs()[0].path / "run.json").write_text("{")
+    assert commands.rbi("list --json") == 0
+    output = capsys.readouterr()
+    assert sorted(run["state"] for run in json.loads(output.out)) == ["finished"] * 7 + ["killed"]
+    assert "run.json is damaged" in output.err
+
+
+def test_postprocess_writes_csv_on_request():
+    run = add_run("pong", "rbi", 0, [5])
+    assert commands.rbi("postprocess --csv") == 0
+    assert pd.read_csv(run.dataframes / "evaluations.csv")["score"].tolist() == [4, 6, 105]

@@ -1,0 +1,113 @@
+"""The viewer, videos, and the notebooks."""
+
+import imageio_ffmpeg
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+from PIL import Image
+
+import rbi
+from rbi.algorithms.registry import NAMES
+from rbi.analysis.video import tile
+from rbi.envs.filming import make_filmed
+from rbi.envs.settings import EnvSettings
+from rbi.envs.single_atari import as_grey_screen
+from tests.support import commands
+from tests.support.commands import CHECKOUT, ENVS, runs, small, wait_until
+
+
+def train(algorithm="ape", game="CartPole-v1", options=""):
+    command = f"train {algorithm} demo {game} {small(algorithm)} --serial --steps 10 {options}"
+    assert commands.rbi(command) == 0
+
+
+@pytest.mark.parametrize(
+    "algorithm, game",
+    [*((name, "CartPole-v1") for name in NAMES), ("ppo", "Pendulum-v1"), ("rbi", f"{ENVS}:Cue")],
+)
+def test_the_viewer_plays_pauses_and_steps(algorithm, game):
+    train(algorithm, game)
+    before = {path: path.stat().st_mtime_ns for path in runs()[0].path.rglob("*")}
+    viewer = rbi.watch("demo", 0)
+    (clock, once, label), picture = viewer.widget.children[0].children, viewer.widget.children[1]
+    pictures = set()
+    for _ in range(4):
+        clock.value += 1
+        pictures.add(bytes(picture.value))
+    once.click()
+    stepped = bytes(picture.value)
+    clock.value += 1  # A tick that was already on its way.
+    assert (len(pictures | {stepped}), clock.playing, bytes(picture.value)) == (5, False, stepped)
+    assert "finished · weights of step 10" in label.value
+    viewer.close()
+    assert {path: path.stat().st_mtime_ns for path in runs()[0].path.rglob("*")} == before
+
+
+def test_with_no_matching_run_the_viewer_lists_those_there_are(capsys):
+    train("ape")
+    train("rbi")
+    for arguments, problem in (
+        (("nope",), "No run"),
+        (("demo", 7), "No run"),
+        (("demo",), "Several"),
+    ):
+        assert rbi.watch(*arguments) is None
+        output = capsys.readouterr().out
+        assert problem in output
+        assert "identifier='demo', game='CartPole-v1', algorithm='rbi', resume=0" in output
+
+
+def test_both_notebooks_run_beside_a_live_run(shell):
+    options = f"{small('rbi')} --steps 1e9 --set eval.every=2000 --set eval.max_frames=20"
+    live = shell.rbi(f"train rbi demo CartPole-v1 {options} --serial")
+    wait_until(lambda: len(rbi.load_runs()))
+    for name, shown in (("evaluate", "vnd.jupyter.widget-view+json"), ("results", "image/png")):
+        notebook = nbformat.read(CHECKOUT / f"notebooks/{name}.ipynb", as_version=4)
+        nbclient.NotebookClient(notebook, timeout=200).execute()
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+        assert any(shown in kind for output in outputs for kind in output.get("data", ()))
+        if name == "evaluate":
+            assert "running · weights of step" in str(notebook.metadata.widgets)
+    assert commands.rbi("stop demo") == 0
+    assert live.finish() == 3
+    assert "Warning" not in live.output
+
+
+def test_the_colour_screen_is_of_the_game_that_the_agent_sees():
+    settings, rng = EnvSettings(sticky_actions=0.25, max_frames=300), np.random.default_rng(0)
+    envs = make_filmed("breakout", 1, settings)
+    envs.reset(np.array([3], np.int32))
+    for action in rng.integers(4, size=(200, 1)):
+        seen = envs.step(action).observation["observation"][0]
+        gap = abs(as_grey_screen(envs.screens()[0], settings).astype(int) - seen)
+        assert gap[72:80].max() < 110  # The paddle's rows: a paddle elsewhere would differ by more.
+    envs.close()
+
+
+def test_a_video_decodes_to_changing_frames(tmp_path, capsys):
+    train("ape", "pong", "--set eval.max_frames=4 --n-players 1")
+    for name in ("a b.gif", "-a.mp4"):
+        assert commands.rbi(f"play demo --video '{tmp_path}/{name}' --max-frames 300 --seed 0") == 0
+    with Image.open(tmp_path / "a b.gif") as gif:
+        assert (gif.size, gif.n_frames > 20) == ((320, 420), True)
+    _, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "-a.mp4"))
+    assert 65 <= len(frames) <= 75
+    assert frames[30] != frames[-1]
+
+
+def test_play_says_why_it_can_show_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    train(game=f"{ENVS}:Countdown")
+    for options, message in (
+        ("", "--video FILE"),
+        (f"--video {tmp_path}/a.gif", "gives no picture"),
+    ):
+        assert commands.rbi(f"play demo {options}") == 2
+        assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("*.gif"))
+
+
+def test_screens_are_tiled_in_a_near_square():
+    sheet = tile([np.full((160, 160, 3), shade, np.uint8) for shade in (1, 2, 3)])
+    assert sheet[::160, ::160, 0].tolist() == [[1, 2], [3, 0]]

@@ -1,0 +1,91 @@
+import pytest
+
+import rbi
+from rbi.sweep.queue import lay_seats
+from tests.support import commands
+from tests.support.commands import ENVS, runs, saved_steps, wait_until
+
+STUDY = """
+preset = "quick"
+games = "CartPole-v1"
+algorithms = ["ppo"]
+seeds = [4]
+[settings]
+steps = 300
+eval = {episodes = 1, players = 0}
+log.tensorboard = false
+[algorithm.ppo]
+batch = 128
+[variants.plain]
+[variants.slow]
+optimiser.lr = 1e-5
+"""
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "lr.toml").write_text(STUDY)
+    return tmp_path / "lr.toml"
+
+
+def test_a_study_that_is_cut_off_resumes_and_then_skips_what_has_finished(study, shell, capsys):
+    study.write_text(STUDY.replace("= 1e-5", "= 1e-5\nsteps = 15000\ncheckpoint.minutes = 0.002"))
+    sweep = shell.rbi("sweep lr.toml --cores 1 --gpus 0")
+    wait_until(lambda: len(runs()) == 2 and saved_steps())
+    sweep.terminate()
+    assert sweep.finish() == 3
+    assert [run.state for run in runs()] == ["finished", "stopped"]
+    assert "(1 of 1 cores)" in runs()[0].record().launches[0].hardware
+
+    assert commands.rbi(f"sweep {study} --dry-run") == 0
+    assert "ppo lr-slow CartPole-v1 seed 4   to resume" in capsys.readouterr().out
+    for _ in range(2):
+        assert commands.rbi(f"sweep {study} --index 1") == 0
+    assert [(run.state, len(run.record().launches)) for run in runs()] == [
+        ("finished", 1),
+        ("finished", 2),
+    ]
+    rows = rbi.load_runs(config=True)[["identifier", "seed", "config.optimiser.lr", "config.batch"]]
+    assert rows.values.tolist() == [["lr-plain", 4, 1e-3, 128], ["lr-slow", 4, 1e-5, 128]]
+
+    study.write_text(STUDY.replace("128", "64"))
+    assert commands.rbi(f"sweep {study}") == 0
+    assert "was started with another batch, and keeps it" in capsys.readouterr().err
+
+
+def test_a_failed_run_is_reported(study, capsys):
+    study.write_text(
+        STUDY.replace("CartPole-v1", f"{ENVS}:Raises").replace("steps = 300", "steps = 1")
+    )
+    assert commands.rbi(f"sweep {study} --index 0") == 1
+    assert "my own bug" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ('preset = "quick"', "", "`preset` is missing"),
+        ("seeds", "seed", "line 5: a study has no key 'seed'. Did you mean seeds"),
+        ("[4]", "[4, 4]", "twice"),
+        ("optimiser.lr", "optimizer.lr", "line 14: ppo has no setting"),
+        ("steps = 300", "seed = 1", "line 7: give a study's seeds"),
+        ("algorithm.ppo", "algorithm.ape", "not among `algorithms`"),
+        ("variants.plain", "variants.'a b'", "can't be an identifier"),
+        ("CartPole-v1", "CartPol-v1", "Did you mean CartPole-v1"),
+    ],
+)
+def test_a_wrong_study_starts_nothing(study, old, new, message, capsys):
+    study.write_text(STUDY.replace(old, new))
+    assert commands.rbi(f"sweep {study}") == 2
+    assert message in capsys.readouterr().err
+    assert not runs()
+
+
+def test_cores_and_gpus_are_shared_out(monkeypatch):
+    monkeypatch.setattr("rbi.sweep.queue.usable_cores", lambda: 8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+    seats = lay_seats(None, ["0", "3"], runs_per_gpu=2, jobs=9)
+    assert [seat.gpu for seat in seats] == ["0", "3", "0", "3"]
+    assert sorted(core for seat in seats for core in seat.cores) == list(range(8))
+    assert [len(seat.cores) for seat in lay_seats(6, [], 1, jobs=9)] == [2, 2, 2]
+    assert [len(seat.cores) for seat in lay_seats(None, [], 1, jobs=1)] == [8]
