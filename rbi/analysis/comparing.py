@@ -17,6 +17,7 @@ _WITHOUT_BEARING = (
 )
 """Settings that change neither what is learnt nor what a score means."""
 _LONGEST_DIFFERENCE = 48
+_MOST_NAMED = 6
 _log = logging.getLogger(__name__)
 
 
@@ -76,7 +77,8 @@ def _methods(runs: pd.DataFrame, by: Sequence[str], pool: bool) -> pd.Series:
         differing = [c for c in ["algorithm", *compared] if group[c].nunique(dropna=False) > 1]
         if not differing:
             continue
-        keys = ", ".join(column.removeprefix(CONFIG) for column in differing)
+        keys = ", ".join(column.removeprefix(CONFIG) for column in differing[:_MOST_NAMED])
+        keys += f" and {len(differing) - _MOST_NAMED} more" * (len(differing) > _MOST_NAMED)
         outcome = "They are pooled as asked" if pool else "They are kept apart; --pool joins them"
         _log.warning("The runs of %s on %s differ in %s. %s.", method, game, keys, outcome)
         if not pool:

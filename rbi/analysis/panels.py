@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -14,6 +15,7 @@ from PIL import Image
 from rbi.interfaces import ActionSpec, Array, Arrays
 
 _HISTORY = 300
+_NARROWEST = {"value": (-0.1, 0.1), "score": (-1.2, 1.2), "advantage": (-0.05, 0.05)}
 _BARS = {"beta": ("β, behavioural", "0.65"), "policy": ("π", "C0"), "advantage": ("", "C2")}
 
 
@@ -25,7 +27,7 @@ class Panels:
         self._actions = actions
         figure = Figure(figsize=(9.6, 5.4), dpi=100, layout="constrained")
         self._canvas = FigureCanvasAgg(figure)
-        names = [["screen", "value", "value"], ["screen", "advantage", "policy"]]
+        names: Any = [["screen", "value", "value"], ["screen", "advantage", "policy"]]
         self._axes = axes = figure.subplot_mosaic(names, width_ratios=[1.25, 1, 1])
         axes["screen"].set_axis_off()
         axes["screen"].text(0.02, 0.5, no_screen, fontsize=9, parse_math=False)
@@ -37,7 +39,7 @@ class Panels:
             if name != "advantage" or name not in notes:
                 self._series[name] = deque(maxlen=_HISTORY)
                 (self._lines[name],) = axes[name].plot([], [], color=color)
-                axes[name].set(xlim=(-_HISTORY, 0), ylim=(-1, 1), xlabel="Steps ago")
+                axes[name].set(xlim=(-_HISTORY, 0), ylim=_NARROWEST[name], xlabel="Steps ago")
         axes["value"].set_title("Value estimate and score")
         axes["value"].set_ylabel("Value", color="C0")
         axes["score"].set_ylabel("Score", color="C1")
@@ -51,6 +53,7 @@ class Panels:
         for artist in self._moving:
             artist.set_animated(True)
         self._background: object = None
+        self._drawn = 0
 
     def add(self, **points: float) -> None:
         for name, series in self._series.items():
@@ -58,6 +61,11 @@ class Panels:
 
     def draw(self, screen: Array | None, caption: str, notes: Arrays) -> Image.Image:
         self._caption.set_text(caption)
+        self._drawn += 1
+        if self._drawn % _HISTORY == 0:  # So that one outlier does not flatten a panel for good.
+            for name, limits in _NARROWEST.items():
+                self._axes[name].set_ylim(limits)
+            self._background = None
         for name, series in self._series.items():
             self._lines[name].set_data(np.arange(1 - len(series), 1), series)
             self._fit(self._axes[name], list(series))
@@ -88,10 +96,13 @@ class Panels:
         count = len(notes[name])
         if count <= 18:
             names = self._actions.names or [str(number) for number in range(count)]
-            axes.set_xticks(
-                range(count), names, fontsize=7, rotation=90 * bool(self._actions.names)
+            slant: dict[str, Any] = (
+                {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+                if self._actions.names
+                else {}
             )
-        limits = (-0.01, 0.01) if name == "advantage" else (-(self._actions.kind == "Box"), 1.15)
+            axes.set_xticks(range(count), names, fontsize=7, **slant)
+        limits = _NARROWEST[name] if name == "advantage" else (-(self._actions.kind == "Box"), 1.15)
         axes.set(xlim=(-0.6, count - 0.4), ylim=limits)
         axes.axhline(0, color="0.3", linewidth=0.6)
         return bars
@@ -100,7 +111,7 @@ class Panels:
         low, high = axes.get_ylim()
         least, most = min(low, *values, 0), max(high, *values, 0)
         if (least, most) != (low, high):
-            axes.set_ylim(least * (1.8 if least < low else 1), most * (1.8 if most > high else 1))
+            axes.set_ylim(least * (1.5 if least < low else 1), most * (1.5 if most > high else 1))
             self._background = None
 
     def _paste(self, picture: Image.Image, screen: Array) -> None:

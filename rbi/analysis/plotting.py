@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ _AXES = {  # The column, its unit, and its label.
     "time": ("seconds", 60, "Minutes"),
 }
 _MOST_POINTS = 200
-_STYLES = ("-", "--", ":", "-.")
+_STYLES: Final = ("-", "--", ":", "-.")
 
 
 def plot_runs(

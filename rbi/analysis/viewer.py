@@ -67,12 +67,16 @@ class Viewer:
         self._times: deque[float] = deque(maxlen=30)
         self._picture, self._label = widgets.Image(format="jpeg"), widgets.Label()
         self._clock = widgets.Play(max=2**31 - 1, interval=round(1000 / fps), show_repeat=False)
-        self._clock.observe(lambda _: self._clock.playing and self.step(), "value")
+        self._clock.observe(self._tick, "value")
         once = widgets.Button(description="Step", icon="step-forward")
         once.on_click(self._pause_and_step)
         self.widget = widgets.VBox([widgets.HBox([self._clock, once, self._label]), self._picture])
+        # The browser's clock starts only if it is switched on while it is on the page.
+        self._clock._view_count = 0
+        self._clock.observe(
+            lambda views: self._clock.set_trait("playing", views.new > 0), "_view_count"
+        )
         self.step()
-        self._clock.playing = True
 
     def step(self) -> None:
         """Play and show one step."""
@@ -95,6 +99,10 @@ class Viewer:
         self.widget.close()
         self._clock.close()
         self._scene.show.close()
+
+    def _tick(self, _: object) -> None:
+        if self._clock.playing:
+            self.step()
 
     def _pause_and_step(self, _: object) -> None:
         self._clock.playing = False

@@ -1,6 +1,7 @@
 """Commands that work on what runs have left."""
 
 import math
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -134,7 +135,7 @@ def clean(store_dir: StoreDir = None) -> None:
     print(*(f"Removed {path}" for path in removed), f"{len(removed)} dead store(s).", sep="\n")
 
 
-def _given(values: dict[str, float | None]) -> list[Override]:
+def _given(values: Mapping[str, float | None]) -> list[Override]:
     """Options that are named like the last part of their key."""
     return [
         Override(key, value, f"--{key.rpartition('.')[2].replace('_', '-')} {value}")

@@ -1,6 +1,8 @@
 """Environments that also give pictures for people."""
 
 import dataclasses
+import os
+import sys
 from typing import Any, Protocol
 
 import gymnasium
@@ -65,6 +67,9 @@ class _FilmedGym(GymEnvs):
     """Shows what the environment renders, or else an image in its observation."""
 
     def __init__(self, game_id: str, count: int, settings: EnvSettings) -> None:
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame complains.
+
         def make() -> gymnasium.Env[Any, Any]:
             kwargs = settings.kwargs | {"render_mode": "rgb_array"}
             try:

@@ -38,5 +38,15 @@ class SingleAtari(gymnasium.Env[Array, int]):
 
 def as_grey_screen(frame: Array, settings: EnvSettings) -> Array:
     """A full-size or colour screen, brought as near as can be to what ALE would have given."""
-    image = Image.fromarray(np.asarray(frame, np.uint8)).convert("L")
-    return np.asarray(image.resize((settings.width, settings.height), Image.Resampling.BOX))
+    grey = np.asarray(Image.fromarray(np.asarray(frame, np.uint8)).convert("L"))
+    rows, columns = (
+        _area_shares(settings.height, len(grey)),
+        _area_shares(settings.width, len(grey.T)),
+    )
+    return (rows @ grey @ columns.T).round().astype(np.uint8)
+
+
+def _area_shares(new: int, old: int) -> Array:
+    """[new, old]: how much of each new pixel an old one covers. Pillow's resize only samples."""
+    edges = np.arange(new + 1)[:, None] * old / new
+    return np.diff(np.clip(edges - np.arange(old), 0, 1), axis=0) * new / old

@@ -144,7 +144,9 @@ def _start(job: Job, seat: Seat, catalogue: Catalogue, more: Sequence[str]) -> _
     standing = standing_of(job, catalogue) if lock else "running"
     if lock is None or standing in ("running", "finished"):
         _log.info("Skipped %s, which is %s.", job, standing)
-        return lock.release() if lock else None
+        if lock:
+            lock.release()
+        return None
     _log.info("%s %s.", "Starting" if standing == "new" else "Resuming", job)
     started = _Running(job, seat, catalogue, more)
     started.held.enter_context(lock)

@@ -31,7 +31,7 @@ def test_the_viewer_plays_pauses_and_steps(algorithm, game):
     before = {path: path.stat().st_mtime_ns for path in runs()[0].path.rglob("*")}
     viewer = rbi.watch("demo", 0)
     (clock, once, label), picture = viewer.widget.children[0].children, viewer.widget.children[1]
-    pictures = set()
+    pictures, clock._view_count = set(), 1  # As the browser does.
     for _ in range(4):
         clock.value += 1
         pictures.add(bytes(picture.value))
@@ -81,7 +81,9 @@ def test_the_colour_screen_is_of_the_game_that_the_agent_sees():
     for action in rng.integers(4, size=(200, 1)):
         seen = envs.step(action).observation["observation"][0]
         gap = abs(as_grey_screen(envs.screens()[0], settings).astype(int) - seen)
-        assert gap[72:80].max() < 110  # The paddle's rows: a paddle elsewhere would differ by more.
+        assert (
+            gap.max() <= 3
+        )  # Rounding. A ball or a paddle in another place differs by 30 or more.
     envs.close()
 
 
