@@ -14,12 +14,15 @@ from rbi.interfaces import Array
 from rbi.runtime.showing import Show
 
 SUFFIXES = (".gif", ".mp4")
+_GAP = 2
 _SMALLEST_SIDE = 320
 _MOST_GIF_PIXELS = 10**9
 
 
 def tile(screens: Sequence[Array]) -> Array:
     """Pictures [H, W, 3] side by side in a near square, enlarged if that is small."""
+    gap = _GAP if len(screens) > 1 else 0
+    screens = [np.pad(screen, [(gap, gap), (gap, gap), (0, 0)]) for screen in screens]
     height, width, _ = screens[0].shape
     across = math.ceil(math.sqrt(len(screens)))
     sheet = np.zeros((math.ceil(len(screens) / across) * height, across * width, 3), np.uint8)

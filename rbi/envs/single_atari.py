@@ -39,14 +39,12 @@ class SingleAtari(gymnasium.Env[Array, int]):
 def as_grey_screen(frame: Array, settings: EnvSettings) -> Array:
     """A full-size or colour screen, brought as near as can be to what ALE would have given."""
     grey = np.asarray(Image.fromarray(np.asarray(frame, np.uint8)).convert("L"))
-    rows, columns = (
-        _area_shares(settings.height, len(grey)),
-        _area_shares(settings.width, len(grey.T)),
-    )
-    return (rows @ grey @ columns.T).round().astype(np.uint8)
+    return _shrink(_shrink(grey, settings.height).T, settings.width).T.round().astype(np.uint8)
 
 
-def _area_shares(new: int, old: int) -> Array:
-    """[new, old]: how much of each new pixel an old one covers. Pillow's resize only samples."""
-    edges = np.arange(new + 1)[:, None] * old / new
-    return np.diff(np.clip(edges - np.arange(old), 0, 1), axis=0) * new / old
+def _shrink(image: Array, height: int) -> Array:
+    """Each new row is the mean over the area that it covers. Pillow's resize only samples."""
+    edges = np.linspace(0, len(image), height + 1)
+    row = np.minimum(edges.astype(int), len(image) - 1)
+    above = image.cumsum(axis=0, dtype=float)[row] - (row + 1 - edges)[:, None] * image[row]
+    return np.diff(above, axis=0) * height / len(image)

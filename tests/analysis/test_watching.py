@@ -112,4 +112,4 @@ def test_play_says_why_it_can_show_nothing(tmp_path, monkeypatch, capsys):
 
 def test_screens_are_tiled_in_a_near_square():
     sheet = tile([np.full((160, 160, 3), shade, np.uint8) for shade in (1, 2, 3)])
-    assert sheet[::160, ::160, 0].tolist() == [[1, 2], [3, 0]]
+    assert sheet[80::160, 80::160, 0].tolist() == [[1, 2], [3, 0]]
