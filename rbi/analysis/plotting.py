@@ -58,7 +58,7 @@ def draw(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:
     }
     across = min(len(games), max(3, math.ceil(math.sqrt(len(games)))))
     down, width = math.ceil(len(games) / across), max(4.0 * across, 6.4)
-    legend_columns = max(1, min(len(methods), int(width / (0.9 + 0.08 * max(map(len, methods))))))
+    legend_columns = max(1, min(len(methods), int(width / (0.68 + 0.08 * max(map(len, methods))))))
     height = 3.2 * down + 0.3 + 0.22 * math.ceil(len(methods) / legend_columns)
     figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
     for place, (game, rows) in enumerate(games):

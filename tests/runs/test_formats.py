@@ -1,0 +1,32 @@
+"""What each released format stored still opens. Never remake these folders: add one instead."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rbi
+from tests.support import commands
+
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", ["rbi_rnn", "ppo"])
+def test_a_stored_run_opens_plots_and_resumes(folder, name, tmp_path, capsys):
+    run = rbi.Run(shutil.copytree(folder / name, tmp_path / name))
+    assert (run.state, run.steps, set(run.evaluations()["step"])) == ("finished", 96, {48, 96})
+    assert commands.rbi(f"plot {run.path} --out {tmp_path}/curves.png") == 0
+    assert commands.rbi(f"eval {run.path} --checkpoint best") == 0
+    assert commands.rbi(f"resume {run.path} --serial --steps 192") == 0
+    output = capsys.readouterr()
+    replay = ", with 96 steps of replay" if name == "rbi_rnn" else ""
+    assert f"Resumed at 96 steps{replay}." in output.out
+    assert "Replay holds" not in output.err
+    assert set(run.evaluations()["step"]) == {48, 96, 144, 192}
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_an_exported_file_plays(folder):
+    policy = rbi.load_policy(folder / "exported.safetensors")
+    assert policy.act(policy.make_env().reset(seed=0)[0]) in (0, 1)
