@@ -76,6 +76,7 @@ class Evaluations:
                 standing.best = evaluation
             for one in results:
                 self._journal.add_result(one, evaluation.moment)
+            self._journal.add_headline(evaluation.score, evaluation.moment)
             scores = "; ".join(map(describe_result, results))
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
             high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))

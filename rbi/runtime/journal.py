@@ -92,6 +92,10 @@ class Journal:
         }
         self._add_scalars(_summary(f"evaluation/{mode}", result.scores) | means, played)
 
+    def add_headline(self, score: float, played: Moment) -> None:
+        """Under one name, so that algorithms whose modes differ meet in one chart."""
+        self._add_scalars({"evaluation/score": score}, played)
+
     def add_histograms(self, weights: Tree, now: Moment) -> None:
         for mirror in self._mirrors:
             mirror.add_histograms(weights, now.step)
@@ -128,7 +132,7 @@ class Journal:
     def _count_actions(self, action: Array) -> None:
         spec = self._actions
         if spec.kind == "Box":
-            self.add_metrics({"actions/at_bounds": float((abs(action) >= 1).mean())})
+            self.add_metrics({"shares/at_bounds": float((abs(action) >= 1).mean())})
         else:
             offsets = np.cumsum([0, *spec.parts[:-1]])
             self._action_counts += np.bincount((action + offsets).ravel(), minlength=spec.size)
@@ -139,9 +143,9 @@ class Journal:
             return {}
         shares = counts * max(len(spec.parts), 1) / counts.sum()
         names = spec.names or map(str, range(spec.size))
-        each = {f"actions/{name}": share for name, share in zip(names, shares, strict=True)}
+        each = {f"shares/{name}": share for name, share in zip(names, shares, strict=True)}
         entropy = -float(shares @ np.log(shares + (shares == 0)))
-        return (each if spec.size <= _MOST_SHARES else {}) | {"actions/entropy": entropy}
+        return (each if spec.size <= _MOST_SHARES else {}) | {"shares/entropy": entropy}
 
 
 def _summary(prefix: str, scores: Sequence[float]) -> dict[str, float]:

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
+from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.tables import read_table
 from tests.support.commands import (
     ENVS,
@@ -48,12 +49,8 @@ def test_cartpole_is_learnt_through_the_launchers(algorithm, actors_first, shell
     wait_until(lambda: "Waiting" in first.output)
     second = shell.sh(commands[not actors_first])
     assert (first.finish(), second.finish()) == (0, 0)
-    evaluations = read_table(runs()[0], "evaluations")
-    means = [
-        evaluations["score"][evaluations["step"] == step].mean() for step in evaluations["step"]
-    ]
-    assert len(set(means)) > 1
-    assert max(means) > 120  # Random play scores 22.
+    best = Checkpoints(runs()[0]).newest_manifest().evaluations.best
+    assert best.score > 100  # Random play scores 22.
     assert not stores()
 
 

@@ -58,9 +58,11 @@ def test_a_run_logs_raw_scores_and_all_its_metrics(capsys):
     tags = board(run).Tags()
     scores = {f"episodes/score_{name}" for name in ("mean", "std", "min", "max")}
     others = {"loss/q", "loss/policy", "speed/steps_per_second", "actors/policy_lag"}
-    assert scores | others | {"evaluation/behavioural_mean"} <= set(tags["scalars"])
+    assert scores | others | {"evaluation/score", "evaluation/behavioural_mean"} <= set(
+        tags["scalars"]
+    )
     assert tags["histograms"]
-    assert metric(run, "actions/0") + metric(run, "actions/1") == pytest.approx([1] * 4)
+    assert metric(run, "shares/0") + metric(run, "shares/1") == pytest.approx([1] * 4)
     assert "Finished at 1,024 steps" in run.text_log.read_text()
     assert not stores()
 
