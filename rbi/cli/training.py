@@ -125,7 +125,7 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
     """Print the resolved config, as commented TOML that --config reads."""
     from rbi.config.render import to_toml
     from rbi.envs.games import find_game
-    from rbi.runtime.plan import default_config
+    from rbi.runtime.setup import default_config
 
     print(to_toml(default_config(algorithm, find_game(game), options.overrides())), end="")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,10 +14,8 @@ import numpy as np
 from rbi.config.config import Config, all_keys
 from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
-from rbi.config.resolve import last_value, new_config, resumed_config
-from rbi.envs.games import Game, probe_spaces
+from rbi.config.resolve import resumed_config
 from rbi.errors import RbiError
-from rbi.interfaces import EXPLORE, Algorithm, Hardware, Spaces
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -25,23 +23,12 @@ from rbi.runs.packing import Packed
 from rbi.runs.provenance import git_commit, package_versions
 from rbi.runs.record import Launch, Record
 from rbi.runtime import hardware as machine
-from rbi.runtime.mirrors import require_wandb
 from rbi.runtime.request import Request
+from rbi.runtime.setup import Setup, default_config, set_up
 from rbi.runtime.stored import Stored, stored_config
 from rbi.runtime.target import Target
 from rbi.runtime.weights import loaded_policy
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A config, and what it comes to on this machine."""
-
-    config: Config
-    algorithm: Algorithm
-    hardware: Hardware
-    threads: int
-    spaces: Spaces
 
 
 @dataclass(frozen=True)
@@ -54,15 +41,9 @@ class Plan:
     """To train on from, in place of the checkpoint's."""
 
 
-def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) -> Config:
-    """A new run's config. The preset is `paper` with a GPU and `quick` without."""
-    device = last_value(overrides, "learner.device", "auto")
-    on_gpu = str(machine.find_device(device) if device == "auto" else device).startswith("cuda")
-    return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
-
-
 def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContextManager[Plan]:
     """The run stays locked until the block ends."""
+    remove_dead_stores(stores_root(request.store_dir))
     if isinstance(target, RunDirectory):
         return _resumed_run(target, target.record().game_id, request)
     if (run := target.find_existing()) is None:
@@ -84,7 +65,7 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
-    setup = _set_up(config, request)
+    setup = set_up(config)
     if source:
         loaded_policy(config, setup.spaces, source.weights, None, np.random.default_rng(0))
     with ExitStack() as held:
@@ -115,9 +96,11 @@ def _resumed_run(run: RunDirectory, game_id: str, request: Request) -> Iterator[
         if game_id != config.game:
             changes["game"] = (config.game, game_id)
             config = dataclasses.replace(config, game=game_id)
-        setup = _set_up(config, request)
+        setup = set_up(config)
         checkpoint = Checkpoints(run).recover()
         weights = Checkpoints(run).weights("best") if request.from_best else None
+        if checkpoint is None and (source := run.record().launches[0].init_from):
+            weights = Stored.find(source, request.base_dir).weights  # It died before saving them.
         run.add_launch(_launch(run, setup, changes, request), game_id, to_toml(config))
         yield Plan(run, run.record(), setup, checkpoint, weights)
 
@@ -138,45 +121,6 @@ def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
         for k, v in values.items()
         if k in known and k.startswith(shaping)
     ]
-
-
-def _set_up(config: Config, request: Request) -> Setup:
-    """Whatever can be found wrong is found here, before the run directory is touched."""
-    spaces = probe_spaces(config.game, config.run.env)
-    device = machine.find_device(config.run.learner.device)
-    hardware = machine.choose_hardware(device, config.run, spaces)
-    algorithm = config.build(spaces)
-    algorithm.policy(EXPLORE, machine.player_hardware(config.run, spaces), np.random.default_rng(0))
-    _require_room_in_replay(config, algorithm)
-    if config.run.log.wandb:
-        require_wandb()
-    if config.run.eval.env or config.run.eval.kwargs:
-        require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
-    remove_dead_stores(stores_root(request.store_dir))
-    return Setup(
-        config, algorithm, hardware, machine.learner_threads(config.run, hardware, spaces), spaces
-    )
-
-
-def _require_room_in_replay(config: Config, algorithm: Algorithm) -> None:
-    actors, window = config.run.actors, algorithm.window
-    reach = config.run.env.stack + window.before + window.length + window.after + window.stride
-    need = actors.players * (2 * actors.chunk_steps + reach)
-    if algorithm.replay and need > algorithm.replay.capacity:
-        raise RbiError(
-            f"Two chunks, with a window for each environment, are {need:,} steps, which "
-            f"do not fit a replay of {algorithm.replay.capacity:,}. Raise replay.capacity, or "
-            "lower --n-players or actors.chunk_steps."
-        )
-
-
-def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
-    if evaluation != training:
-        raise RbiError(
-            f"The evaluation's environment has {evaluation}, but training has {training}. Choose "
-            "an eval.env and eval.kwargs with the same spaces; between Atari games, "
-            "env.full_action_space = true evens the actions out."
-        )
 
 
 def _launch(run: RunDirectory, setup: Setup, changes: dict[str, Any], request: Request) -> Launch:

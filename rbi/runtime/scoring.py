@@ -15,7 +15,7 @@ from rbi.errors import RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluator import Evaluator
 from rbi.runtime.hardware import torch_threads
-from rbi.runtime.plan import require_same_spaces
+from rbi.runtime.setup import require_same_spaces
 from rbi.runtime.stored import Stored
 from rbi.store.files import write_whole
 

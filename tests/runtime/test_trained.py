@@ -85,6 +85,10 @@ def test_a_new_run_starts_from_another_ones_weights(tmp_path, capsys):
     assert train("ape", options=f"--init-from {tmp_path}/agent --steps 1 --seed 9") == 0
     source, started = (Checkpoints(run).weights("last").arrays for run in runs())
     np.testing.assert_equal(started, source)
+    for file in [*runs()[1].checkpoints.iterdir(), *runs()[1].logs.iterdir()]:
+        file.unlink()  # As if it had been killed at its very start.
+    assert commands.rbi("resume exp_0001 --serial") == 0
+    np.testing.assert_equal(Checkpoints(runs()[1]).weights("last").arrays, source)
     (tmp_path / "notes").write_text("no weights")
     for algorithm, name, message in (("rbi", "agent", "do not fit"), ("ape", "notes", "damaged")):
         assert train(algorithm, options=f"--init-from {tmp_path}/{name}") == 2
