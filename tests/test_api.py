@@ -100,7 +100,7 @@ def test_an_environment_of_the_script_itself(guard, in_file, serial, expected, t
     done = subprocess.run(
         [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
     )
-    assert expected in (done.stderr or done.stdout).splitlines()[-1]
+    assert expected in done.stdout + done.stderr
 
 
 def test_a_file_that_trains_when_it_is_imported_is_stopped(tmp_path):

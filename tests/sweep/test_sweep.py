@@ -54,9 +54,8 @@ def test_a_study_that_is_cut_off_resumes_and_then_skips_what_has_finished(study,
 
 
 def test_a_failed_run_is_reported(study, capsys):
-    study.write_text(
-        STUDY.replace("CartPole-v1", f"{ENVS}:Raises").replace("steps = 300", "steps = 1")
-    )
+    text = STUDY.replace("CartPole-v1", f"{ENVS}:Countdown")
+    study.write_text(text.replace("players = 0", f"players = 0, env = '{ENVS}:Raises'"))
     assert commands.rbi(f"sweep {study} --index 0") == 1
     assert "my own bug" in capsys.readouterr().err
 
