@@ -1,12 +1,11 @@
 """The viewer's picture: the screen, value and score, advantages, and the policy."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
@@ -15,6 +14,7 @@ from PIL import Image
 from rbi.interfaces import ActionSpec, Array, Arrays
 
 _HISTORY = 300
+_ROOM = 1.5
 _NARROWEST = {"value": (-0.1, 0.1), "score": (-1.2, 1.2), "advantage": (-0.05, 0.05)}
 _BARS = {"beta": ("β, behavioural", "0.65"), "policy": ("π", "C0"), "advantage": ("", "C2")}
 
@@ -39,7 +39,7 @@ class Panels:
             if name != "advantage" or name not in notes:
                 self._series[name] = deque(maxlen=_HISTORY)
                 (self._lines[name],) = axes[name].plot([], [], color=color)
-                axes[name].set(xlim=(-_HISTORY, 0), ylim=_NARROWEST[name], xlabel="Steps ago")
+                axes[name].set(xlim=(-_HISTORY, 0), xlabel="Steps ago")
         axes["value"].set_title("Value estimate and score")
         axes["value"].set_ylabel("Value", color="C0")
         axes["score"].set_ylabel("Score", color="C1")
@@ -48,12 +48,26 @@ class Panels:
         axes["policy"].set_title("Mean action" if actions.kind == "Box" else "Policy")
         self._bars = {name: self._add_bars(name, notes) for name in _BARS if name in notes}
         if "beta" in notes:
-            axes["policy"].legend(loc="upper center", ncols=2, frameon=False, fontsize=8)
+            axes["policy"].legend(
+                loc="upper center",
+                ncols=2,
+                frameon=False,
+                fontsize=8,
+                columnspacing=1,
+                handlelength=1,
+            )
         self._moving: list[Artist] = [self._caption, *self._lines.values(), *self._bars.values()]
         for artist in self._moving:
             artist.set_animated(True)
         self._background: object = None
-        self._drawn = 0
+        self._recent_advantages: deque[float] = deque(maxlen=2 * _HISTORY)
+        # Laying out takes longer than drawing, so it is done once, with room for wide numbers.
+        for name in _NARROWEST:
+            axes[name].set_ylim(-0.1, 0.1)
+        self._canvas.draw()
+        figure.set_layout_engine("none")
+        for name, limits in _NARROWEST.items():
+            axes[name].set_ylim(limits)
 
     def add(self, **points: float) -> None:
         for name, series in self._series.items():
@@ -61,20 +75,20 @@ class Panels:
 
     def draw(self, screen: Array | None, caption: str, notes: Arrays) -> Image.Image:
         self._caption.set_text(caption)
-        self._drawn += 1
-        if self._drawn % _HISTORY == 0:  # So that one outlier does not flatten a panel for good.
-            for name, limits in _NARROWEST.items():
-                self._axes[name].set_ylim(limits)
-            self._background = None
+        self._recent_advantages.extend(
+            [min(notes.get("advantage", [0])), max(notes.get("advantage", [0]))]
+        )
         for name, series in self._series.items():
             self._lines[name].set_data(np.arange(1 - len(series), 1), series)
-            self._fit(self._axes[name], list(series))
+            self._fit(name, series)
         for name, bars in self._bars.items():
             width = 0.4 if "beta" in notes and name != "advantage" else 0.8
             left = np.arange(len(notes[name])) - 0.4 + 0.4 * (width < 0.8 and name == "policy")
-            corners = zip(left, left + width, notes[name], strict=True)
+            tops = notes[name] if name == "advantage" else notes[name].clip(-1, 1)
+            corners = zip(left, left + width, tops, strict=True)
             bars.set_verts([[(a, 0), (a, top), (b, top), (b, 0)] for a, b, top in corners])
-            self._fit(self._axes["advantage" if name == "advantage" else "policy"], notes[name])
+        if "advantage" in notes:
+            self._fit("advantage", self._recent_advantages)
         canvas = self._canvas
         if self._background is None:
             canvas.draw()
@@ -107,11 +121,13 @@ class Panels:
         axes.axhline(0, color="0.3", linewidth=0.6)
         return bars
 
-    def _fit(self, axes: Axes, values: Sequence[float] | Array) -> None:
-        low, high = axes.get_ylim()
-        least, most = min(low, *values, 0), max(high, *values, 0)
-        if (least, most) != (low, high):
-            axes.set_ylim(least * (1.5 if least < low else 1), most * (1.5 if most > high else 1))
+    def _fit(self, name: str, values: Collection[float]) -> None:
+        """Change an axis only if the recent values leave it, or fill less than a quarter of it."""
+        floor, ceiling = _NARROWEST[name]
+        least, most = min(*values, floor / _ROOM), max(*values, ceiling / _ROOM)
+        low, high = self._axes[name].get_ylim()
+        if least < low or most > high or high - low > 4 * (most - least):
+            self._axes[name].set_ylim(_ROOM * least, _ROOM * most)
             self._background = None
 
     def _paste(self, picture: Image.Image, screen: Array) -> None:

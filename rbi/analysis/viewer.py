@@ -1,9 +1,9 @@
 """The notebook's viewer."""
 
 import io
+import math
 import os
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,9 @@ from rbi.analysis.scene import Scene
 from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
+
+_LABEL_SECONDS = 2.0
+_MOST_AT_ONCE = 5
 
 
 def watch(
@@ -64,8 +67,11 @@ class Viewer:
         except ImportError as error:
             raise RbiError("The viewer needs `pip install jupyterlab ipywidgets`.") from error
         self._name, self._scene = run.path.name, Scene(run, mode)
-        self._times: deque[float] = deque(maxlen=30)
-        self._picture, self._label = widgets.Image(format="jpeg"), widgets.Label()
+        self._labelled, self._frames = -math.inf, 0
+        self._picture, self._label = (
+            widgets.Image(format="jpeg"),
+            widgets.Label(),
+        )
         self._clock = widgets.Play(max=2**31 - 1, interval=round(1000 / fps), show_repeat=False)
         self._clock.observe(self._tick, "value")
         once = widgets.Button(description="Step", icon="step-forward")
@@ -80,28 +86,27 @@ class Viewer:
 
     def step(self) -> None:
         """Play and show one step."""
-        file, times = io.BytesIO(), self._times
-        self._scene.advance().save(file, "jpeg", quality=90, subsampling=0)
+        file = io.BytesIO()
+        self._scene.advance().save(file, "jpeg", quality=85)
         self._picture.value = file.getvalue()
-        if times and time.monotonic() > times[-1] + 1:
-            times.clear()
-        times.append(time.monotonic())
-        parts = [
-            self._name,
-            self._scene.state,
-            f"weights of step {self._scene.show.weights_step:,}",
-        ]
-        if len(times) > 5:
-            parts.append(f"{(len(times) - 1) / (times[-1] - times[0]):.0f} frames/s")
-        self._label.value = " · ".join(parts)
+        self._frames += 1
+        # Each change of the label has the browser lay the page out again.
+        if (seconds := time.monotonic() - self._labelled) > _LABEL_SECONDS:
+            step = self._scene.show.weights_step
+            parts = [self._name, self._scene.state, f"weights of step {step:,}"]
+            if self._clock.playing and seconds < 2 * _LABEL_SECONDS:
+                parts.append(f"{self._frames / seconds:.0f} frames/s")
+            self._label.value = " · ".join(parts)
+            self._labelled, self._frames = time.monotonic(), 0
 
     def close(self) -> None:
         self.widget.close()
         self._clock.close()
         self._scene.show.close()
 
-    def _tick(self, _: object) -> None:
-        if self._clock.playing:
+    def _tick(self, change: Any) -> None:
+        """The browser sends one message for all the ticks of a round trip, which ssh makes long."""
+        for _ in range(min(change.new - change.old, _MOST_AT_ONCE) * self._clock.playing):
             self.step()
 
     def _pause_and_step(self, _: object) -> None:

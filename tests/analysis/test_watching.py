@@ -40,6 +40,10 @@ def test_the_viewer_plays_pauses_and_steps(algorithm, game):
     clock.value += 1  # A tick that was already on its way.
     assert (len(pictures | {stepped}), clock.playing, bytes(picture.value)) == (5, False, stepped)
     assert "finished · weights of step 10" in label.value
+    frames, clock.playing = [], True
+    picture.observe(frames.append, "value")
+    clock.value += 3  # Three ticks in one slow round trip.
+    assert len(frames) == 3
     viewer.close()
     assert {path: path.stat().st_mtime_ns for path in runs()[0].path.rglob("*")} == before
 
