@@ -24,10 +24,6 @@ class DamagedError(RbiError):
     """Stored or received bytes are cut short, altered or not of the expected format."""
 
 
-class NoSpaceError(RbiError):
-    """The disk or the ramdisk is full."""
-
-
 def did_you_mean(word: str, names: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest names; empty if none is near."""
     by_lower = {name.lower(): name for name in names}

@@ -68,11 +68,10 @@ class Training:
         """True if the run finished, false if it was stopped. Either way it is saved."""
         try:
             finished = self._loop()
-        except Exception as error:
-            # After an unforeseen error, the state in memory may be half-way through a change.
-            if isinstance(error, RbiError):
-                with suppress(RbiError):
-                    self._save()
+        except RbiError:
+            # Only these: after an unforeseen error, the state may be half-way through a change.
+            with suppress(RbiError):
+                self._save()
             raise
         self._save()
         return finished

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rbi.errors import NoSpaceError, RbiError
+from rbi.errors import RbiError
 
 _DISK_REMEDY = "Free some space and resume. --set checkpoint.replay=false makes a run much smaller."
 
@@ -58,7 +58,7 @@ def explain_failed_write(path: Path, size: int, remedy: str = _DISK_REMEDY) -> I
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         usage = shutil.disk_usage(path.parent)
-        raise NoSpaceError(
+        raise RbiError(
             f"There is no room for {megabytes(size)} at {path}: {error.strerror}. Its file system "
             f"has {megabytes(usage.free)} free of {megabytes(usage.total)}. {remedy}"
         ) from error

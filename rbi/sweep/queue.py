@@ -50,8 +50,10 @@ def standing_of(job: Job, catalogue: Catalogue) -> Standing:
     if run is None:
         return "new"
     stored, state = run.record().launches[-1].config, run.state
-    if state == "running" or (state == "finished" and stored["steps"] >= job.config.run.steps):
-        return "running" if state == "running" else "finished"
+    if state == "running":
+        return "running"
+    if state == "finished" and stored["steps"] >= job.config.run.steps:
+        return "finished"
     return "to resume"
 
 
