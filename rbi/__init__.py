@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rbi.errors import RbiError
 
 if TYPE_CHECKING:
+    from rbi.algorithms.extension import Algorithm
     from rbi.algorithms.improvement import improve
     from rbi.analysis.loading import load_runs
     from rbi.analysis.plotting import plot_runs
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from rbi.runtime.trained import load_policy
 
 __all__ = [
+    "Algorithm",
     "Evaluation",
     "RbiError",
     "Run",
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Algorithm": "rbi.algorithms.extension",
     "Evaluation": "rbi.runs.run",
     "Run": "rbi.runs.run",
     "improve": "rbi.algorithms.improvement",

@@ -13,8 +13,8 @@ import torch
 from rbi.cli.terminal import messages_on_terminal, progress_display
 from rbi.config.keys import canonical, flatten
 from rbi.config.overrides import Override, read_file
-from rbi.envs.imports import importing
 from rbi.errors import RbiError, StoppedError
+from rbi.imports import importing
 from rbi.runs.run import Evaluation, Run
 from rbi.runtime.launch import launch
 from rbi.runtime.request import Request
@@ -25,7 +25,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def train(
-    algorithm: str,
+    algorithm: str | type,
     game: str | Callable[..., Any],
     config: Mapping[str, Any] | PathLike | None = None,
     on_eval: Callable[[Evaluation], object] | None = None,
@@ -46,7 +46,7 @@ def train(
     """Train a new experiment, or go on with the one in `run_dir`, as `rbi train` does.
 
     Args:
-        algorithm: Such as "rbi" or "ppo".
+        algorithm: Such as "rbi" or "ppo", or a subclass of `rbi.Algorithm`.
         game: A name as on the command line, or a class or function that makes an environment.
         config: Settings, nested or by dotted key, or a TOML file of them.
         on_eval: Called with each `Evaluation`, in order. If it returns true, the run is saved and
@@ -61,15 +61,14 @@ def train(
     """
     if source := importing.get():
         raise RbiError(
-            f"{source} calls rbi.train when it is imported, and every actor imports it for its "
-            'environment. Put that call under `if __name__ == "__main__":`.'
+            f"{source} calls rbi.train when it is imported, and every actor imports it for what "
+            'it defines. Put that call under `if __name__ == "__main__":`.'
         )
     named = {"preset": preset, "steps": steps, "seed": seed}
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]
-    target = Target(
-        algorithm, identifier, _name(game, serial), "new", _path(base_dir), _path(run_dir)
-    )
+    algorithm, game = _name(algorithm, serial), _name(game, serial)
+    target = Target(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
     stop, raised = StopRequest(), []
 
     def on_evaluation(evaluation: Evaluation) -> None:
@@ -125,19 +124,19 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _name(game: str | Callable[..., Any], serial: bool) -> str:
+def _name(given: str | Callable[..., Any], serial: bool) -> str:
     """The name under which another process can import the user's class or function."""
-    if isinstance(game, str):
-        return game
-    name, module = getattr(game, "__qualname__", ""), sys.modules.get(game.__module__)
-    if getattr(module, name, None) is not game:
+    if isinstance(given, str):
+        return given
+    name, module = getattr(given, "__qualname__", ""), sys.modules.get(given.__module__)
+    if getattr(module, name, None) is not given:
         raise RbiError(
-            f"{game!r} has no name to import it by. Give a class or function that is defined at "
+            f"{given!r} has no name to import it by. Give a class or function that is defined at "
             'the top of a module, and its arguments as config={"env.kwargs": ...}.'
         )
     file = getattr(module, "__file__", None)
-    if game.__module__ != "__main__" or (serial and not file):
-        return f"{game.__module__}:{name}"
+    if given.__module__ != "__main__" or (serial and not file):
+        return f"{given.__module__}:{name}"
     if not file:
         raise RbiError(
             f"{name} is defined in a notebook or at a prompt, where actors can't import it. "

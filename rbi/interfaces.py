@@ -30,6 +30,8 @@ MASK = "action_mask"
 """The actions [A] that an observation allows. It is stored and stacked like a part of it."""
 STATE = "state"
 """A recurrent policy's field: its state before it saw the observation that it acted on."""
+EXPERT = "expert"
+"""The prefix of the fields that a data set adds to a fresh batch."""
 EXPLORE = "explore"
 """The mode of a policy that feeds the learner."""
 BEHAVIOURAL = "behavioural"
@@ -119,7 +121,7 @@ class Window:
 
     Observations are [2, B, *shape, stack]: the first step's, and the one to bootstrap from,
     which lies `after` steps on or at the episode's end if that is sooner. From replay, `weight` [B]
-    holds importance weights.
+    holds full importance weights, over the batch's largest.
     """
 
     batch: int
@@ -139,6 +141,8 @@ class Window:
     is then all that one environment did, padded to the longest."""
     max_lag: int = 0
     """Fresh steps are dropped if their weights are more than this many updates old."""
+    whole_episodes: bool = False
+    """Fresh steps wait until their episode has ended, however old they are by then."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,16 +154,17 @@ class ReplayPlan:
     ratio: float = 0.0
     """Samples trained per step acted; 0 leaves the learner and the actors unpaced."""
     priority_exponent: float = 0.0
-    weight_exponent: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataPlan:
     """A data set to learn from, in place of actors. Each step that is trained on counts as a step.
 
-    A batch holds `action`, `return` and `discount`, each [1, B]: the discounted rewards up to the
-    episode's end, and the discount that is left there, which is 0 unless it was cut off.
+    A batch holds `action`, `terminated`, `return` and `discount`, each [1, B]. The last two are the
+    discounted rewards to the episode's end, and the discount left there: 0 unless it was cut off.
     Observations are [1, B, *shape, stack], or if any episode was cut off [2, ...], with its last.
+
+    With fresh windows the actors stay, and each batch comes with as many steps of the data set.
     """
 
     path: str

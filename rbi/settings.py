@@ -35,6 +35,9 @@ Table = Annotated[dict[str, Any], BeforeValidator(_storable)]
 FIXED = "fixed"
 """Marks a setting or group that stored weights or replay depend on: no resume can change it."""
 
+SCHEDULED = "scheduled"
+"""Marks a number that is read anew each time it is needed, so that a schedule may change it."""
+
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 

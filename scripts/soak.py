@@ -17,7 +17,6 @@ import numpy as np
 import psutil
 
 import rbi
-from rbi.algorithms.registry import NAMES
 from rbi.errors import RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Manifest
@@ -25,6 +24,8 @@ from rbi.runs.packing import read_packed
 from rbi.runs.replay_files import ReplayFiles
 
 GAME = "CartPole-v1"
+ALGORITHMS = ("rbi", "ape", "ppo", "r2d2", "rbi_rnn")
+"""One of each kind of experience and of network."""
 OPTIONS = "--preset quick --device cpu --set checkpoint.minutes=0.005 --set eval.players=1"
 LONGEST_CALM = 7.0
 AIMED_SHARE = 0.5
@@ -192,8 +193,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        for index, algorithm in enumerate(NAMES):
-            seed, due = 0, arguments.kills * (index + 1) // len(NAMES)
+        for index, algorithm in enumerate(ALGORITHMS):
+            seed, due = 0, arguments.kills * (index + 1) // len(ALGORITHMS)
             while done < due:
                 split = (index + seed) % 2 == 1
                 soak = Soak(algorithm, seed, split, folder, tally)

@@ -1,21 +1,25 @@
 """The epsilon ladder, and drawing actions."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rbi.interfaces import MASK, Array, Progress, Tree
-from rbi.settings import Count, Fraction, NonNegative, Size, settings
+from rbi.settings import SCHEDULED, Count, Fraction, NonNegative, Size, settings
 
 
 @settings
 class ExplorationSettings:
     """An environment of rank r in (0, 1) acts at random with chance base ** (1 + spread * r)."""
 
-    base: Fraction = 0.4
+    base: Annotated[Fraction, SCHEDULED] = 0.4
     """The top of the ladder."""
     spread: NonNegative = 7.0
-    """How far down it reaches."""
+    """How far down it reaches; with 0, all environments explore alike."""
+    lowest: Annotated[Fraction, SCHEDULED] = 0.0
+    """No environment explores less than this."""
     floor_steps: Count = 0
     """A floor under the whole ladder falls from 1 to 0 over this many steps."""
     longest_repeat: Size = 1
@@ -29,7 +33,7 @@ class ExplorationSettings:
 def ladder_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings) -> Array:
     """The chance [E] of a random action at each `rank` [E]."""
     floor = 1 - progress.steps / settings.floor_steps if settings.floor_steps else 0.0
-    return np.maximum(settings.base ** (1 + settings.spread * rank), floor)
+    return np.maximum(settings.base ** (1 + settings.spread * rank), max(floor, settings.lowest))
 
 
 def explore(

@@ -14,7 +14,7 @@ from rbi.interfaces import BEHAVIOURAL, Step, Tree
 from rbi.ops import improvement
 from rbi.ops.distributions import entropy
 from rbi.ops.values import expected_value
-from rbi.settings import FIXED, Fraction, NonNegative, Positive, settings
+from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, settings
 
 _SUM_TOLERANCE = 0.01
 """Wide enough for probabilities that were rounded to bfloat16."""
@@ -26,19 +26,19 @@ class StepSettings:
 
     step: Annotated[Step, FIXED] = "reroute"
     """Within bounds on pi/beta, a total variation, PPO's clip, a KL penalty, or no bound at all."""
-    c_min: float = 0.1
+    c_min: Annotated[float, SCHEDULED] = 0.1
     """Reroute's floor on pi/beta for every action; 1 pins pi to beta."""
-    c_max: float = 2.0
+    c_max: Annotated[float, SCHEDULED] = 2.0
     """Its ceiling on pi/beta; higher is greedier and trusts Q more."""
     beta_floor: Fraction = 0.0
     """The share of the uniform policy mixed into beta in that floor."""
-    delta: Fraction = 0.25
+    delta: Annotated[Fraction, SCHEDULED] = 0.25
     """The probability that "tv" may move."""
-    epsilon: NonNegative = 0.5
+    epsilon: Annotated[NonNegative, SCHEDULED] = 0.5
     """"ppo" gains nothing from a pi/beta above 1 plus this."""
-    temperature: Positive = 1.0
+    temperature: Annotated[Positive, SCHEDULED] = 1.0
     """"kl" multiplies beta by exp(Q / this), with Q in the rewards that are learnt from."""
-    c_greedy: Fraction = 0.1
+    c_greedy: Annotated[Fraction, SCHEDULED] = 0.1
     """After any step, the share of pi that goes to the best action."""
 
     def __post_init__(self) -> None:

@@ -1,14 +1,17 @@
 """A gradient step, and the optimiser's state as named tensors."""
 
+import math
 from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
 from rbi.interfaces import Progress, Tree
-from rbi.settings import FIXED, Fraction, NonNegative, Positive, settings
+from rbi.networks.network import Network
+from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, settings
 
 _LARGEST_NORM = 1e18
 """The optimisers' moments hold squared gradients, which have to fit float32."""
@@ -20,9 +23,17 @@ class OptimiserSettings:
     """The gradient step."""
 
     kind: Annotated[Literal["adam", "rmsprop"], FIXED] = "adam"
-    """"rmsprop" is the centred kind, with a decay of 0.95."""
-    lr: Positive = 6.25e-5
+    """The rule of the step."""
+    lr: Annotated[Positive, SCHEDULED] = 6.25e-5
     """The learning rate at the start."""
+    encoder_lr_scale: NonNegative = 1.0
+    """Multiplies it for the encoder and the `hidden` layers; 0 freezes them."""
+    lstm_lr_scale: NonNegative = 1.0
+    """And for the LSTM."""
+    policy_lr_scale: NonNegative = 1.0
+    """And for the policy's head, with its torso unless that is shared."""
+    value_lr_scale: NonNegative = 1.0
+    """And likewise for the value's head, or Q's."""
     final_lr_share: Fraction = 1.0
     """The rate falls in a straight line to this share of `lr` at the run's end."""
     eps: Positive = 1.5e-4
@@ -31,6 +42,10 @@ class OptimiserSettings:
     """Each step shrinks the weights by this share of the learning rate, as in AdamW."""
     max_grad_norm: NonNegative = 0.0
     """Gradients are clipped to this global norm; 0 is off."""
+    rmsprop_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    """Of RMSProp's moving averages."""
+    rmsprop_centred: Annotated[bool, FIXED] = True
+    """RMSProp divides by the gradient's deviation, not by its root mean square."""
 
 
 class Optimiser:
@@ -42,6 +57,11 @@ class Optimiser:
     def __init__(self, network: nn.Module, settings: OptimiserSettings) -> None:
         self._settings = settings
         self._parameters = dict(network.named_parameters())
+        self._by_scale: dict[float, list[str]] = {}
+        for name in self._parameters:
+            parts = network.parts_holding(name) if isinstance(network, Network) else ()
+            scale = math.prod(getattr(settings, f"{part}_lr_scale") for part in parts)
+            self._by_scale.setdefault(scale, []).append(name)
         is_fused = settings.kind == "adam"
         self._state = {
             name: {key: torch.zeros_like(parameter) for key in _MOMENTS[settings.kind]}
@@ -58,15 +78,16 @@ class Optimiser:
         settings = self._settings
         loss.backward()
         gradients = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
-        parameters: list[Tensor] = [self._parameters[name] for name in gradients]
         with torch.no_grad():
             norm = nn.utils.get_total_norm(gradients.values(), foreach=True)
             is_sound = loss.isfinite() & (norm < _LARGEST_NORM)
             limit = settings.max_grad_norm
             excess = ((norm + 1e-6) / limit).clamp(min=1) if limit else None
             share = 1 - (1 - settings.final_lr_share) * progress.fraction
-            self._descend(parameters, gradients, settings.lr * share, excess, is_sound)
-            for parameter in parameters:
+            for scale, names in self._by_scale.items():
+                if part := {name: gradients[name] for name in names if name in gradients}:
+                    self._descend(part, settings.lr * share * scale, excess, is_sound)
+            for parameter in self._parameters.values():
                 parameter.grad = None
             return torch.where(is_sound, norm, torch.nan)
 
@@ -82,16 +103,10 @@ class Optimiser:
         for name, saved in state.items():
             own[name].copy_(saved)
 
-    def _descend(
-        self,
-        parameters: list[Tensor],
-        gradients: Tree,
-        lr: float,
-        excess: Tensor | None,
-        is_sound: Tensor,
-    ) -> None:
+    def _descend(self, gradients: Tree, lr: float, excess: Tensor | None, is_sound: Tensor) -> None:
         """The gradients are divided by `excess`; Adam does that within its one pass."""
         kind, eps = self._settings.kind, self._settings.eps
+        parameters: list[Tensor] = [self._parameters[name] for name in gradients]
         first, second, steps = (
             [self._state[name][key] for name in gradients] for key in (*_MOMENTS[kind], "step")
         )
@@ -119,9 +134,9 @@ class Optimiser:
             rmsprop(
                 *(parameters, sound, first, second, [], steps),
                 lr=lr,
-                alpha=0.95,
+                alpha=self._settings.rmsprop_decay,
                 eps=eps,
                 weight_decay=0,
                 momentum=0,
-                centered=True,
+                centered=self._settings.rmsprop_centred,
             )

@@ -1,4 +1,4 @@
-"""Proximal Policy Optimization (Schulman et al. 2017), with the details of OpenAI's baselines."""
+"""PPO (Schulman et al. 2017): several passes over each batch, with a clipped objective."""
 
 from rbi.algorithms.on_policy.algorithm import OnPolicy
 from rbi.algorithms.on_policy.settings import OnPolicySettings

@@ -1,9 +1,8 @@
 """R2D2 (Kapturowski et al. 2019): Ape-X with an LSTM, on overlapping sequences."""
 
 from rbi.algorithms.q_learning import presets as shared
-from rbi.algorithms.q_learning.algorithm import QLearning
-from rbi.algorithms.q_learning.settings import QSettings
-from rbi.algorithms.registry import Preset, Recipe
+from rbi.algorithms.q_learning.algorithm import recipe
+from rbi.algorithms.registry import Preset
 
 _RESCALED = {"rescale_values": True, "reward.clip": 0.0}
 _PAPER = _RESCALED | {
@@ -56,10 +55,8 @@ _QUICK_VECTORS = {
     "learner.publish_every": 8,
 }
 
-RECIPE = Recipe(
-    settings=QSettings,
-    build=QLearning,
-    presets={
+RECIPE = recipe(
+    {
         "paper": Preset(
             shared.PAPER_IMAGES | _PAPER | _PAPER_IMAGES,
             shared.PAPER_VECTORS | _PAPER | _PAPER_VECTORS,
@@ -68,5 +65,5 @@ RECIPE = Recipe(
             shared.QUICK_IMAGES | _QUICK | _QUICK_IMAGES,
             shared.QUICK_VECTORS | _QUICK | _QUICK_VECTORS,
         ),
-    },
+    }
 )

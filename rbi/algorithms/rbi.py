@@ -1,4 +1,4 @@
-"""Rerouted Behavior Improvement (Sarafian, Tamar and Kraus 2020).
+"""RBI (Sarafian, Tamar and Kraus 2020): Q-learning whose policy improves in bounded steps.
 
 Actors follow pi, the best policy by Q that stays within fixed ratios of the policy network's beta.
 The learner fits beta to the stored pi, and Q to its expected n-step return.
@@ -6,7 +6,7 @@ The learner fits beta to the stored pi, and Q to its expected n-step return.
 
 from dataclasses import field
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
@@ -20,16 +20,17 @@ from rbi.algorithms.registry import Preset, Recipe
 from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Progress, Tree
 from rbi.networks.heads import Head
 from rbi.networks.network import HeadFactory
+from rbi.ops.distributional import Returns
 from rbi.ops.distributions import kl_to_logits
 from rbi.ops.values import expected_value
-from rbi.settings import NonNegative, settings
+from rbi.settings import SCHEDULED, NonNegative, settings
 
 
 @settings
 class RuleSettings(StepSettings):
     """RBI's step from beta to pi, and the points on which its paper and its code differ."""
 
-    policy_weight: NonNegative = 1.0
+    policy_weight: Annotated[NonNegative, SCHEDULED] = 1.0
     """The weight of the policy loss against the Q loss."""
     target_policy: Literal["network", "stored", "rerouted"] = "network"
     """Pi in the Q target: the target net's beta, the actor's pi, or the target nets' step."""
@@ -68,9 +69,6 @@ class RbiRule(QRule):
     def policy(self, outputs: Tree, mode: str) -> Tensor:
         return policy_of(self._in_reward_units(outputs), mode, self.settings.rbi)
 
-    def shown_policies(self, outputs: Tree) -> Tree:
-        return {**super().shown_policies(outputs), "beta": self.policy(outputs, BEHAVIOURAL)}
-
     def stored_fields(self, pi: Array) -> Arrays:
         return {"pi": pi}
 
@@ -79,16 +77,16 @@ class RbiRule(QRule):
             return True
         return score >= (1 - rank) * progress.high_score
 
-    def bootstrap_value(self, later: Bootstrap, steps: Tree) -> Tensor:
+    def bootstrap(self, later: Bootstrap, steps: Tree) -> Returns:
         source = self.settings.rbi.target_policy
         mode = BEHAVIOURAL if source == "network" else EXPLORE
-        pi = policy_of(later.target, mode, self.settings.rbi)
+        pi = self.policy(later.target, mode)
         if source == "stored":
             # No pi is stored with a cut-off episode's last observation.
             place = later.place[..., None]
             acted = steps["valid"][..., None].take_along_dim(place, dim=0)
             pi = torch.where(acted, steps["pi"].take_along_dim(place, dim=0), pi)
-        return expected_value(pi, later.target["q"])
+        return later.returns.under(pi)
 
     def acting_value(self, q: Tensor, steps: Tree) -> Tensor:
         return expected_value(steps["pi"], q)
@@ -107,13 +105,15 @@ class RbiRule(QRule):
         if self.settings.rbi.policy_weighting == "value_gap":
             q = outputs["q"].detach()
             at_stake = self._smaller((q * (beta - pi)).abs().sum(dim=-1), expected_value(pi, q))
-            weight = (at_stake / steps["priority"]) ** self.settings.replay.priority_exponent
+            weight = (
+                at_stake / steps.get("priority", 1.0)
+            ) ** self.settings.replay.priority_exponent
             weight = weight / (weight * steps["valid"]).max()
         metrics = step_metrics(self._in_reward_units(outputs), self.settings.rbi)
         return self.settings.rbi.policy_weight * weight * loss, {"loss/policy": loss, **metrics}
 
     def _in_reward_units(self, outputs: Tree) -> Tree:
-        return {**outputs, "q": self.in_reward_units(outputs["q"].detach())}
+        return {**outputs, "q": self.units.of_rewards(outputs["q"].detach())}
 
     def _smaller(self, error: Tensor, value: Tensor) -> Tensor:
         """min(|error|, |error| / |value|), in a form that is safe where the value is 0."""

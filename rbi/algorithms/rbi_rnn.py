@@ -1,8 +1,8 @@
-"""Recurrent RBI: the rule of RBI on the sequences of R2D2. docs/algorithms.md gives each choice."""
+"""Recurrent RBI: the rule of RBI on the sequences of R2D2."""
 
 from rbi.algorithms import r2d2
 from rbi.algorithms.rbi import QUICK_RULE, Rbi, RbiSettings
-from rbi.algorithms.registry import Preset, Recipe
+from rbi.algorithms.registry import Recipe
 
 _PAPER, _QUICK = r2d2.RECIPE.presets["paper"], r2d2.RECIPE.presets["quick"]
 _PAPER_IMAGES = {
@@ -19,7 +19,7 @@ RECIPE = Recipe(
     settings=RbiSettings,
     build=Rbi,
     presets={
-        "paper": Preset({**_PAPER.images, **_PAPER_IMAGES}, _PAPER.vectors),
-        "quick": Preset({**_QUICK.images, **QUICK_RULE}, {**_QUICK.vectors, **QUICK_RULE}),
+        "paper": _PAPER.but(images=_PAPER_IMAGES),
+        "quick": _QUICK.but(QUICK_RULE),
     },
 )

@@ -1,16 +1,22 @@
 """The algorithms, by name. Looking one up imports it, and with it torch."""
 
+import functools
 import importlib
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rbi.errors import RbiError, did_you_mean
+from rbi.imports import find_named
 from rbi.interfaces import ActionKind, ActionSpec, Algorithm, Spaces
 
-NAMES = ("rbi", "ape", "ppo", "r2d2", "rbi_rnn")
-"""Those that learn from actors."""
+Q_LEARNERS = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
+ON_POLICY = ("ppo", "reinforce", "a2c", "a3c")
+NAMES = (*Q_LEARNERS, *ON_POLICY)
+"""Those that need no data set."""
 OFFLINE = "offline"
+ALL_NAMES = (*NAMES, "gail", OFFLINE)
 
 MINATAR: dict[str, Any] = {
     "env.stack": 1,
@@ -32,29 +38,53 @@ class Preset:
     images: Mapping[str, Any]
     vectors: Mapping[str, Any]
 
+    def but(
+        self,
+        both: Mapping[str, Any] | None = None,
+        images: Mapping[str, Any] | None = None,
+        vectors: Mapping[str, Any] | None = None,
+    ) -> "Preset":
+        """This one with some values changed."""
+        return Preset(
+            {**self.images, **(both or {}), **(images or {})},
+            {**self.vectors, **(both or {}), **(vectors or {})},
+        )
+
 
 @dataclass(frozen=True)
 class Recipe:
     """What an algorithm's module offers, as its `RECIPE`."""
 
     settings: type
-    build: Callable[[Any, Spaces, int], Algorithm]
-    """Takes the settings, the spaces and the depth of the frame stack."""
+    build: Callable[..., Algorithm]
+    """Takes the settings, the spaces, the depth of the frame stack, and maybe a user's `own`."""
     presets: Mapping[str, Preset]
     action_kinds: tuple[ActionKind, ...] = ("Discrete",)
 
 
 def require_known(name: str) -> None:
-    if name not in (known := (*NAMES, OFFLINE)):
+    if ":" not in name and name not in ALL_NAMES:
         raise RbiError(
-            f"There is no algorithm {name!r}.{did_you_mean(name, known)} "
-            f"The algorithms are {', '.join(known)}."
+            f"There is no algorithm {name!r}.{did_you_mean(name, ALL_NAMES)} The algorithms are "
+            f"{', '.join(ALL_NAMES)}, and your own as file.py:Name."
         )
 
 
 def find_recipe(name: str) -> Recipe:
+    """`name` may be a user's `module:name`, which this imports."""
     require_known(name)
-    return importlib.import_module(f"rbi.algorithms.{name}").RECIPE
+    if ":" not in name:
+        return _module(name).RECIPE
+    from rbi.algorithms import extension
+
+    own = find_named(name)
+    if extension.Algorithm not in getattr(own, "__mro__", ()):
+        raise RbiError(f"{name} is no algorithm. Name a subclass of rbi.Algorithm.")
+    return _own_recipe(own)
+
+
+def summary_of(name: str) -> str:
+    return (inspect.getdoc(_module(name)) or "").splitlines()[0]
 
 
 def require_served(name: str, actions: ActionSpec) -> None:
@@ -63,3 +93,22 @@ def require_served(name: str, actions: ActionSpec) -> None:
         raise RbiError(
             f"{name} can't serve this game's {actions.kind} action space. Use {' or '.join(able)}."
         )
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"rbi.algorithms.{name}")
+
+
+@functools.cache
+def _own_recipe(own: Any) -> Recipe:
+    from rbi.algorithms.extension import settings_class
+
+    if own.base not in (bases := [name for name in ALL_NAMES if name != OFFLINE]):
+        raise RbiError(f"{own.__name__}.base can't be {own.base!r}. Use {', '.join(bases)}.")
+    base = find_recipe(own.base)
+
+    def build(settings: Any, spaces: Spaces, stack: int) -> Algorithm:
+        return base.build(settings, spaces, stack, own(settings))
+
+    presets = {name: preset.but(own.defaults) for name, preset in base.presets.items()}
+    return replace(base, settings=settings_class(own, base.settings), build=build, presets=presets)

@@ -28,7 +28,7 @@ class Scene:
         allow_import: bool = False,
     ) -> None:
         self._run, self._reload = run, Every(_RELOAD_SECONDS)
-        self.show = Show(Stored.of_run(run, None).permitted(allow_import), 1, mode, seed)
+        self.show = Show(Stored.of_run(run, None, allow_import).permitted(), 1, mode, seed)
         self.state = run.state
         self._panels: Panels | None = None
         self._no_screen = ""

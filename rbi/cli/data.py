@@ -42,10 +42,10 @@ def record(
         from rbi.runtime.stored import Stored
 
         sources = [
-            stored.permitted(allow_import)
+            stored.permitted()
             for run in runs
             for which in checkpoint or ["last"]
-            for stored in Stored.find_all(run, base_dir, which)
+            for stored in Stored.find_all(run, base_dir, which, allow_import)
         ]
         _report(recording.record(sources, episodes, out, seed, overrides, lambda: stop.reason))
     if stop.reason:

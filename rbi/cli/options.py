@@ -23,7 +23,7 @@ def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> A
     return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
 
 
-Algorithm = Annotated[str, typer.Argument(help="rbi, ape, ppo, r2d2, rbi_rnn or offline.")]
+Algorithm = Annotated[str, typer.Argument(help="One of `rbi algorithms`, or file.py:Name.")]
 Identifier = Annotated[str, typer.Argument(help="Your name for this line of experiments.")]
 Game = Annotated[str, typer.Argument(help="qbert, CartPole-v1, module:name or file.py:name.")]
 Run = Annotated[str, typer.Argument(help="A run's path, or a unique part of its name.")]
@@ -75,6 +75,7 @@ class ConfigOptions:
     ] = None
     n_actors: Annotated[str | None, option(help="Actor processes.", metavar="N")] = None
     n_players: Annotated[str | None, option(help="Environments in each actor.", metavar="N")] = None
+    data: Annotated[Path | None, option(help="The data set, for gail.", metavar="DIR")] = None
     wandb: Annotated[bool, option("--wandb", help="Mirror the logs to Weights & Biases.")] = False
     invocation: Invocation
 
@@ -85,6 +86,7 @@ class ConfigOptions:
             for name, key in _KEYS.items()
             if (text := getattr(self, name)) is not None
         ]
+        named += [Override("data.path", str(self.data), "--data")] if self.data else []
         named += [Override("log.wandb", True, "--wandb")] if self.wandb else []
         files = [override for path in self.config or () for override in read_file(path)]
         return [*files, *self.invocation.overrides, *map(parse_assignment, self.set or ()), *named]
@@ -107,7 +109,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     own = dict(inspect.signature(command).parameters)
     group = own.pop("options").annotation
     shared = dict(inspect.signature(group).parameters)
-    del shared["invocation"]
+    shared = {name: one for name, one in shared.items() if name not in (*own, "invocation")}
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
 
     @functools.wraps(command)

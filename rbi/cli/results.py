@@ -91,7 +91,7 @@ def play(
 
     if video and video.suffix.lower() not in SUFFIXES:
         raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
-    stored = Stored.find(run, base_dir, checkpoint).permitted(allow_import)
+    stored = Stored.find(run, base_dir, checkpoint, allow_import).permitted()
     config = overridden(stored.config, _given({"eval.max_frames": max_frames}))
     scores: list[float] = []
     with closing(
@@ -116,13 +116,14 @@ def export(
     ] = None,
     checkpoint: Checkpoint = "last",
     base_dir: BaseDir = None,
+    allow_import: AllowImport = False,
 ) -> None:
     """Write a run's weights and config as one file, for rbi.load_policy and --init-from."""
     found = Catalogue(base_dir).find(run)
     from rbi.runtime.stored import Stored
 
     out = out or Path(f"{found.path.name}.safetensors")
-    Stored.of_run(found, checkpoint).export(out)
+    Stored.of_run(found, checkpoint, allow_import).export(out)
     print(out.resolve())
 
 

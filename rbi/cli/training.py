@@ -27,6 +27,7 @@ from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.status import Status
+from rbi.text import aligned
 
 if TYPE_CHECKING:
     from rbi.runtime.target import Target
@@ -149,6 +150,20 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
     from rbi.runtime.setup import default_config
 
     print(to_toml(default_config(algorithm, find_game(game), options.overrides())), end="")
+
+
+def algorithms() -> None:
+    """List the algorithms, with the action spaces that they serve and their presets."""
+    from rbi.algorithms.registry import ALL_NAMES, find_recipe, summary_of
+
+    rows = [["Name", "Actions", "Presets"]]
+    for name in ALL_NAMES:
+        recipe = find_recipe(name)
+        rows.append([name, ", ".join(recipe.action_kinds), ", ".join(recipe.presets)])
+    header, *lines = aligned(rows, left=3).splitlines()
+    print(header)
+    for name, line in zip(ALL_NAMES, lines, strict=True):
+        print(f"{line}\n    {summary_of(name)}")
 
 
 def _target(

@@ -7,7 +7,8 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from rbi.algorithms.registry import find_recipe, require_served
-from rbi.config.keys import Key, keys_of, nest, values_of
+from rbi.algorithms.schedules import working_copy
+from rbi.config.keys import SCHEDULE, Key, keys_of, nest, values_of
 from rbi.config.settings import RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
@@ -46,6 +47,7 @@ class Config:
             if isinstance(value, bool) and not keys[key].is_flag:
                 raise RbiError(_at(origins.get(key), f"{key} is not a switch. {_hint(keys[key])}"))
         run, agent = (_build(settings, values, origins) for settings in classes)
+        _require_workable_schedules(agent, keys, values, origins.get(SCHEDULE))
         return cls(algorithm, game, preset, run, agent)
 
     def values(self) -> dict[str, Any]:
@@ -58,7 +60,8 @@ class Config:
 
     def build(self, spaces: Spaces) -> Algorithm:
         require_served(self.algorithm, spaces.actions)
-        return find_recipe(self.algorithm).build(self.agent, spaces, self.run.env.stack)
+        settings = working_copy(self.agent)
+        return find_recipe(self.algorithm).build(settings, spaces, self.run.env.stack)
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:
         env, evaluation = self.run.env, self.run.eval
@@ -74,7 +77,21 @@ class Config:
 
 
 def all_keys(algorithm: str) -> dict[str, Key]:
-    return keys_of(RunSettings) | keys_of(find_recipe(algorithm).settings)
+    run, agent = keys_of(RunSettings), keys_of(find_recipe(algorithm).settings)
+    if clash := agent.keys() & {"preset", *(key.partition(".")[0] for key in run)}:
+        raise RbiError(f"{algorithm} has a setting {min(clash)!r}, as every run has. Rename it.")
+    return run | agent
+
+
+def _require_workable_schedules(
+    agent: Any, keys: Mapping[str, Key], values: Mapping[str, Any], origin: str | None
+) -> None:
+    for key, points in agent.schedule.items():
+        if key not in (able := [name for name, one in keys.items() if one.can_be_scheduled]):
+            problem = f"{key} can't have a schedule. These can: {', '.join(able)}."
+            raise RbiError(_at(origin, problem))
+        for _, value in points:
+            _build(type(agent), {**values, key: value}, {key: origin or f"{SCHEDULE}.{key}"})
 
 
 def _build(settings: type, values: Mapping[str, Any], origins: Mapping[str, str]) -> Any:

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rbi.settings import FIXED
+from rbi.settings import FIXED, SCHEDULED
 
-_OPEN_TABLE = "kwargs"
+SCHEDULE = "schedule"
+_KWARGS = ".kwargs."
 
 
 class Key(NamedTuple):
@@ -20,6 +21,7 @@ class Key(NamedTuple):
     name: str
     fixed: bool
     is_flag: bool
+    can_be_scheduled: bool
 
     @property
     def description(self) -> str:
@@ -38,7 +40,10 @@ def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, 
         if isinstance(field.annotation, type) and dataclasses.is_dataclass(field.annotation):
             keys |= keys_of(field.annotation, f"{prefix}{name}.", is_fixed)
         else:
-            keys[prefix + name] = Key(settings, name, is_fixed, field.annotation is bool)
+            is_flag = field.annotation is bool
+            keys[prefix + name] = Key(
+                settings, name, is_fixed, is_flag, SCHEDULED in field.metadata
+            )
     return keys
 
 
@@ -62,7 +67,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
     """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
     pairs = []
     for name, value in tables.items():
-        if isinstance(value, Mapping) and not split_open_table(f"{prefix}{name}"):
+        if isinstance(value, Mapping) and _KWARGS not in f"{prefix}{name}":
             pairs += flatten(value, f"{prefix}{name}.")
         else:
             pairs.append((f"{prefix}{name}", value))
@@ -75,8 +80,10 @@ def canonical(key: str) -> str:
 
 def split_open_table(key: str) -> tuple[str, str] | None:
     """`env.kwargs.size` as the setting `env.kwargs` and the user's own key `size`."""
-    section, found, name = key.partition(f".{_OPEN_TABLE}.")
-    return (f"{section}.{_OPEN_TABLE}", name) if found else None
+    if key.startswith(f"{SCHEDULE}."):
+        return SCHEDULE, key.removeprefix(f"{SCHEDULE}.")
+    section, found, name = key.partition(_KWARGS)
+    return (section + found[:-1], name) if found else None
 
 
 @functools.cache
@@ -94,4 +101,6 @@ def _field_docstrings(settings: type) -> dict[str, str]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

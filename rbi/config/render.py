@@ -11,7 +11,7 @@ from rbi.config.config import Config, all_keys
 def to_toml(config: Config) -> str:
     keys, values = all_keys(config.algorithm), config.values()
     lines = [
-        f"# {config.algorithm} on {ascii(config.game)[1:-1]}",
+        f"# {ascii(config.algorithm)[1:-1]} on {ascii(config.game)[1:-1]}",
         "",
         "# Supplies every value that is not given.",
         tomlkit.dumps({"preset": config.preset}).strip(),

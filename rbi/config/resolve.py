@@ -6,10 +6,11 @@ from typing import Any
 
 from rbi.algorithms.registry import MINATAR, find_recipe
 from rbi.config.config import Config, all_keys
-from rbi.config.keys import split_open_table
+from rbi.config.keys import SCHEDULE, flatten, split_open_table
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
 from rbi.errors import RbiError, did_you_mean
+from rbi.imports import absolute_reference
 
 _log = logging.getLogger(__name__)
 _AFTER_CONVOLUTIONS = ("network.pooling", "network.grids")
@@ -20,6 +21,7 @@ def new_config(
     algorithm: str, game: Game, default_preset: str, overrides: Sequence[Override]
 ) -> Config:
     """Later overrides win over earlier ones, and all of them over the preset."""
+    algorithm = absolute_reference(algorithm)
     presets = find_recipe(algorithm).presets
     name = last_value(overrides, "preset", default_preset)
     if not isinstance(name, str) or name not in presets:
@@ -33,12 +35,17 @@ def new_config(
         env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
         has_images = probe_spaces(game.id, env).has_images
     values = {"preset": name, **(presets[name].images if has_images else presets[name].vectors)}
-    if game.is_minatar or any(one.key == "network.convolutions" for one in overrides):
+    if game.is_minatar or any(_replaces_convolutions(one) for one in overrides):
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
     values |= MINATAR if game.is_minatar else {}
     if game.sticky_actions is not None:
         values["env.sticky_actions"] = game.sticky_actions
     return overridden(Config.from_values(algorithm, game.id, values), overrides)
+
+
+def _replaces_convolutions(override: Override) -> bool:
+    key, value, *_ = override
+    return key == "network.convolutions" or (key == "network.encoder" and value != "convolutions")
 
 
 def resumed_config(
@@ -70,6 +77,12 @@ def overridden(base: Config, overrides: Sequence[Override]) -> Config:
         elif (place := split_open_table(key)) and isinstance(values.get(place[0]), dict):
             values[place[0]] = values[place[0]] | {place[1]: value}
             origins[place[0]] = origin
+        elif key == SCHEDULE and isinstance(value, dict):
+            # Emptied and not removed, or the preset's would return when this config is read back.
+            values[key], origins[key] = (
+                dict.fromkeys(values[key], ()) | dict(flatten(value)),
+                origin,
+            )
         else:
             origins[key] = origin
             values[key] = value(values) if callable(value) else value

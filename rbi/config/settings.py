@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from rbi.envs.imports import absolute_reference
 from rbi.envs.settings import EnvSettings, Frames
+from rbi.imports import absolute_reference
 from rbi.settings import FIXED, Count, Positive, PositiveCount, Size, Table, settings
 
 Processes = Annotated[int, Field(ge=1, le=4096)]

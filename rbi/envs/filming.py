@@ -12,9 +12,10 @@ from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs, Outcome
 from rbi.envs.games import find_game
 from rbi.envs.gym import GymEnvs
-from rbi.envs.making import WrongArgumentsError, make_gym_env
+from rbi.envs.making import make_gym_env
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
+from rbi.imports import WrongArgumentsError
 from rbi.interfaces import OBSERVATION, Array, Arrays
 
 _ATARI_FRAMES_PER_SECOND = 60

@@ -1,7 +1,6 @@
 """From what the user calls a game to its environments."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import gymnasium
 from ale_py import roms
@@ -10,10 +9,10 @@ from rbi.envs import minatar
 from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs
 from rbi.envs.gym import GymEnvs
-from rbi.envs.imports import absolute_reference
 from rbi.envs.making import make_gym_env
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
+from rbi.imports import absolute_reference, short_reference
 from rbi.interfaces import Spaces
 
 _NICKNAMES = {"pinball": "video_pinball", "revenge": "montezuma_revenge"}
@@ -39,8 +38,7 @@ class Game:
     @property
     def name(self) -> str:
         """What runs are numbered and listed under."""
-        source, _, name = self.id.rpartition(":")
-        return f"{Path(source).name}:{name}" if source.endswith(".py") else self.id
+        return short_reference(self.id)
 
 
 def find_game(text: str) -> Game:

@@ -1,6 +1,5 @@
 """One Gymnasium environment, made with its arguments and wrapped."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +7,9 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from rbi.envs import minatar
-from rbi.envs.imports import import_source
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
-
-
-class WrongArgumentsError(RbiError):
-    """An environment or a wrapper does not take the arguments that the config gives it."""
+from rbi.imports import import_source, require_fit
 
 
 def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
@@ -22,7 +17,7 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
     is_defined = source and hasattr(import_source(source), name)
     if not source and (small := name.removeprefix(minatar.PREFIX)) in minatar.GAMES:
         arguments = (small, settings.full_action_space)
-        _require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
+        require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
         env: gymnasium.Env[Any, Any] = minatar.MinAtar(*arguments, **settings.kwargs)
     elif is_defined or name not in gymnasium.registry:
         env = _call(game_id, (), settings.kwargs, "env.kwargs")
@@ -39,7 +34,7 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any,
     try:
         if isinstance(spec.entry_point, str):
             own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-            _require_fit(
+            require_fit(
                 name, load_env_creator(spec.entry_point), (), spec.kwargs | own, "env.kwargs"
             )
         return gymnasium.make(name, disable_env_checker=True, **kwargs)
@@ -57,28 +52,10 @@ def _call(
         raise RbiError(f"{source} neither defines nor registers {name!r}.{offer}")
     made = factory = getattr(module, name)
     if callable(factory):
-        _require_fit(reference, factory, args, kwargs, key)
+        require_fit(reference, factory, args, kwargs, key)
         if isinstance(made := factory(*args, **kwargs), gymnasium.Env):
             return made
     raise RbiError(
         f"{reference} must be a gymnasium.Env class, or a function that returns a new "
         f"environment, but it gave a {type(made).__name__}."
     )
-
-
-def _require_fit(
-    name: str, factory: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
-) -> None:
-    """Tells a wrong setting, which gets a message, from a fault in the user's code."""
-    signature = inspect.signature(factory)
-    if isinstance(factory, type):  # Gymnasium's generic base class hides a class's own signature.
-        init = inspect.getattr_static(factory, "__init__")
-        signature = inspect.signature((lambda self: None) if init is object.__init__ else init)
-        args = (None, *args)
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
-        raise WrongArgumentsError(
-            f"{key} does not fit {name}: {error}. It takes {takes}."
-        ) from error

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from rbi.envs.imports import absolute_reference
+from rbi.imports import absolute_reference
 from rbi.settings import Fraction, Size, SizeOrZero, Table, settings
 
 Frames = Annotated[int, Field(ge=1, le=2**31 - 1)]

@@ -34,6 +34,7 @@ class LoggedSteps:
         seen = np.stack([steps, self._last[steps]] if self._bootstraps else [steps])
         return gather_observations(self._ring, seen, self._stack) | {
             "action": self._ring.columns["action"][steps + 1][None],
+            "terminated": self._ring.columns["terminated"][steps + 1][None],
             "return": self._return[steps][None],
             "discount": self._discount[steps][None],
         }

@@ -26,7 +26,7 @@ class Replay:
 
     def __init__(self, window: Window, plan: ReplayPlan, stack: int, rng: np.random.Generator):
         self.ring = Ring(plan.capacity)
-        self._window, self._plan, self._stack, self._rng = window, plan, stack, rng
+        self._window, self._stack, self._rng = window, stack, rng
         self._span = window.length + window.after
         self._history = window.before + stack - 1
         self._on_stride = np.zeros(plan.capacity + 1, bool)
@@ -84,7 +84,7 @@ class Replay:
             seen = np.stack([starts, rows[horizon, np.arange(window.batch)]])
             batch = gather_observations(ring, seen, self._stack)
         mass = self._tree.get(starts)
-        batch["weight"] = ((mass / mass.min()) ** -self._plan.weight_exponent).astype(np.float32)
+        batch["weight"] = (mass.min() / mass).astype(np.float32)
         batch[PRIORITY] = self._priority[starts]
         return {**steps, **batch}, ring.row_numbers(starts)
 

@@ -8,7 +8,7 @@ from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
 from rbi.experience.windows import Gathered, gather_seen, gather_steps
 
-_FORGET_AFTER = 1000
+FORGET_AFTER = 1000
 """Batches after which a silent source's history is dropped."""
 
 
@@ -31,8 +31,12 @@ class Rollouts:
         self.steps = 0
         """Fresh steps that wait for the next batch."""
 
-    def add(self, chunk: Chunk, is_fresh: bool) -> bool:
-        """False if its steps are dropped: they are stale, or what led to them is lost."""
+    @property
+    def held(self) -> int:
+        return self.steps
+
+    def add(self, chunk: Chunk, is_fresh: bool) -> None:
+        """Its steps are dropped if they are stale, or if what led to them is lost."""
         source = self._sources.get(chunk.source) or _Source()
         known = source.history + source.fresh
         if known and known[-1].origin.number + 1 != chunk.origin.number:
@@ -46,7 +50,6 @@ class Rollouts:
             self.steps += chunk.steps
         source.last_batch = self._batches
         self._sources[chunk.source] = source
-        return bool(source.fresh)
 
     def take(self) -> Gathered:
         """All fresh steps, as the unrolled windows that `Window` describes."""
@@ -64,7 +67,7 @@ class Rollouts:
             starts.append(ring.previous[heads] if source.history else heads)
             source.history, source.fresh = self._latest(source.history + source.fresh), []
         self._closed, self.steps, self._batches = [], 0, self._batches + 1
-        oldest = self._batches - _FORGET_AFTER
+        oldest = self._batches - FORGET_AFTER
         self._sources = {key: one for key, one in self._sources.items() if one.last_batch > oldest}
         rows = ring.walk_to_end(np.concatenate(starts))
         return {**gather_steps(ring.columns, rows), **gather_seen(ring, rows, self._stack)}

@@ -24,8 +24,8 @@ class LstmCore(nn.Module):
     def forward(self, features: Tensor, seen: Tree, state: Tensor) -> tuple[Tensor, Tensor]:
         """Features [T, B, D] and a state [B, 2, H] to outputs [T, B, size] and the next state."""
         features, first = features.float(), seen["first"]
-        last = [self._encode(seen["last_action"]), seen["last_reward"].tanh()[..., None]]
-        inputs = torch.cat([features, *last], dim=-1)
+        action = encoded_action(seen["last_action"], self._actions)
+        inputs = torch.cat([features, action, seen["last_reward"].tanh()[..., None]], dim=-1)
         # One fused call runs from each reset, in any of the B windows, to the next.
         resets = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
         first, pieces = first.to(features.device, non_blocking=True), []
@@ -39,10 +39,11 @@ class LstmCore(nn.Module):
         outputs = torch.cat(pieces)
         return torch.cat([outputs, features], dim=-1) if self._skip else outputs, state
 
-    def _encode(self, action: Tensor) -> Tensor:
-        spec = self._actions
-        if spec.kind == "Box":
-            return action.clamp(-1, 1)
-        choices = action.long().reshape(*action.shape[:2], -1).unbind(dim=-1)
-        pairs = zip(choices, spec.parts or [spec.size], strict=True)
-        return torch.cat([functional.one_hot(one, size) for one, size in pairs], dim=-1).float()
+
+def encoded_action(action: Tensor, spec: ActionSpec) -> Tensor:
+    """Actions [T, B, ...] as numbers [T, B, spec.size]."""
+    if spec.kind == "Box":
+        return action.clamp(-1, 1)
+    choices = action.long().reshape(*action.shape[:2], -1).unbind(dim=-1)
+    pairs = zip(choices, spec.parts or [spec.size], strict=True)
+    return torch.cat([functional.one_hot(one, size) for one, size in pairs], dim=-1).float()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d
 
 from rbi.errors import RbiError
+from rbi.networks.own_encoder import OwnEncoder
 from rbi.networks.settings import NetworkSettings
 
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
@@ -24,12 +25,16 @@ def initialised(layer: _Layer, settings: NetworkSettings, gain: float = math.sqr
 
 
 def hidden_layers(
-    size: int, widths: Sequence[int], settings: NetworkSettings, layer_norm: bool
+    size: int,
+    widths: Sequence[int],
+    settings: NetworkSettings,
+    layer_norm: bool,
+    linear: Callable[[int, int], nn.Linear] = nn.Linear,
 ) -> tuple[nn.Sequential, int]:
     """Fully connected layers over `size` inputs, and the size of their output."""
     layers = nn.Sequential()
     for width in widths:
-        layers.append(initialised(nn.Linear(size, width), settings))
+        layers.append(initialised(linear(size, width), settings))
         if layer_norm:
             layers.append(nn.LayerNorm(width))
         layers.append(nn.Tanh() if settings.activation == "tanh" else nn.ReLU(inplace=True))
@@ -37,11 +42,31 @@ def hidden_layers(
     return layers, size
 
 
-class Convolutions(nn.Sequential):
+class _Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
+class ImageEncoder(nn.Sequential):
     """Images [N, C, H, W] to [N, size]."""
 
     def __init__(self, shape: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
+        add_layers = self._add_stages if settings.encoder == "impala" else self._add_convolutions
+        channels, sides = add_layers(shape, settings)
+        self._grids = settings.grids
+        self.size = channels * sum(grid**2 or math.prod(sides) for grid in self._grids)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = super().forward(images)
+        grids = [adaptive_max_pool2d(maps, grid) if grid else maps for grid in self._grids]
+        # Flattening in the order of memory saves a copy.
+        return _joined([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids])
+
+    def _add_convolutions(
+        self, shape: Sequence[int], settings: NetworkSettings
+    ) -> tuple[int, list[int]]:
         layers = settings.convolutions
         channels, *sides = shape
         pools = itertools.chain(settings.pooling, itertools.repeat(1))
@@ -58,14 +83,29 @@ class Convolutions(nn.Sequential):
             self.append(nn.ReLU(inplace=True))
             channels = out_channels
             sides = [math.ceil(((side - kernel) // stride + 1) / pool) for side in sides]
-        self._grids = settings.grids
-        self.size = channels * sum(grid**2 or math.prod(sides) for grid in self._grids)
+        return channels, sides
 
-    def forward(self, images: Tensor) -> Tensor:
-        maps = super().forward(images)
-        grids = [adaptive_max_pool2d(maps, grid) if grid else maps for grid in self._grids]
-        # Flattening in the order of memory saves a copy.
-        return _joined([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids])
+    def _add_stages(self, shape: Sequence[int], settings: NetworkSettings) -> tuple[int, list[int]]:
+        """IMPALA's (Espeholt et al. 2018)."""
+
+        def convolution(inputs: int, outputs: int) -> nn.Conv2d:
+            return initialised(nn.Conv2d(inputs, outputs, 3, padding=1), settings, gain=1)
+
+        channels, *sides = shape
+        for width in settings.impala_channels:
+            self.extend([convolution(channels, width), nn.MaxPool2d(3, stride=2, padding=1)])
+            for _ in range(2):
+                first, second = convolution(width, width), convolution(width, width)
+                self.append(_Residual(nn.ReLU(), first, nn.ReLU(inplace=True), second))
+            channels, sides = width, [math.ceil(side / 2) for side in sides]
+        self.append(nn.ReLU())
+        return channels, sides
+
+
+class _Vector(nn.Identity):
+    def __init__(self, shape: Sequence[int], settings: NetworkSettings) -> None:
+        super().__init__()
+        self.size = shape[0]
 
 
 class Encoder(nn.Module):
@@ -73,14 +113,12 @@ class Encoder(nn.Module):
 
     def __init__(self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings) -> None:
         super().__init__()
+        is_own = ":" in settings.encoder
         parts = [
-            Convolutions(shape, settings) if len(shape) > 1 else nn.Identity() for shape in shapes
+            (OwnEncoder if is_own else ImageEncoder if len(shape) > 1 else _Vector)(shape, settings)
+            for shape in shapes
         ]
-        joined = sum(
-            part.size if isinstance(part, Convolutions) else shape[0]
-            for part, shape in zip(parts, shapes, strict=True)
-        )
-        self.parts = nn.ModuleList(parts)
+        self.parts, joined = nn.ModuleList(parts), sum(part.size for part in parts)
         self.hidden, self.size = hidden_layers(
             joined, settings.hidden, settings, settings.layer_norm
         )

@@ -1,21 +1,30 @@
 """Features [..., size] to outputs [..., outputs], always in float32."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from rbi.networks.encoders import hidden_layers, initialised
+from rbi.networks.noise import NoisyLinear
 from rbi.networks.settings import NetworkSettings
 
 
 class Head(nn.Module):
-    """Hidden layers and a linear output."""
+    """Hidden layers and a linear output; all of them noisy, if there is a scale of `noise`."""
 
     def __init__(
-        self, size: int, settings: NetworkSettings, outputs: int, gain: float | None = None
+        self,
+        size: int,
+        settings: NetworkSettings,
+        outputs: int,
+        gain: float | None = None,
+        noise: float = 0.0,
     ) -> None:
         super().__init__()
-        self.hidden, size = hidden_layers(size, settings.head_hidden, settings, layer_norm=False)
-        self.output = initialised(nn.Linear(size, outputs), settings, gain=1)
+        linear = partial(NoisyLinear, scale=noise) if noise else partial(nn.Linear)
+        self.hidden, size = hidden_layers(size, settings.head_hidden, settings, False, linear)
+        self.output = initialised(linear(size, outputs), settings, gain=1)
         for parameter in self.output.parameters():
             parameter.data.mul_(gain or settings.output_gain)
 
@@ -27,16 +36,20 @@ class Head(nn.Module):
 
 
 class DuelingHead(nn.Module):
-    """Action values as a state value plus centred advantages (Wang et al. 2016)."""
+    """A state's value plus centred advantages (Wang et al. 2016), as [..., outputs * atoms]."""
 
-    def __init__(self, size: int, settings: NetworkSettings, outputs: int) -> None:
+    def __init__(
+        self, size: int, settings: NetworkSettings, outputs: int, atoms: int = 1, noise: float = 0.0
+    ) -> None:
         super().__init__()
-        self.value = Head(size, settings, 1)
-        self.advantage = Head(size, settings, outputs)
+        self.value = Head(size, settings, atoms, noise=noise)
+        self.advantage = Head(size, settings, outputs * atoms, noise=noise)
+        self._atoms = atoms
 
     def forward(self, features: Tensor) -> Tensor:
-        advantage = self.advantage(features)
-        return self.value(features) + advantage - advantage.mean(dim=-1, keepdim=True)
+        advantage = self.advantage(features).unflatten(-1, (-1, self._atoms))
+        value = self.value(features)[..., None, :]
+        return (value + advantage - advantage.mean(dim=-2, keepdim=True)).flatten(-2)
 
 
 class GaussianHead(nn.Module):

@@ -11,11 +11,16 @@ from rbi.interfaces import MASK, STATE, Arrays, Hardware, Spaces, Tree
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder, compiled_forward
 from rbi.networks.inputs import Input
+from rbi.networks.noise import forked_rng
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.augmentation import random_shift
 
 HeadFactory = Callable[[int, NetworkSettings], nn.Module]
+"""A head gives a tensor, or several by name: its own as "", and others that become `head/name`."""
 
+SHARED = "shared"
+_PARTS = {"torsos": "encoder", "cores": "lstm"}
+_SIDES = {"logits": "policy", "gaussian": "policy", "q": "value", "value": "value"}
 _HEADS_OVER_ACTIONS = ("q", "logits")
 _FORBIDDEN = -1e9
 """Finite, so that a forbidden action's probability of exactly 0 cancels it in a product."""
@@ -44,7 +49,7 @@ class Network(nn.Module):
         self._side_inputs += ["first", "last_action", "last_reward"] if settings.lstm else []
 
         shapes = [part.shape for part in self._inputs.values()]
-        self._torso_of = {name: "shared" if settings.shared_torso else name for name in heads}
+        self._torso_of = {name: SHARED if settings.shared_torso else name for name in heads}
         torsos = {
             name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())
         }
@@ -54,12 +59,18 @@ class Network(nn.Module):
             if settings.lstm
         }
         sizes = {head: (cores or torsos)[torso].size for head, torso in self._torso_of.items()}
+        self.feature_sizes = sizes
         self.torsos, self.cores = nn.ModuleDict(torsos), nn.ModuleDict(cores)
         self.heads = nn.ModuleDict(
             {name: head(sizes[name], settings) for name, head in heads.items()}
         )
         self.to(hardware.device)
-        self.torsos.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @staticmethod
+    def parts_holding(parameter: str) -> list[str]:
+        """Its part, "encoder" or "lstm"; and "policy" or "value", if it serves only that head."""
+        kind, owner, *_ = parameter.split(".")
+        return [part for part in (_PARTS.get(kind), _SIDES.get(owner)) if part]
 
     def initial_state(self, count: int) -> Arrays:
         """`state` [E, torsos, 2, H], or nothing without an LSTM."""
@@ -76,17 +87,19 @@ class Network(nn.Module):
         """What this network reads of a batch, each [T, B, ...]."""
         return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
 
-    def prepare(self, seen: Tree) -> dict[str, Tensor]:
-        """Inputs from raw observations [T, B, *shape, stack]; a target network can share them."""
-        floats = {
-            name: part(seen[name], self.hardware.dtype) for name, part in self._inputs.items()
-        }
-        return self.seen_in(seen) | floats
+    def prepare(
+        self, seen: Tree, shift: int = 0, rng: np.random.Generator | None = None
+    ) -> dict[str, Tensor]:
+        """Inputs from raw observations [T, B, *shape, stack]; a target network can share them.
 
-    def shifted(self, inputs: Tree, most: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Prepared inputs, with each image moved at random by up to `most` pixels each way."""
-        images = [name for name, part in self._inputs.items() if part.is_image]
-        return {**inputs, **{name: random_shift(inputs[name], most, rng) for name in images}}
+        Images are moved at random by up to `shift` pixels each way.
+        """
+        inputs = self.seen_in(seen)
+        for name, part in self._inputs.items():
+            inputs[name] = part(seen[name], self.hardware.dtype)
+            if shift and part.is_image:
+                inputs[name] = random_shift(inputs[name], shift, rng or forked_rng())
+        return inputs
 
     def forward(
         self, inputs: Tree, state: Tensor | None = None, heads: Collection[str] | None = None
@@ -110,7 +123,11 @@ class Network(nn.Module):
                 features[name], states[name] = self.cores[name](
                     features[name], inputs, states[name]
                 )
-            outputs = {name: self.heads[name](features[torso]) for name, torso in wanted.items()}
+            outputs = {}
+            for name, torso in wanted.items():
+                found = self.heads[name](features[torso])
+                for part, values in found.items() if isinstance(found, dict) else [("", found)]:
+                    outputs[f"{name}/{part}" if part else name] = values
         if MASK in inputs:
             allowed = inputs[MASK][..., -1]
             outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)  # Padding.

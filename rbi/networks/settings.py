@@ -1,16 +1,30 @@
 """The shape of a network."""
 
+from dataclasses import field
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from rbi.settings import Positive, Size, SizeOrZero, settings
+from rbi.imports import absolute_reference
+from rbi.settings import Positive, Size, SizeOrZero, Table, settings
+
+
+def _encoder(name: str) -> str:
+    if ":" not in name and name not in ("convolutions", "impala"):
+        raise ValueError('Write "convolutions", "impala", "module:name" or "file.py:name"')
+    return absolute_reference(name)
 
 
 @settings
 class NetworkSettings:
     """The network: inputs, convolutions for images, hidden layers, an LSTM if wanted, heads."""
 
+    encoder: Annotated[str, AfterValidator(_encoder)] = "convolutions"
+    """For images, "convolutions" or "impala"; or your own, for vectors too, as module:name."""
+    kwargs: Table = field(default_factory=dict)
+    """Keyword arguments for your own encoder."""
+    impala_channels: Annotated[tuple[Size, ...], Field(min_length=1)] = (16, 32, 32)
+    """Of each stage of "impala": a convolution, pooling that halves, and two residual blocks."""
     convolutions: tuple[tuple[Size, Size, Size], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     """[channels, kernel, stride] of each layer that an image passes."""
     pooling: tuple[Size, ...] = ()
@@ -39,3 +53,7 @@ class NetworkSettings:
     """Scales the first weights of the outputs. Below 1, all actions start out nearly alike."""
     pixel_gain: Positive = 1.0
     """Pixels are multiplied by this over 255."""
+
+    def __post_init__(self) -> None:
+        if self.kwargs and ":" not in self.encoder:
+            raise ValueError("network.kwargs are for an encoder of your own. Set network.encoder")

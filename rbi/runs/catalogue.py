@@ -94,8 +94,11 @@ class Catalogue:
         if lock is None:
             raise RbiError(f"A stuck process holds {self.results}. End it, and try again.")
         with lock:
-            game = re.sub(r"[^\w.-]+", "-", identity.game, flags=re.ASCII)[-_LONGEST_PART:]
-            prefix = f"{game}_{identity.algorithm}_{identity.identifier}_exp_"
+            game, algorithm = (
+                re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[-_LONGEST_PART:]
+                for name in (identity.game, identity.algorithm)
+            )
+            prefix = f"{game}_{algorithm}_{identity.identifier}_exp_"
             # Names count too, so that a run whose record is unreadable keeps its number.
             pattern = re.compile(rf"{re.escape(prefix)}(\d+)_\d{{8}}_\d{{6}}")
             named = [pattern.fullmatch(run.path.name) for run in self.runs()]

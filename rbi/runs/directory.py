@@ -114,11 +114,14 @@ class RunDirectory:
         self._write(record)
         self._furnish(config_text)
 
-    def add_launch(self, launch: Launch, game_id: str, config_text: str) -> None:
+    def add_launch(
+        self, launch: Launch, game_id: str, algorithm_file: str | None, config_text: str
+    ) -> None:
         self._furnish(config_text)
         record = self.record()
         record.launches.append(launch)
         record.state, record.error, record.game_id = "running", None, game_id
+        record.algorithm_file = algorithm_file
         self._write(record)
 
     def set_state(self, state: State, error: str | None = None) -> None:

@@ -16,16 +16,42 @@ State: TypeAlias = Literal["running", "finished", "stopped", "failed", "killed"]
 
 _LATER_KEYS: dict[str, dict[str, Any]] = {
     "steps": {"actors.device": "cpu", "learner.compile": False},
-    "optimiser.lr": {"optimiser.weight_decay": 0.0},
-    "network.hidden": {"network.pooling": [], "network.grids": [0]},
+    "discount": {"random_shift": 0, "schedule": {}},
+    "optimiser.lr": {
+        "optimiser.weight_decay": 0.0,
+        "optimiser.rmsprop_decay": 0.95,
+        "optimiser.rmsprop_centred": True,
+        **{f"optimiser.{part}_lr_scale": 1.0 for part in ("encoder", "lstm", "policy", "value")},
+    },
+    "network.hidden": {
+        "network.pooling": [],
+        "network.grids": [0],
+        "network.encoder": "convolutions",
+        "network.kwargs": {},
+        "network.impala_channels": [16, 32, 32],
+    },
+    "gae_lambda": {"objective": "clipped", "baseline": True, "whole_episodes": False},
     "rbi.c_min": {
         "rbi.step": "reroute",
         "rbi.delta": 0.25,
         "rbi.epsilon": 0.5,
         "rbi.temperature": 1.0,
     },
-    "n_step": {"double": True, "dueling": True, "random_shift": 0, "average_over": 1},
-    "exploration.base": {"exploration.longest_repeat": 1},
+    "n_step": {
+        "double": True,
+        "dueling": True,
+        "average_over": 1,
+        "noisy": False,
+        "noisy_scale": 0.5,
+        "value.kind": "scalar",
+        "value.atoms": 51,
+        "value.min": -10.0,
+        "value.max": 10.0,
+        "value.huber": 1.0,
+        "replay.max_lag": 1,
+        "replay.priority_from": "td_error",
+    },
+    "exploration.base": {"exploration.longest_repeat": 1, "exploration.lowest": 0.0},
 }
 """What older runs lack, by a key that such a run has, with the values that they trained with."""
 
@@ -71,11 +97,17 @@ class Record(BaseModel):
     identity: Identity
     experiment: int
     game_id: str
+    algorithm_file: str | None = None
+    """For a user's algorithm in a file, its whole `/path/file.py:Name`."""
     frames_per_step: int
     state: State = "running"
     """As last written. A run that is "running" without a learner was killed."""
     error: str | None = None
     launches: Annotated[list[Launch], Field(min_length=1)]
+
+    @property
+    def algorithm_id(self) -> str:
+        return self.algorithm_file or self.identity.algorithm
 
     @property
     def latest(self) -> Launch:

@@ -37,6 +37,12 @@ def named_code(game_id: str, config: Mapping[str, Any], given: Collection[str] =
     return [name for name in dict.fromkeys(names) if ":" in name]
 
 
+def agent_code(algorithm: str, config: Mapping[str, Any], given: Collection[str] = ()) -> list[str]:
+    """What has to be imported even to check a config, or to load weights. It may be unchecked."""
+    by_key = {"algorithm": algorithm, "network.encoder": str(config.get("network.encoder"))}
+    return [name for key, name in by_key.items() if ":" in name and key not in given]
+
+
 def require_permission(source: Path, code: Collection[str]) -> None:
     """For a stranger's run or file."""
     if code:
@@ -47,25 +53,42 @@ def require_permission(source: Path, code: Collection[str]) -> None:
         )
 
 
-def sign(game_id: str, config: Mapping[str, Any]) -> str | None:
+def sign(game_id: str, config: Mapping[str, Any], algorithm: str = "") -> str | None:
     """None where no key can be kept, as with a home directory that is read-only."""
     with suppress(OSError, RbiError, RuntimeError):
         if not _key_file().exists():
             _make_key(_key_file())
-    return _signature(game_id, config)
+    return _signature(game_id, config, algorithm)
 
 
-def is_signed(game_id: str, config: Mapping[str, Any], signature: object) -> bool:
-    expected = _signature(game_id, config)
+def is_signed(
+    game_id: str, config: Mapping[str, Any], signature: object, algorithm: str = ""
+) -> bool:
+    expected = _signature(game_id, config, algorithm)
     return expected is not None and hmac.compare_digest(expected.encode(), str(signature).encode())
+
+
+def require_trusted_agent(
+    source: Path,
+    algorithm: str,
+    game_id: str,
+    config: Mapping[str, Any],
+    signature: object,
+    given: Collection[str] = (),
+) -> None:
+    if (code := agent_code(algorithm, config, given)) and not is_signed(
+        game_id, config, signature, algorithm
+    ):
+        require_permission(source, code)
 
 
 def is_own_run(run: RunDirectory, config: Mapping[str, Any]) -> bool:
     """`config` is that of its latest launch, once checked."""
     record = run.record()
     launch = record.latest
-    if launch.signature or launch.versions.get("rbi") != _UNSIGNED_RELEASE:
-        return is_signed(record.game_id, config, launch.signature)
+    is_old = launch.versions.get("rbi") == _UNSIGNED_RELEASE
+    if launch.signature or not is_old or agent_code(record.algorithm_id, config):
+        return is_signed(record.game_id, config, launch.signature, record.algorithm_id)
     is_named = (launch.user, launch.host) == (user_name(), socket.gethostname())
     return is_named and seems_own(run.path, named_code(record.game_id, config))
 
@@ -96,10 +119,13 @@ def _is_owned(path: Path) -> bool:
     return path.stat().st_uid == os.getuid()
 
 
-def _signature(game_id: str, config: Mapping[str, Any]) -> str | None:
+def _signature(game_id: str, config: Mapping[str, Any], algorithm: str) -> str | None:
+    covered = [game_id, *map(config.get, _SIGNED)]
+    if agent_code(algorithm, config):  # Only then, so that older signatures hold.
+        covered += [algorithm, config.get("network.encoder"), config.get("network.kwargs")]
     with suppress(OSError, RuntimeError):
         if len(key := _key_file().read_bytes()) == _KEY_BYTES:
-            text = json.dumps([game_id, *(config[name] for name in _SIGNED)], sort_keys=True)
+            text = json.dumps(covered, sort_keys=True)
             return hmac.new(key, text.encode(), "sha256").hexdigest()
     return None
 

@@ -29,7 +29,10 @@ def with_data(game: Game, overrides: Sequence[Override], allow_import: bool) -> 
 
 def require_fitting_data(plan: DataPlan, spaces: Spaces) -> None:
     if not plan.path:
-        raise RbiError("This algorithm learns from a data set. Use `rbi offline IDENTIFIER DATA`.")
+        raise RbiError(
+            "This algorithm learns from a data set. Give --data DIR, from `rbi record` or "
+            "`rbi import-minari`."
+        )
     contents = DataSet(plan.path).contents
     if contents.id != plan.id:
         raise RbiError(

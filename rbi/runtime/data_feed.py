@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from rbi.algorithms.trees import merge
 from rbi.errors import DamagedError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.logged import LoggedSteps
-from rbi.interfaces import Array, DataPlan, Tree, Window
+from rbi.interfaces import EXPERT, Array, DataPlan, Tree, Window
 from rbi.runs.data_sets import DataSet
 from rbi.runs.packing import Packed
 from rbi.runtime.conveyor import Conveyor
-from rbi.runtime.feeds import Groundwork, Serving
+from rbi.runtime.feeds import FreshFeed, Groundwork, Serving
 
 _VALIDATION_STEPS = 4096
 _OBSERVED_CHUNKS = 200
@@ -64,8 +65,10 @@ class DataFeed:
         raise DamagedError("this run learns from a data set alone")
 
     def serve(self, groundwork: Groundwork | None = None) -> Serving:
-        steps = self._rng.choice(self._training.steps, self._batch)
-        return Serving(self._ship(self._training, steps), self._batch, np.zeros(0))
+        return Serving(self.draw(self._batch), self._batch, np.zeros(0))
+
+    def draw(self, count: int) -> Tree:
+        return self._ship(self._training, self._rng.choice(self._training.steps, count))
 
     def held_out(self) -> Iterator[Tree]:
         """The same batches each time."""
@@ -91,3 +94,25 @@ class DataFeed:
 
     def _ship(self, logged: LoggedSteps, steps: Array) -> Tree:
         return self._conveyor.receive(self._conveyor.send(logged.batch(steps)))
+
+
+class ImitationFeed(FreshFeed):
+    """Fresh batches, each with as many steps of a data set."""
+
+    def __init__(self, window: Window, stack: int, conveyor: Conveyor, data: DataFeed) -> None:
+        super().__init__(window, stack, conveyor)
+        self._data = data
+
+    def serve(self, groundwork: Groundwork | None = None) -> Serving:
+        batch, steps, keys = super().serve(groundwork)
+        return Serving({**batch, **merge(**{EXPERT: self._data.draw(steps)})}, steps, keys)
+
+    def gauges(self) -> dict[str, float]:
+        return super().gauges() | self._data.gauges()
+
+    def state(self) -> Packed:
+        return Packed({}, {**super().state().values, **self._data.state().values})
+
+    def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
+        super().restore(state, chunks)
+        self._data.restore(state, chunks)

@@ -13,6 +13,7 @@ from rbi.experience.chunk import Chunk
 from rbi.experience.replay import Replay
 from rbi.experience.ring import Held
 from rbi.experience.rollouts import Rollouts
+from rbi.experience.whole_episodes import WholeEpisodes
 from rbi.experience.windows import Gathered
 from rbi.interfaces import Array, ReplayPlan, Tree, Window
 from rbi.runs.packing import Packed
@@ -184,8 +185,9 @@ class FreshFeed:
     warmup, is_warm, chunks = 0, True, ()
 
     def __init__(self, window: Window, stack: int, conveyor: Conveyor) -> None:
-        self._window, self._rollouts, self._conveyor = window, Rollouts(stack), conveyor
-        self._dropped = 0
+        self._window, self._conveyor = window, conveyor
+        self._rollouts = WholeEpisodes(stack) if window.whole_episodes else Rollouts(stack)
+        self._unserved = 0
 
     @property
     def fresh_steps(self) -> int:
@@ -200,11 +202,12 @@ class FreshFeed:
         return self.can_train
 
     def add(self, chunk: Chunk, lag: int) -> None:
-        if not self._rollouts.add(chunk, is_fresh=lag <= self._window.max_lag):
-            self._dropped += chunk.steps
+        self._rollouts.add(chunk, is_fresh=lag <= self._window.max_lag)
+        self._unserved += chunk.steps
 
     def serve(self, groundwork: Groundwork | None = None) -> Serving:
         steps, shipment = self.fresh_steps, self._conveyor.send(self._rollouts.take())
+        self._unserved -= steps
         return Serving(self._conveyor.receive(shipment), steps, np.zeros(0))
 
     def reprioritise(self, keys: Array, priorities: Array) -> None:
@@ -214,14 +217,14 @@ class FreshFeed:
         pass
 
     def gauges(self) -> dict[str, float]:
-        return {"actors/dropped_steps": self._dropped}
+        return {"actors/dropped_steps": self._unserved - self._rollouts.held}
 
     def state(self) -> Packed:
         """A resume starts new episodes, so the steps of an unfinished batch count as dropped."""
-        return Packed({}, {"dropped": self._dropped + self.fresh_steps})
+        return Packed({}, {"dropped": self._unserved})
 
     def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
-        self._dropped = state.values["dropped"]
+        self._unserved = state.values["dropped"]
 
     def close(self) -> None:
         pass

@@ -151,7 +151,7 @@ def _assemble(
         monitor=Monitor(learner, evaluations.standing, mailbox, request.show, advice),
         forecast=forecast,
         balancer=None
-        if request.workers == "serial" or algorithm.data
+        if request.workers == "serial" or not plan.setup.division.has_actors
         else Balancer(plan.setup.division, mailbox, own),
         run_directory=run,
     )

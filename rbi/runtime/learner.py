@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
+from rbi.algorithms.schedules import follow_schedules, working_copy
 from rbi.algorithms.trees import merge, part_of
 from rbi.config.config import Config
 from rbi.config.settings import RunSettings
@@ -28,7 +29,7 @@ from rbi.interfaces import (
 from rbi.runs.packing import Packed, pack
 from rbi.runtime.agent import OVERFLOW_REMEDY
 from rbi.runtime.conveyor import Conveyor, make_conveyor
-from rbi.runtime.data_feed import DataFeed
+from rbi.runtime.data_feed import DataFeed, ImitationFeed
 from rbi.runtime.feeds import Feed, FreshFeed, ReplayFeed
 from rbi.runtime.hardware import decoder_threads
 from rbi.runtime.seeds import generator
@@ -53,6 +54,7 @@ class Learner:
 
     def __init__(self, config: Config, algorithm: Algorithm, hardware: Hardware) -> None:
         self._run, self._device = config.run, hardware.device
+        self._scheduled = working_copy(config.agent)
         self._conveyor = conveyor = make_conveyor(hardware.device, algorithm.window)
         self._lag = 0 if algorithm.window.draw == "fresh" else conveyor.lag
         self._under_way: deque[_UnderWay] = deque()
@@ -117,10 +119,12 @@ class Learner:
         return self._conclude() if len(self._under_way) > self._lag else {}
 
     def gauges(self) -> dict[str, float]:
-        """The feed's, and how the trainer does on the steps that it holds out."""
+        """The feed's, the schedules', and how the trainer does on the steps that are held out."""
         batches = self.feed.held_out() if isinstance(self.feed, DataFeed) else ()
         found = [cast(DataTrainer, self.trainer).validate(batch) for batch in batches]
-        return self.feed.gauges() | {
+        scheduled = follow_schedules(self._scheduled, self.progress)
+        gauges = self.feed.gauges() | {f"schedule/{key}": now for key, now in scheduled.items()}
+        return gauges | {
             f"validation/{name.replace('/', '_')}": float(
                 torch.cat([one[name] for one in found]).mean()
             )
@@ -191,7 +195,8 @@ def _make_feed(
 ) -> Feed:
     window, stack = algorithm.window, run.env.stack
     if algorithm.data:
-        return DataFeed(window, algorithm.data, stack, rng, conveyor)
+        data = DataFeed(window, algorithm.data, stack, rng, conveyor)
+        return ImitationFeed(window, stack, conveyor, data) if window.draw == "fresh" else data
     if algorithm.replay:
         decoders = decoder_threads(run, hardware)
         return ReplayFeed(window, algorithm.replay, stack, rng, conveyor, decoders)

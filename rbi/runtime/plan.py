@@ -16,6 +16,7 @@ from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
 from rbi.errors import RbiError
+from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -53,7 +54,7 @@ def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContex
     sticky = target.game.sticky_actions
     from_id = [] if sticky is None else [Override("env.sticky_actions", sticky, "the game's id")]
     request = dataclasses.replace(request, overrides=[*from_id, *request.overrides])
-    return _resumed_run(run, target.game.id, request)
+    return _resumed_run(run, target, request)
 
 
 @contextmanager
@@ -61,10 +62,10 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
     identity, game = target.identity, target.game
     if request.from_best:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
-    source = Stored.find(request.init_from, request.base_dir) if request.init_from else None
-    inherited = _shaping_settings(source.config, identity.algorithm) if source else []
+    source = _source(request.init_from, request) if request.init_from else None
+    inherited = _shaping_settings(source.config, target.algorithm) if source else []
     overrides = with_data(game, [*inherited, *request.overrides], request.allow_import)
-    config = default_config(identity.algorithm, game, overrides)
+    config = default_config(target.algorithm, game, overrides)
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
@@ -83,6 +84,7 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
                 identity=identity,
                 experiment=number,
                 game_id=game.id,
+                algorithm_file=_algorithm_file(config),
                 frames_per_step=config.run.env.frame_skip if game.is_atari else 1,
                 launches=[_launch(run, setup, {}, request)],
             )
@@ -91,10 +93,13 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
 
 
 @contextmanager
-def _resumed_run(run: RunDirectory, game_id: str | None, request: Request) -> Iterator[Plan]:
-    """`game_id`, if the user gave one, differs from the run's own where its file has moved."""
+def _resumed_run(run: RunDirectory, named: Target | None, request: Request) -> Iterator[Plan]:
+    """The game and algorithm that the user `named` differ from the run's where a file has moved."""
+    game_id, algorithm = (named.game.id, named.algorithm) if named else (None, None)
     with run.lock():
-        before, source = stored_config(run), run.record().launches[0].init_from
+        before = stored_config(run, request.allow_import, algorithm)
+        record = run.record()
+        source = record.launches[0].init_from
         if not (request.allow_import or is_own_run(run, before.values())):
             _require_harmless(run, before, request, is_game_given=game_id is not None)
         if request.init_from not in (None, source):
@@ -107,13 +112,24 @@ def _resumed_run(run: RunDirectory, game_id: str | None, request: Request) -> It
         if game_id and game_id != config.game:
             changes["game"] = (config.game, game_id)
             config = dataclasses.replace(config, game=game_id)
+        if config.algorithm != record.algorithm_id:
+            changes["algorithm"] = (record.algorithm_id, config.algorithm)
         setup = set_up(config)
         checkpoint = Checkpoints(run).recover()
         weights = Checkpoints(run).weights("best") if request.from_best else None
         if checkpoint is None and source:
-            weights = Stored.find(source, request.base_dir).weights  # It died before saving them.
-        run.add_launch(_launch(run, setup, changes, request), config.game, to_toml(config))
+            weights = _source(source, request).weights  # It died before saving them.
+        launch = _launch(run, setup, changes, request)
+        run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
         yield Plan(run, run.record(), setup, checkpoint, weights)
+
+
+def _source(name: str, request: Request) -> Stored:
+    return Stored.find(name, request.base_dir, "last", request.allow_import)
+
+
+def _algorithm_file(config: Config) -> str | None:
+    return None if short_reference(config.algorithm) == config.algorithm else config.algorithm
 
 
 def _require_harmless(
@@ -131,7 +147,7 @@ def _require_harmless(
 
 def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
     """The settings that give the source's weights their shape and their meaning."""
-    shaping = (
+    shaping: tuple[str, ...] = (
         "network.",
         "env.stack",
         "env.height",
@@ -140,6 +156,8 @@ def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
         "rescale",
         "dueling",
     )
+    if source.algorithm == algorithm:  # Or c51 would quietly become dqn.
+        shaping += ("value.", "noisy")
     values, known = source.values(), all_keys(algorithm)
     return [
         Override(k, v, "--init-from")
@@ -161,5 +179,5 @@ def _launch(run: RunDirectory, setup: Setup, changes: dict[str, Any], request: R
         host=socket.gethostname(),
         versions=package_versions(),
         git_commit=git_commit(),
-        signature=sign(setup.config.game, setup.config.values()),
+        signature=sign(setup.config.game, setup.config.values(), setup.config.algorithm),
     )

@@ -38,7 +38,7 @@ def score_run(
 
     With `steps`, the modes are those improvement steps, and the policy that they start from.
     """
-    stored = Stored.of_run(run, checkpoint).permitted(allow_import)
+    stored = Stored.of_run(run, checkpoint, allow_import).permitted()
     for key, _, origin, _ in overrides:
         if key == "env.stack" or key.startswith("network."):
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")

@@ -51,8 +51,9 @@ def set_up(config: Config) -> Setup:
     require_workable_sizes(config, algorithm, spaces)
     if algorithm.data:
         require_fitting_data(algorithm.data, spaces)
-        if config.run.actors.count != "auto":
-            raise RbiError("A run that learns from a data set has no actors. Leave out --n-actors.")
+    has_actors = algorithm.data is None or algorithm.window.draw == "fresh"
+    if not has_actors and config.run.actors.count != "auto":
+        raise RbiError("A run that learns from a data set has no actors. Leave out --n-actors.")
     with limiting_networks():
         player = machine.player_hardware(config.run, spaces)
         algorithm.policy(EXPLORE, player, np.random.default_rng(0))
@@ -67,7 +68,7 @@ def set_up(config: Config) -> Setup:
         cores=usable_cores(),
         on_gpu=device != machine.CPU,
         has_images=spaces.has_images,
-        has_actors=algorithm.data is None,
+        has_actors=has_actors,
     )
     return Setup(config, algorithm, hardware, division, spaces)
 

@@ -12,15 +12,32 @@ from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import Packed, pack, read_packed, unpack
 from rbi.runs.record import FORMAT
-from rbi.runs.trust import is_own_run, is_signed, named_code, require_permission, seems_own, sign
+from rbi.runs.trust import (
+    agent_code,
+    is_own_run,
+    is_signed,
+    named_code,
+    require_permission,
+    require_trusted_agent,
+    seems_own,
+    sign,
+)
 from rbi.store.files import write_whole
 from rbi.store.mailbox import Mailbox
 
 
-def stored_config(run: RunDirectory) -> Config:
-    """The config of the run's latest launch."""
+def stored_config(
+    run: RunDirectory, allow_import: bool = False, algorithm: str | None = None
+) -> Config:
+    """The config of the run's latest launch. `algorithm` is that run's, as the user named it."""
     record = run.record()
-    return Config.from_values(record.identity.algorithm, record.game_id, record.latest.config)
+    stored, launch = record.algorithm_id, record.latest
+    if not allow_import:
+        given = ["algorithm"] if algorithm else []
+        require_trusted_agent(
+            run.path, stored, record.game_id, launch.config, launch.signature, given
+        )
+    return Config.from_values(algorithm or stored, record.game_id, launch.config)
 
 
 def newest_weights(run: RunDirectory) -> Packed:
@@ -34,42 +51,45 @@ def newest_weights(run: RunDirectory) -> Packed:
 
 @dataclass(frozen=True)
 class Stored:
-    """Reading one imports nothing. Take `permitted` before making its environment."""
+    """Reading one imports only its algorithm. Take `permitted` before making its environment."""
 
     config: Config
     weights: Packed
     source: Path
     is_own: bool
+    allow_import: bool
 
     @classmethod
-    def find(cls, source: str, base_dir: Path | None, checkpoint: str = "last") -> Self:
+    def find(cls, source: str, base_dir: Path | None, checkpoint: str, allow_import: bool) -> Self:
         """`source` is an exported file, a run's path, or a unique part of a run's name."""
         if (path := Path(source).expanduser()).is_file():
             if checkpoint != "last":
                 raise RbiError(f"{path} holds one set of weights. Leave out the checkpoint.")
-            return cls._read(path)
-        return cls.of_run(Catalogue(base_dir).find(source), checkpoint)
+            return cls._read(path, allow_import)
+        return cls.of_run(Catalogue(base_dir).find(source), checkpoint, allow_import)
 
     @classmethod
-    def find_all(cls, source: str, base_dir: Path | None, checkpoint: str) -> list[Self]:
+    def find_all(
+        cls, source: str, base_dir: Path | None, checkpoint: str, allow_import: bool
+    ) -> list[Self]:
         """Here `checkpoint` may also be "all", for a run's periodic snapshots."""
         if checkpoint != "all" or Path(source).expanduser().is_file():
-            return [cls.find(source, base_dir, checkpoint)]
+            return [cls.find(source, base_dir, checkpoint, allow_import)]
         run = Catalogue(base_dir).find(source)
         manifest = Checkpoints(run).newest_manifest()
         if not (manifest and (kept := manifest.evaluations.kept)):
             raise RbiError(f"{run.path} has no periodic snapshot yet. Use --checkpoint last.")
-        return [cls.of_run(run, str(one.moment.step)) for one in kept]
+        return [cls.of_run(run, str(one.moment.step), allow_import) for one in kept]
 
     @classmethod
-    def of_run(cls, run: RunDirectory, checkpoint: str | None) -> Self:
+    def of_run(cls, run: RunDirectory, checkpoint: str | None, allow_import: bool = False) -> Self:
         """With no `checkpoint`, the newest weights that there are."""
-        config = stored_config(run)
+        config = stored_config(run, allow_import)
         weights = Checkpoints(run).weights(checkpoint) if checkpoint else newest_weights(run)
-        return cls(config, weights, run.path, is_own_run(run, config.values()))
+        return cls(config, weights, run.path, is_own_run(run, config.values()), allow_import)
 
-    def permitted(self, allow_import: bool) -> Self:
-        if not (self.is_own or allow_import):
+    def permitted(self) -> Self:
+        if not (self.is_own or self.allow_import):
             require_permission(self.source, named_code(self.config.game, self.config.values()))
         return self
 
@@ -77,25 +97,30 @@ class Stored:
         config = self.config
         values = {"format": FORMAT, "algorithm": config.algorithm, "game_id": config.game}
         values |= {"config": config.values(), "progress": self.weights.values}
-        values["signature"] = sign(config.game, config.values()) if self.is_own else None
+        signature = sign(config.game, config.values(), config.algorithm) if self.is_own else None
+        values["signature"] = signature
         if not path.parent.is_dir() or path.is_dir():
             raise RbiError(f"{path} is not a file in an existing folder. Choose another --out.")
         write_whole(path, [pack(self.weights.arrays, values)])
 
     @classmethod
-    def _read(cls, path: Path) -> Self:
+    def _read(cls, path: Path, allow_import: bool) -> Self:
         try:
             arrays, values = read_packed(path)
             if values["format"] > FORMAT:
                 raise RbiError(f"{path} has format {values['format']}. Upgrade rbi to read it.")
-            config = Config.from_values(values["algorithm"], values["game_id"], values["config"])
+            named = values["algorithm"], values["game_id"], dict(values["config"])
+            if not allow_import:
+                require_trusted_agent(path, *named, values.get("signature"))
+            config = Config.from_values(*named)
             weights = Packed(arrays, values["progress"])
-        except (DamagedError, KeyError, TypeError) as error:
+        except (DamagedError, KeyError, TypeError, ValueError) as error:
             raise RbiError(
                 f"{path} is damaged, or was not written by `rbi export`. Export the run again."
             ) from error
-        if "signature" in values:
-            is_own = is_signed(config.game, config.values(), values["signature"])
+        if "signature" in values or agent_code(config.algorithm, config.values()):
+            signature = values.get("signature")
+            is_own = is_signed(config.game, config.values(), signature, config.algorithm)
         else:
             is_own = seems_own(path, named_code(config.game, config.values()))
-        return cls(config, weights, path, is_own)
+        return cls(config, weights, path, is_own, allow_import)

@@ -5,6 +5,7 @@ from pathlib import Path
 from rbi.algorithms.registry import require_known
 from rbi.envs.games import find_game
 from rbi.errors import RbiError
+from rbi.imports import absolute_reference, short_reference
 from rbi.runs.catalogue import Catalogue, require_identifier
 from rbi.runs.directory import RunDirectory
 from rbi.runs.record import Identity
@@ -25,7 +26,9 @@ class Target:
         require_known(algorithm)
         require_identifier(identifier)
         self.game = find_game(game)
-        self.identity = Identity(game=self.game.name, algorithm=algorithm, identifier=identifier)
+        self.algorithm = absolute_reference(algorithm)
+        name = short_reference(self.algorithm)
+        self.identity = Identity(game=self.game.name, algorithm=name, identifier=identifier)
         self.place = RunDirectory(run_dir) if run_dir else Catalogue(base_dir)
         self._number = _parse_experiment(experiment)
 

@@ -40,8 +40,9 @@ def load_policy(
         seed: For its random choices.
         allow_import: Import the code that a run or file of someone else's names.
     """
-    stored = Stored.find(os.fspath(source), Path(base_dir) if base_dir else None, str(checkpoint))
-    return TrainedPolicy(stored.permitted(allow_import), mode, seed)
+    base = Path(base_dir) if base_dir else None
+    stored = Stored.find(os.fspath(source), base, str(checkpoint), allow_import)
+    return TrainedPolicy(stored.permitted(), mode, seed)
 
 
 class TrainedPolicy:

@@ -13,6 +13,7 @@ from rbi.config.overrides import Override, TomlFile
 from rbi.config.resolve import new_config, overridden
 from rbi.envs.games import Game, find_game, probe_spaces
 from rbi.errors import RbiError, did_you_mean
+from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue, require_identifier
 from rbi.runs.directory import RunDirectory
 from rbi.runs.record import Identity
@@ -119,4 +120,5 @@ def _configure(
     config = new_config(algorithm, game, study.preset, with_data(game, overrides, allow_import))
     if not game.is_atari:  # Every algorithm serves Atari, whose games are slow to load.
         config.build(probe_spaces(config.game, config.run.env))
-    return Identity(game=game.name, algorithm=algorithm, identifier=identifier), config
+    name = short_reference(config.algorithm)
+    return Identity(game=game.name, algorithm=name, identifier=identifier), config

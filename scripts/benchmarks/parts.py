@@ -53,7 +53,7 @@ def learner(rounds: int, _peers: Peers) -> Iterator[Figure]:
 def replay(rounds: int, peers: Peers) -> Iterator[Figure]:
     """Whole 84x84 frames, stacks of 4, n = 3."""
     capacity, rng = REPLAY_STEPS // 2, np.random.default_rng(0)
-    plan = ReplayPlan(capacity=capacity, priority_exponent=0.6, weight_exponent=0.4)
+    plan = ReplayPlan(capacity=capacity, priority_exponent=0.6)
     names = {"cpprb": "cpprb", "torchrl": "TorchRL"}
     for batch in (64, 512):
         ours = Replay(Window(batch=batch, after=3, draw="prioritised"), plan, 4, rng)

@@ -4,6 +4,7 @@ import torch
 
 from rbi.algorithms.optimiser import Optimiser, OptimiserSettings
 from rbi.interfaces import Progress
+from tests.support.building import Bench
 
 
 @pytest.mark.parametrize("kind", ["adam", "rmsprop"])
@@ -39,3 +40,26 @@ def test_sound_steps_are_those_of_torchs_own_optimisers(kind):
             parameter.data *= 1 - 0.1 * 0.5
         oracle.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize(
+    "part, holders",
+    [
+        ("encoder", ("torsos.",)),
+        ("lstm", ("cores.",)),
+        ("policy", ("torsos.logits.", "cores.logits.", "heads.logits.")),
+        ("value", ("torsos.q.", "cores.q.", "heads.q.")),
+    ],
+)
+def test_each_part_steps_by_its_own_learning_rate(part, holders):
+    values = {"network.lstm": 4, "network.shared_torso": False, "optimiser.eps": 1e-20}
+    values |= {"batch": 8, "replay.warmup": 0, "optimiser.lr": 0.01}
+    bench = Bench("rbi", values | {f"optimiser.{part}_lr_scale": 0.1})
+    before = {name: value.clone() for name, value in bench.learner.trainer.weights().items()}
+    bench.learner.take(next(bench.chunks(1)))
+    bench.learner.train()
+    # Adam's first step is the learning rate itself.
+    for name, value in bench.learner.trainer.weights().items():
+        if "weight" in name and "_hh" not in name:
+            expected = 0.001 if name.startswith(holders) else 0.01
+            assert (value - before[name]).abs().max() == pytest.approx(expected, rel=0.02), name

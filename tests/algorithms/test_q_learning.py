@@ -90,7 +90,7 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
         q, beta = forward(online, label)
         errors.append(abs(total - q[story.actions[t]]))
         policy_loss = 0 if beta is None else 0.02 * entropy(batch["pi"][0, i], beta)
-        losses.append(batch["weight"][i] * (errors[-1] ** 2 / 2 + policy_loss))
+        losses.append(batch["weight"][i] ** 0.4 * (errors[-1] ** 2 / 2 + policy_loss))
     np.testing.assert_allclose(update.priorities, errors, rtol=1e-3, atol=1e-4)
     assert update.metrics["loss/total"].item() == pytest.approx(np.mean(losses), rel=1e-3)
 

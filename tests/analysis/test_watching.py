@@ -8,13 +8,12 @@ import pytest
 from PIL import Image
 
 import rbi
-from rbi.algorithms.registry import NAMES
 from rbi.analysis.video import tile
 from rbi.envs.filming import make_filmed
 from rbi.envs.settings import EnvSettings
 from rbi.envs.single_atari import as_grey_screen
 from tests.support import commands
-from tests.support.commands import CHECKOUT, ENVS, runs, small, wait_until
+from tests.support.commands import CHECKOUT, ENVS, KINDS, runs, small, wait_until
 
 
 def train(algorithm="ape", game="CartPole-v1", options=""):
@@ -24,7 +23,7 @@ def train(algorithm="ape", game="CartPole-v1", options=""):
 
 @pytest.mark.parametrize(
     "algorithm, game",
-    [*((name, "CartPole-v1") for name in NAMES), ("ppo", "Pendulum-v1"), ("rbi", f"{ENVS}:Cue")],
+    [*((name, "CartPole-v1") for name in KINDS), ("ppo", "Pendulum-v1"), ("rbi", f"{ENVS}:Cue")],
 )
 def test_the_viewer_plays_pauses_and_steps(algorithm, game):
     train(algorithm, game)

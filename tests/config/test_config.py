@@ -1,6 +1,6 @@
 import pytest
 
-from rbi.algorithms.registry import NAMES
+from rbi.algorithms.registry import ALL_NAMES
 from rbi.config.config import all_keys
 from rbi.config.overrides import Override, parse_assignment, read_file
 from rbi.config.render import to_toml
@@ -9,7 +9,7 @@ from rbi.errors import RbiError
 from tests.support.building import config_of
 
 
-@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("algorithm", ALL_NAMES)
 @pytest.mark.parametrize("game", ["pong", "CartPole-v1"])
 @pytest.mark.parametrize("preset", ["paper", "quick"])
 def test_a_printed_config_reads_back_the_same(algorithm, game, preset, tmp_path):
@@ -18,7 +18,7 @@ def test_a_printed_config_reads_back_the_same(algorithm, game, preset, tmp_path)
     assert overridden(config_of(algorithm, game=game), read_file(tmp_path / "c.toml")) == config
 
 
-@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("algorithm", ALL_NAMES)
 def test_every_setting_is_described(algorithm):
     assert [name for name, key in all_keys(algorithm).items() if not key.description] == []
 
@@ -126,7 +126,7 @@ def test_files_that_multiply_each_other_are_refused_at_once(tmp_path):
         read_file(tmp_path / "0.toml")
 
 
-@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("algorithm", ALL_NAMES)
 def test_no_changed_number_or_switch_is_ignored_on_a_resume(algorithm):
     before, outcomes = config_of(algorithm), set()
     for key, old in before.values().items():

@@ -9,7 +9,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from rbi.runs.data_sets import DataSet
-from tests.support.commands import rbi
+from tests.support.commands import rbi, train
 from tests.support.data import TINY
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -58,6 +58,7 @@ def test_episodes_arrive_unchanged_and_train(data_format):
     assert {any(one["terminations"]) for one in episodes} == {True, False}
     assert DataSet("data").contents.setting.env["env.kwargs"] == {"max_episode_steps": 17}
     assert rbi(f"offline demo data {TINY} --serial --steps 128") == 0
+    assert train("--data data", "gail", steps=256) == 0
 
 
 def test_continuous_actions_are_scaled_from_their_bounds():

@@ -125,7 +125,7 @@ def test_a_strangers_data_set_runs_no_code_unasked(data, tmp_path, monkeypatch, 
     "command, message",
     [
         ("offline demo {data}/none", "is no data set"),
-        ("train offline demo CartPole-v1", "rbi offline IDENTIFIER DATA"),
+        ("train offline demo CartPole-v1", "Give --data DIR"),
         ("train offline demo CartPole-v1 --set data.path={data}", "not of CartPole-v1"),
         ("offline demo {data} --set data.episodes=101", "has 100 episodes"),
         ("offline demo {data} --set data.episodes=1", "none to train on"),

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import rbi
-from rbi.algorithms.registry import NAMES
 from rbi.envs.games import make_envs, probe_spaces
 from rbi.envs.settings import EnvSettings
 from rbi.envs.spaces import to_env_action
@@ -13,7 +12,7 @@ from rbi.interfaces import Progress
 from rbi.runtime.weights import to_tensors
 from tests.support import commands
 from tests.support.building import FLOAT32, config_of
-from tests.support.commands import ENVS, runs, small
+from tests.support.commands import ENVS, KINDS, runs, small
 
 TINY = "--set 'network.convolutions=[[4,4,4]]' --serial --steps 500"
 
@@ -70,7 +69,7 @@ def test_a_forbidden_actions_value_never_enters_a_target(algorithm):
     assert update.priorities.item() == pytest.approx(1 if algorithm == "ape" else 0.955, abs=1e-4)
 
 
-@pytest.mark.parametrize("algorithm", NAMES)
+@pytest.mark.parametrize("algorithm", KINDS)
 def test_arguments_wrappers_and_another_environment_for_evaluation(algorithm, tmp_path):
     (tmp_path / "c.toml").write_text(
         f"[env]\nwrappers = ['{ENVS}:Scaled', {{name = '{ENVS}:Scaled', factor = 10}}]\n"

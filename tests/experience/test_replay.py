@@ -61,7 +61,7 @@ def test_a_lost_chunk_counts_as_a_time_out():
 
 
 def test_draws_and_weights_follow_the_formula():
-    _, _, replay, chunks = filled(3, chunks=4, priority_exponent=0.6, weight_exponent=0.4)
+    _, _, replay, chunks = filled(3, chunks=4, priority_exponent=0.6)
     for chunk in chunks:
         replay.add(chunk)
     keys = np.unique(replay.sample().keys)
@@ -73,7 +73,7 @@ def test_draws_and_weights_follow_the_formula():
 
     drawn = np.searchsorted(keys, np.concatenate([sample.keys for sample in samples]))
     assert chisquare(np.bincount(drawn), chance * len(drawn)).pvalue > 0.01
-    weight = (len(keys) * chance[drawn[:1024]]) ** -0.4
+    weight = 1 / (len(keys) * chance[drawn[:1024]])
     np.testing.assert_allclose(samples[0].batch["weight"], weight / weight.max(), rtol=1e-5)
 
 

@@ -15,7 +15,9 @@ def test_each_fresh_step_is_handed_over_once_with_its_true_stack(fate, stack):
     rollouts, handed, accepted = Rollouts(stack), [], 0
     for number, chunk in enumerate(play(envs, RandomPolicy(rng), window, stack, [2, 1, 5] * 20)):
         if number % 7 != 3 or fate != "lost":
-            accepted += chunk.steps * rollouts.add(chunk, number % 7 != 3 or fate == "fresh")
+            before = rollouts.steps
+            rollouts.add(chunk, number % 7 != 3 or fate == "fresh")
+            accepted += rollouts.steps - before
         if number % 5 == 4 and rollouts.steps:
             batch = decoded(rollouts.take())
             stacks = envs.labels_of(batch["observation"])

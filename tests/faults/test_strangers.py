@@ -19,6 +19,7 @@ CODE = """
 import pathlib, sys
 sys.path.append({folder!r})
 from envs import Countdown, Scaled
+from own import Doubled, tower
 pathlib.Path(__file__).with_suffix(".imported").touch()
 """
 
@@ -89,6 +90,36 @@ def test_a_strangers_code_is_imported_only_with_leave(
     assert commands.rbi("resume demo --serial") == 0
 
 
+@pytest.mark.parametrize(
+    "algorithm, options", [("{code}:Doubled", ""), ("ape", "--set network.encoder={code}:tower")]
+)
+def test_a_strangers_algorithm_or_encoder_is_imported_only_with_leave(
+    algorithm, options, code, become_another_user, tmp_path, capsys
+):
+    assert train(options.format(code=code), algorithm.format(code=code), steps=10) == 0
+    assert commands.rbi(f"export demo --out {tmp_path}/theirs") == 0
+    rbi.load_policy(tmp_path / "theirs")
+    forget(code)
+    become_another_user()
+
+    harmless = ["list", "status demo", "postprocess", f"plot -o {tmp_path}/x.png"]
+    assert [commands.rbi(command) for command in harmless] == [0] * 4
+    for command in (
+        *("resume demo", "eval demo", f"play {tmp_path}/theirs", f"export demo -o {tmp_path}/x"),
+        f"record demo --episodes 1 --out {tmp_path}/data",
+        f"train dqn other CartPole-v1 --init-from {tmp_path}/theirs",
+    ):
+        assert commands.rbi(command) == 2
+        assert f"{code}:" in capsys.readouterr().err.partition("would run")[2]
+    with pytest.raises(rbi.RbiError, match="allow_import=True"):
+        rbi.watch("demo")
+    assert not code.with_suffix(".imported").exists()
+
+    rbi.load_policy(tmp_path / "theirs", allow_import=True)
+    assert commands.rbi("resume demo --serial --allow-import") == 0
+    assert commands.rbi("eval demo") == 0
+
+
 def test_ones_own_runs_and_files_need_no_flag_wherever_they_lie(code, tmp_path):
     train(game=f"{code}:Countdown", steps=10)
     copy = shutil.copytree(runs()[0].path, tmp_path / "elsewhere")
@@ -113,6 +144,8 @@ def test_a_strangers_run_needs_no_flag_if_it_names_no_code_or_the_command_does(
     [
         lambda record, _: record.update(game_id=record["game_id"].replace("Countdown", "Scaled")),
         lambda _, launch: launch["config"].update({"env.kwargs": {"a": 1}}),
+        lambda _, launch: launch["config"].update({"network.encoder": "os:getcwd"}),
+        lambda record, _: record.update(algorithm_file="os:getcwd"),
         lambda _, launch: launch.pop("signature"),
         lambda _, launch: launch.update(signature="é"),
     ],

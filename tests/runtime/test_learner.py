@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.algorithms.registry import NAMES
+from rbi.algorithms.registry import Q_LEARNERS
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.runs.packing import unpack
@@ -31,7 +31,7 @@ def restored(bench, with_replay=True):
     return twin
 
 
-@pytest.mark.parametrize("algorithm", [name for name in NAMES if name != "ppo"])
+@pytest.mark.parametrize("algorithm", Q_LEARNERS)
 @pytest.mark.parametrize("optimiser, images", [("adam", True), ("rmsprop", False)])
 def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     algorithm, optimiser, images

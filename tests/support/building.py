@@ -21,19 +21,19 @@ def config_of(algorithm, values=(), game="CartPole-v1", preset="quick"):
 class Bench:
     """A learner, and an actor with its first weights, on scripted environments."""
 
-    def __init__(self, algorithm, values=(), images=False, actions=FOUR_ACTIONS):
-        self.actions = actions
+    def __init__(self, algorithm, values=(), images=False, actions=FOUR_ACTIONS, dtype=None):
+        self.actions, self.hardware = actions, Hardware(FLOAT32.device, dtype or FLOAT32.dtype)
         small = {"network.hidden": [16], "network.convolutions": [[4, 4, 4]]}
         self.config = config_of(algorithm, small | dict(values))
         spec = ObservationSpec((16, 16), "uint8") if images else ObservationSpec((1,), "float32")
         self.algorithm = self.config.build(Spaces({"observation": spec}, actions))
         self.learner = self.new_learner()
         self.envs = ScriptedEnvs(3, np.random.default_rng(0), images)
-        self.policy = self.algorithm.policy(EXPLORE, FLOAT32, np.random.default_rng(1))
+        self.policy = self.algorithm.policy(EXPLORE, self.hardware, np.random.default_rng(1))
         self.policy.load(self.learner.trainer.weights(), Progress())
 
     def new_learner(self):
-        return Learner(self.config, self.algorithm, FLOAT32)
+        return Learner(self.config, self.algorithm, self.hardware)
 
     def chunks(self, count, steps=10, first_stream=0):
         stack = self.config.run.env.stack

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rbi.algorithms.registry import ON_POLICY
 from rbi.cli.main import main
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoints
@@ -19,12 +20,15 @@ from rbi.runs.tables import read_table
 
 CHECKOUT = Path(__file__).parents[2]
 ENVS = Path(__file__).with_name("envs.py")
+OWN = Path(__file__).with_name("own.py")
 FAULTY = Path(__file__).with_name("faulty.py")
 _ALL = (
     "--preset quick --device cpu --seed 0 --n-players 4 --set network.hidden=[16] "
     "--set eval.episodes=2 --set log.every=256"
 )
 SMALL = f"{_ALL} --set batch=16 --set replay_ratio=2 --set replay.warmup=128"
+KINDS = ("rbi", "rbi_rnn", "ape", "r2d2", "ppo")
+"""An algorithm of each kind of experience and of network."""
 ENDLESS = f"{SMALL} --steps 1e9 --set eval.every=1e9 --set checkpoint.minutes=0.01"
 ONE_WORKER = "--n-actors 1 --set eval.players=0"
 
@@ -32,7 +36,7 @@ ONE_WORKER = "--n-actors 1 --set eval.players=0"
 def small(algorithm):
     """Options for a run that makes a few updates in a few hundred steps."""
     on_policy = f"{_ALL} --set batch=128 --set actors.chunk_steps=16 --set epochs=2"
-    return on_policy if algorithm == "ppo" else SMALL
+    return on_policy if algorithm in (*ON_POLICY, "gail") else SMALL
 
 
 def rbi(command):

@@ -1,4 +1,4 @@
-"""Learning from observations (Sarafian, Tamar and Kraus 2020).
+"""Learning from observations (Sarafian, Tamar and Kraus 2020): a step from a cloned policy.
 
 Beta is cloned from a data set, and Q is fitted to its returns. The step is taken only in play.
 """

@@ -8,6 +8,7 @@ from rbi.algorithms.improvement import policy_of
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.q_learning.policy import thoughts
 from rbi.algorithms.rewards import rewards_and_discounts
+from rbi.algorithms.schedules import follow_schedules
 from rbi.interfaces import BEHAVIOURAL, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
 
@@ -18,10 +19,11 @@ class OfflinePolicy:
     def __init__(
         self, settings: OfflineSettings, network: Network, mode: str, rng: np.random.Generator
     ) -> None:
-        self._settings, self._network, self._mode, self._rng = settings, network, mode, rng
+        self._settings, self._network, self._mode, self._rng = settings, network.eval(), mode, rng
 
     def load(self, weights: Tree, progress: Progress) -> None:
         self._network.load_state_dict(weights)
+        follow_schedules(self._settings, progress)
 
     def initial_state(self, rank: Array) -> Arrays:
         return {}

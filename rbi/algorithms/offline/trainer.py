@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from rbi.algorithms.improvement import step_metrics
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.optimiser import Optimiser
+from rbi.algorithms.schedules import follow_schedules
 from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.network import Network
@@ -31,10 +31,8 @@ class OfflineTrainer:
     def update(
         self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
     ) -> Update:
-        inputs = self._network.prepare(batch)
-        if most := self._settings.random_shift:
-            rng = np.random.default_rng(int(torch.randint(2**62, ())))
-            inputs = self._network.shifted(inputs, most, rng)
+        follow_schedules(self._settings, progress)
+        inputs = self._network.train().prepare(batch, self._settings.random_shift)
         means = {name: values.mean() for name, values in self._judge(inputs, batch).items()}
         loss = means["loss/policy"] + self._settings.value_weight * means["loss/q"]
         means |= {"loss/total": loss, "loss/gradient_norm": self._optimiser.step(loss, progress)}
@@ -42,7 +40,7 @@ class OfflineTrainer:
 
     @torch.no_grad()
     def validate(self, batch: Tree) -> Tree:
-        metrics = self._judge(self._network.prepare(batch), batch)
+        metrics = self._judge(self._network.eval().prepare(batch), batch)
         return {name: metrics[name][0] for name in ("loss/policy", "loss/q", "policy/accuracy")}
 
     def weights(self) -> Tree:

@@ -22,7 +22,7 @@ class StochasticPolicy:
         mode: str,
         rng: np.random.Generator,
     ) -> None:
-        self._settings, self._network, self._actions = settings, network, actions
+        self._settings, self._network, self._actions = settings, network.eval(), actions
         self._explores, self._rng = mode == EXPLORE, None if mode == "greedy" else rng
         self._return_variance = torch.ones(())
 

@@ -1,18 +1,24 @@
 """Settings of on-policy learners."""
 
-from dataclasses import field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rbi.algorithms.optimiser import OptimiserSettings
-from rbi.algorithms.rewards import RewardSettings
-from rbi.networks.settings import NetworkSettings
-from rbi.settings import FIXED, Fraction, NonNegative, Positive, Size, SizeOrZero, settings
+from rbi.algorithms.settings import AgentSettings
+from rbi.settings import (
+    FIXED,
+    SCHEDULED,
+    Fraction,
+    NonNegative,
+    Positive,
+    Size,
+    SizeOrZero,
+    settings,
+)
 
 
 @settings
-class OnPolicySettings:
+class OnPolicySettings(AgentSettings):
     """Settings of every on-policy learner."""
 
     batch: Annotated[int, Field(ge=1, le=10**8)] = 1024
@@ -21,17 +27,21 @@ class OnPolicySettings:
     """Passes over those steps."""
     minibatches: Size = 4
     """Gradient steps in a pass. With an LSTM, each takes whole environments."""
-    discount: Fraction = 0.99
-    """Gamma."""
     gae_lambda: Fraction = 0.95
     """0 trusts the value head after one step; 1 sums the rewards to the rollout's end."""
-    clip_range: Positive = 0.2
-    """The objective ignores changes in an action's chance beyond this share."""
+    objective: Literal["clipped", "plain"] = "clipped"
+    """PPO's, or the plain policy gradient: the log-probability times the advantage."""
+    baseline: bool = True
+    """Subtract the value from the return. Off, it is still fitted, and follows a time limit."""
+    whole_episodes: bool = False
+    """Train on a step only once its episode has ended, so that its whole return is known."""
+    clip_range: Annotated[Positive, SCHEDULED] = 0.2
+    """The clipped objective ignores changes in an action's chance beyond this share."""
     value_clip: NonNegative = 0.0
     """The value loss is no less than that of a value held this near its old one; 0 is off."""
-    value_weight: NonNegative = 0.5
+    value_weight: Annotated[NonNegative, SCHEDULED] = 0.5
     """The weight of the value loss, which is half the squared error."""
-    entropy_weight: NonNegative = 0.0
+    entropy_weight: Annotated[NonNegative, SCHEDULED] = 0.0
     """The weight of the entropy bonus."""
     normalise_advantages: bool = True
     """Standardise the advantages of each minibatch."""
@@ -45,6 +55,3 @@ class OnPolicySettings:
     """Of continuous actions, whose bounds count as -1 and 1."""
     eval_mode: Literal["sampled", "greedy"] = "sampled"
     """Evaluate the policy as it acts, or its likeliest actions."""
-    network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
-    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
-    reward: RewardSettings = field(default_factory=RewardSettings)

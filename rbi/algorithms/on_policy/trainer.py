@@ -1,14 +1,17 @@
 """How an on-policy learner learns."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from rbi.algorithms.extension import Algorithm, own_loss
 from rbi.algorithms.on_policy.actions import ActionModel
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.algorithms.optimiser import Optimiser
 from rbi.algorithms.rewards import shape_rewards
+from rbi.algorithms.schedules import follow_schedules
 from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import OBSERVATION, STATE, Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.inputs import RunningMoments
@@ -17,11 +20,32 @@ from rbi.ops.returns import advantages
 from rbi.ops.surrogates import clipped_policy_loss, value_loss
 
 
+@dataclass(frozen=True, kw_only=True)
+class PolicySteps:
+    """What a user's `loss` is given, each [T, B, ...]. docs/extending.md describes them."""
+
+    outputs: Tree
+    action: Tensor
+    log_prob: Tensor
+    log_ratio: Tensor
+    entropy: Tensor
+    advantage: Tensor
+    value: Tensor
+    target: Tensor
+    loss: Tensor
+
+
 class OnPolicyTrainer:
     """Estimates a batch's advantages once, then makes several passes over it."""
 
-    def __init__(self, settings: OnPolicySettings, network: Network, actions: ActionModel) -> None:
-        self._settings, self._network, self._actions = settings, network, actions
+    def __init__(
+        self,
+        settings: OnPolicySettings,
+        network: Network,
+        actions: ActionModel,
+        own: Algorithm | None,
+    ) -> None:
+        self._settings, self._network, self._actions, self._own = settings, network, actions, own
         self._returns = RunningMoments(()).to(network.hardware.device)
         self._parts = nn.ModuleDict({"network": network, "returns": self._returns})
         self._optimiser = Optimiser(network, settings.optimiser)
@@ -36,11 +60,13 @@ class OnPolicyTrainer:
     def update(
         self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
     ) -> Update:
+        follow_schedules(self._settings, progress)
         steps, valid = self.with_advantages(batch), batch["valid"]
         seen = during(self._network.seen_in(batch), 0, len(valid))
         history = []
         for part, state in self._minibatches(seen | steps, batch.get(STATE)):
-            loss, metrics = self.loss(self._network(self._network.prepare(part), state), part)
+            inputs = self._network.prepare(part, self._settings.random_shift)
+            loss, metrics = self.loss(self._network(inputs, state), part)
             history.append(metrics | {"loss/gradient_norm": self._optimiser.step(loss, progress)})
             if hurry():
                 break
@@ -68,6 +94,10 @@ class OnPolicyTrainer:
         advantage, target = advantages(
             reward, ends, valid, value, settings.discount, settings.gae_lambda, ratio
         )
+        if not settings.baseline:
+            advantage = (advantage + value[:-1]) * valid
+        if ratio is not None and settings.objective == "plain":
+            advantage = advantage * ratio.clamp(max=1)
         played = {name: batch[name] for name in ("valid", "action", "log_prob")}
         return played | {"advantage": advantage, "target": target, "value": value[:-1]}
 
@@ -82,21 +112,33 @@ class OnPolicyTrainer:
             centred = advantage - (advantage * share).sum()
             spread = ((centred.square() * valid).sum() / (count - 1).clamp(min=1)).sqrt()
             advantage = torch.where(count > 1, centred / (spread + 1e-8), advantage)
-        value = outputs["value"][..., 0]
-        per_step = {
-            "loss/policy": clipped_policy_loss(log_ratio, advantage, settings.clip_range),
-            "loss/value": value_loss(value, steps["value"], steps["target"], settings.value_clip),
-            "policy/entropy": entropy,
-            "policy/kl": log_ratio.expm1() - log_ratio,
-            "policy/clipped": (log_ratio.expm1().abs() > settings.clip_range).float(),
-        }
-        means = {name: (values * share).sum() for name, values in per_step.items()}
-        loss = (
-            means["loss/policy"]
-            + settings.value_weight * means["loss/value"]
-            - settings.entropy_weight * means["policy/entropy"]
-        )
-        return loss, {name: mean.detach() for name, mean in (means | {"loss/total": loss}).items()}
+        value, policy_loss = outputs["value"][..., 0], -log_prob * advantage
+        per_step = {"policy/entropy": entropy, "policy/kl": log_ratio.expm1() - log_ratio}
+        if settings.objective == "clipped":
+            policy_loss = clipped_policy_loss(log_ratio, advantage, settings.clip_range)
+            per_step["policy/clipped"] = (log_ratio.expm1().abs() > settings.clip_range).float()
+        fit = value_loss(value, steps["value"], steps["target"], settings.value_clip)
+        loss = policy_loss + settings.value_weight * fit - settings.entropy_weight * entropy
+        if self._own:
+            found = PolicySteps(
+                outputs=outputs,
+                action=steps["action"]
+                if steps["action"].is_floating_point()
+                else steps["action"].long(),
+                log_prob=log_prob,
+                log_ratio=log_ratio,
+                entropy=entropy,
+                advantage=advantage,
+                value=value,
+                target=steps["target"],
+                loss=loss,
+            )
+            loss, _, own_metrics = own_loss(self._own, found)
+            per_step |= own_metrics
+        per_step |= {"loss/policy": policy_loss, "loss/value": fit, "loss/total": loss}
+        with torch.no_grad():
+            metrics = {name: (values * share).sum() for name, values in per_step.items()}
+        return (loss * share).sum(), metrics
 
     def weights(self) -> Tree:
         return self._parts.state_dict()

@@ -1,13 +1,16 @@
 """A rule, a network and replay, joined into an algorithm."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from rbi.algorithms.extension import Algorithm, with_own_heads
 from rbi.algorithms.q_learning.policy import QPolicy
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
+from rbi.algorithms.registry import Preset, Recipe
 from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
 from rbi.networks.network import Network
 
@@ -18,34 +21,46 @@ class QLearning:
     rule_type: type[QRule] = QRule
     data: DataPlan | None = None
 
-    def __init__(self, settings: QSettings, spaces: Spaces, stack: int) -> None:
-        self._settings, self._spaces, self._stack = settings, spaces, stack
+    def __init__(
+        self, settings: QSettings, spaces: Spaces, stack: int, own: Algorithm | None = None
+    ) -> None:
+        self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
         self._rule = self.rule_type(settings)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
-        replay, sequence = settings.replay, settings.sequence
-        self.window = Window(
-            batch=settings.batch,
-            length=sequence.length,
-            after=settings.n_step,
-            unrolled=settings.network.lstm > 0 or sequence.length > 1,
-            before=sequence.burn_in if settings.network.lstm else 0,
-            stride=sequence.length - sequence.overlap,
-            draw=replay.draw,
-        )
-        self.replay: ReplayPlan | None = ReplayPlan(
-            capacity=replay.capacity,
-            warmup=replay.warmup,
-            ratio=settings.replay_ratio,
-            priority_exponent=replay.priority_exponent,
-            weight_exponent=replay.weight_exponent,
-        )
+        self.window, self.replay = _experience(settings)
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> QPolicy:
-        return QPolicy(self._rule, self._network(hardware), mode, rng)
+        return QPolicy(self._rule, self._network(hardware), mode, rng, self._own)
 
     def trainer(self, hardware: Hardware) -> QTrainer:
-        return QTrainer(self._rule, self._network(hardware), self.window)
+        return QTrainer(self._rule, self._network(hardware), self.window, self._own)
 
     def _network(self, hardware: Hardware) -> Network:
-        heads = self._rule.heads(self._spaces.actions.size)
+        actions = self._spaces.actions.size
+        heads = with_own_heads(self._own, self._rule.heads(actions), actions)
         return Network(self._spaces, self._stack, self._settings.network, heads, hardware)
+
+
+def recipe(presets: Mapping[str, Preset]) -> Recipe:
+    """Of a member that is nothing but its presets."""
+    return Recipe(settings=QSettings, build=QLearning, presets=presets)
+
+
+def _experience(settings: QSettings) -> tuple[Window, ReplayPlan | None]:
+    replay, sequence = settings.replay, settings.sequence
+    window = Window(batch=settings.batch, after=settings.n_step, draw=replay.draw)
+    if replay.draw == "fresh":
+        return replace(window, unrolled=True, max_lag=replay.max_lag), None
+    window = replace(
+        window,
+        length=sequence.length,
+        unrolled=settings.network.lstm > 0 or sequence.length > 1,
+        before=sequence.burn_in if settings.network.lstm else 0,
+        stride=sequence.length - sequence.overlap,
+    )
+    return window, ReplayPlan(
+        capacity=replay.capacity,
+        warmup=replay.warmup,
+        ratio=settings.replay_ratio,
+        priority_exponent=replay.priority_exponent,
+    )

@@ -5,24 +5,36 @@ import torch
 from torch import Tensor
 
 from rbi.algorithms.exploration import explore, ladder_epsilon, uniform_policy
+from rbi.algorithms.extension import Algorithm, own_policy
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.algorithms.rewards import rewards_and_discounts
-from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
+from rbi.algorithms.schedules import follow_schedules
+from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
+from rbi.networks.noise import sampling
 from rbi.ops.values import expected_value, of_action
 
 
 class QPolicy:
     """Follows its rule's policy, mixed with uniform actions."""
 
-    def __init__(self, rule: QRule, network: Network, mode: str, rng: np.random.Generator) -> None:
-        self._rule, self._network, self._mode, self._rng = rule, network, mode, rng
+    def __init__(
+        self,
+        rule: QRule,
+        network: Network,
+        mode: str,
+        rng: np.random.Generator,
+        own: Algorithm | None,
+    ) -> None:
+        self._rule, self._network, self._mode, self._rng = rule, network.eval(), mode, rng
+        self._own = own
         self._exploration = rule.settings.exploration
         self._progress = Progress()
 
     def load(self, weights: Tree, progress: Progress) -> None:
         self._network.load_state_dict(weights)
         self._progress = progress
+        follow_schedules(self._rule.settings, progress)
 
     def initial_state(self, rank: Array) -> Arrays:
         return {
@@ -34,11 +46,9 @@ class QPolicy:
 
     @torch.inference_mode()
     def act(self, seen: Arrays, state: Arrays) -> Decision:
-        outputs, memory = self._network.step(seen, state)
-        pi, uniform = (
-            self._rule.policy(outputs, self._mode).numpy(),
-            uniform_policy(outputs).numpy(),
-        )
+        with sampling(self._rng if self._mode == EXPLORE else None):
+            outputs, memory = self._network.step(seen, state)
+        pi, uniform = self._chances(outputs, self._mode).numpy(), uniform_policy(outputs).numpy()
         if self._mode == EXPLORE and self._progress.updates < self._exploration.random_updates:
             pi = uniform
         score = np.where(seen["first"], 0, state["score"] + seen["last_reward"])
@@ -58,16 +68,19 @@ class QPolicy:
             notes={"q": outputs["q"].numpy()} if self._mode == EXPLORE else self._thoughts(outputs),
         )
 
-    def priorities(self, windows: Arrays) -> Array:
+    def priorities(self, windows: Arrays) -> Array | None:
         """TD errors from the action values that were computed to act, as in Ape-X."""
+        if self._rule.settings.replay.priority_from == "loss":
+            return None
         steps = {name: torch.from_numpy(values) for name, values in windows.items()}
         rule, returns = self._rule, self._rule.n_step(steps)
         length = len(returns.reward)
-        later = rule.acting_value(rule.in_reward_units(steps["q"]), steps)
+        later = rule.acting_value(rule.units.of_rewards(steps["q"]), steps)
         # Nothing acts on a cut-off episode's last observation; the one before stands in for it.
         later = torch.where(steps["valid"], later, later.roll(1, dims=0))
         later = later.gather(0, torch.arange(length)[:, None] + returns.horizon)
-        error = rule.target(returns, later) - of_action(steps["q"], steps["action"])[:length]
+        target = rule.units.of_network(returns.reward + returns.discount * later)
+        error = target - of_action(steps["q"], steps["action"])[:length]
         value = rule.acting_value(steps["q"], steps)[:length]
         return rule.window_priority(error, value, steps["valid"][:length]).numpy()
 
@@ -75,10 +88,17 @@ class QPolicy:
         settings = self._rule.settings
         return rewards_and_discounts(steps, settings.reward, settings.discount)
 
+    def _chances(self, outputs: Tree, mode: str) -> Tensor:
+        chances = self._rule.policy(outputs, mode)
+        if self._own is None or mode == BEHAVIOURAL:
+            return chances
+        return own_policy(self._own, outputs, chances, mode == EXPLORE)
+
     def _thoughts(self, outputs: Tree) -> Arrays:
-        rule, q = self._rule, self._rule.in_reward_units(outputs["q"])
-        pi = rule.policy(outputs, self._mode)
-        return thoughts({**outputs, "q": q}, pi, rule.shown_policies(outputs))
+        by_mode = {mode: self._chances(outputs, mode) for mode in self._rule.eval_modes}
+        shown = {"beta" if mode == BEHAVIOURAL else "policy": pi for mode, pi in by_mode.items()}
+        q = self._rule.units.of_rewards(outputs["q"])
+        return thoughts({**outputs, "q": q}, by_mode[self._mode], shown)
 
     def _epsilon(self, rank: Array, score: Array) -> Array:
         if self._mode != EXPLORE:

@@ -5,27 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.rewards import shape_rewards
+from rbi.algorithms.values import KINDS, Units
 from rbi.interfaces import Array, Arrays, Progress, Tree
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import HeadFactory
+from rbi.networks.settings import NetworkSettings
+from rbi.ops.distributional import Returns
 from rbi.ops.improvement import greedy
 from rbi.ops.returns import NStep, n_step_return
-from rbi.ops.values import double_q_value, rescale, unscale
 
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from.
-
-    The target network's `q` is in the units of the rewards.
-    """
+    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from."""
 
     online: Tree
     target: Tree
+    returns: Returns
+    """[L, B, A, N], the target network's, in the units of the rewards."""
     place: Tensor
     """[L, B], those steps' places in the window."""
 
@@ -37,22 +38,27 @@ class QRule:
 
     def __init__(self, settings: QSettings) -> None:
         self.settings = settings
+        self.units = Units(settings.rescale_eps if settings.rescale_values else None)
+        self.values = KINDS[settings.value.kind](settings.value, self.units, settings.loss)
 
     @property
     def online_bootstrap_heads(self) -> Collection[str]:
-        """The online network's heads that `bootstrap_value` reads."""
+        """The online network's heads that `bootstrap` reads."""
         return ("q",) if self.settings.double else ()
 
     def heads(self, actions: int) -> dict[str, HeadFactory]:
-        return {"q": partial(DuelingHead if self.settings.dueling else Head, outputs=actions)}
+        noise = self.settings.noisy_scale * self.settings.noisy
+
+        def body(size: int, settings: NetworkSettings, atoms: int) -> nn.Module:
+            if self.settings.dueling:
+                return DuelingHead(size, settings, actions, atoms, noise)
+            return Head(size, settings, actions * atoms, noise=noise)
+
+        return {"q": lambda size, settings: self.values.head(partial(body, size, settings), size)}
 
     def policy(self, outputs: Tree, mode: str) -> Tensor:
         """Action probabilities [..., A] before exploration."""
         return greedy(outputs["q"])
-
-    def shown_policies(self, outputs: Tree) -> Tree:
-        """For the viewer: `policy`, and the `beta` that it improves on if there is one."""
-        return {"policy": self.policy(outputs, self.eval_modes[0])}
 
     def stored_fields(self, pi: Array) -> Arrays:
         """What an actor stores of the policy `pi` [E, A] that it followed."""
@@ -68,20 +74,10 @@ class QRule:
             reward, ends, steps["valid"], self.settings.discount, self.settings.n_step
         )
 
-    def target(self, returns: NStep, later_value: Tensor) -> Tensor:
-        """What Q is regressed on [L, B], given a value [L, B] in the units of the rewards."""
-        target = returns.reward + returns.discount * later_value
-        return (
-            rescale(target, self.settings.rescale_eps) if self.settings.rescale_values else target
-        )
-
-    def in_reward_units(self, q: Tensor) -> Tensor:
-        return unscale(q, self.settings.rescale_eps) if self.settings.rescale_values else q
-
-    def bootstrap_value(self, later: Bootstrap, steps: Tree) -> Tensor:
-        """The value [L, B] that follows the n rewards."""
+    def bootstrap(self, later: Bootstrap, steps: Tree) -> Returns:
+        """The returns [L, B, M] that follow the n rewards."""
         chooser = later.online if self.settings.double else later.target
-        return double_q_value(chooser["q"], later.target["q"])
+        return later.returns.of_action(chooser["q"].argmax(dim=-1))
 
     def acting_value(self, q: Tensor, steps: Tree) -> Tensor:
         """The value [T, B] that action values `q` [T, B, A] give to the stored steps' states."""

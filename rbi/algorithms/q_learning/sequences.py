@@ -31,7 +31,17 @@ def unroll(
 
 
 def at_places(outputs: Tree, place: Tensor) -> Tree:
-    """Pick the times `place` [L, B] from outputs [T, B, A]."""
+    """Pick the times `place` [L, B] from outputs [T, B, ...]."""
+    windows = torch.arange(place.shape[1], device=place.device)
+    return {name: values[place, windows] for name, values in outputs.items()}
+
+
+def padded_rollouts(batch: Tree, after: int) -> dict[str, Tensor]:
+    """Fresh steps [T, B, ...], and `after` that are not valid: returns bootstrap from the end."""
+    count = len(batch["valid"])
     return {
-        name: values.take_along_dim(place[..., None], dim=0) for name, values in outputs.items()
+        name: torch.cat([values, values.new_zeros(after, *values.shape[1:])])
+        if name != STATE and len(values) == count
+        else values
+        for name, values in batch.items()
     }

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rbi.algorithms.exploration import ExplorationSettings
-from rbi.algorithms.optimiser import OptimiserSettings
-from rbi.algorithms.rewards import RewardSettings
-from rbi.networks.settings import NetworkSettings
+from rbi.algorithms.settings import AgentSettings
+from rbi.algorithms.values import ValueSettings
 from rbi.settings import (
     FIXED,
+    SCHEDULED,
     Count,
     Fraction,
     NonNegative,
@@ -30,11 +30,15 @@ class ReplaySettings:
     """Steps held; the oldest make way."""
     warmup: Count = 50_000
     """Steps gathered before the first update."""
-    draw: Annotated[Literal["prioritised", "uniform"], FIXED] = "prioritised"
-    """How a batch is drawn."""
+    draw: Annotated[Literal["prioritised", "uniform", "fresh"], FIXED] = "prioritised"
+    """How a batch is drawn. "fresh" keeps no replay: the newest `batch` steps train once."""
+    max_lag: SizeOrZero = 1
+    """With "fresh", the updates by which an actor's weights may be behind."""
+    priority_from: Annotated[Literal["td_error", "loss"], FIXED] = "td_error"
+    """Actors can't tell a "loss", so with it a new sample gets the highest priority yet."""
     priority_exponent: Fraction = 0.6
     """A sample is drawn in proportion to its priority to this power."""
-    weight_exponent: Fraction = 0.4
+    weight_exponent: Annotated[Fraction, SCHEDULED] = 0.4
     """Its loss is weighted by that chance to minus this power, over the batch's largest weight."""
     priority_floor: Positive = 1e-6
     """Added to the TD error, so that every sample can be drawn."""
@@ -71,15 +75,13 @@ class SequenceSettings:
 
 
 @settings
-class QSettings:
+class QSettings(AgentSettings):
     """Settings of every Q-learner."""
 
     batch: Size = 512
     """Sequences in an update; without an LSTM, usually single steps."""
     replay_ratio: NonNegative = 0.78
     """Steps trained on per step acted, after the warm-up; 0 lets both sides run free."""
-    discount: Fraction = 0.99
-    """Gamma."""
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
     """Rewards summed before the target bootstraps."""
     target_every: PositiveCount = 2500
@@ -90,17 +92,21 @@ class QSettings:
     """The online network picks the action that the target network values. Off, the target does."""
     dueling: Annotated[bool, FIXED] = True
     """Action values are a state value plus centred advantages."""
-    random_shift: Annotated[int, Field(ge=0, le=32)] = 0
-    """Images are moved by up to this many pixels each way before they are trained on."""
+    noisy: Annotated[bool, FIXED] = False
+    """The layers of Q's head add noise of a learnt size, except in evaluation."""
+    noisy_scale: Annotated[Positive, FIXED] = 0.5
+    """That size at the start, over the square root of a layer's inputs."""
     loss: Literal["huber", "squared"] = "huber"
-    """The loss on the TD error."""
+    """The loss on the TD error, where value.kind is "scalar"."""
     rescale_values: Annotated[bool, FIXED] = False
     """Learn sign(Q)(sqrt(|Q| + 1) - 1) + rescale_eps * Q, so that rewards need no clipping."""
     rescale_eps: Annotated[Positive, FIXED] = 1e-3
     """Keeps the slope of that function's inverse bounded."""
-    network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
-    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    value: ValueSettings = field(default_factory=ValueSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     sequence: SequenceSettings = field(default_factory=SequenceSettings)
-    reward: RewardSettings = field(default_factory=RewardSettings)
     exploration: ExplorationSettings = field(default_factory=ExplorationSettings)
+
+    @property
+    def is_stochastic(self) -> bool:
+        return self.noisy or self.value.kind == "implicit"

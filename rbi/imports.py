@@ -2,22 +2,60 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 import zlib
+from collections.abc import Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, did_you_mean
 
 importing: ContextVar[str | None] = ContextVar("importing", default=None)
 """The user's module or file that is being imported just now."""
+
+
+class WrongArgumentsError(RbiError):
+    """An environment, a wrapper or an encoder does not take the config's arguments for it."""
 
 
 def absolute_reference(reference: str) -> str:
     """The same reference, made to work from any directory."""
     source, _, name = reference.rpartition(":")
     return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
+
+
+def short_reference(reference: str) -> str:
+    """What runs are numbered and listed under: a file may move."""
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).name}:{name}" if source.endswith(".py") else reference
+
+
+def find_named(reference: str) -> Any:
+    source, _, name = reference.rpartition(":")
+    if not hasattr(module := import_source(source), name):
+        raise RbiError(f"{source} does not define {name!r}.{did_you_mean(name, dir(module))}")
+    return getattr(module, name)
+
+
+def require_fit(
+    name: str, factory: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
+) -> None:
+    """Tells a wrong setting, which gets a message, from a fault in the user's code."""
+    signature = inspect.signature(factory)
+    if isinstance(factory, type):  # Gymnasium's generic base class hides a class's own signature.
+        init = inspect.getattr_static(factory, "__init__")
+        signature = inspect.signature((lambda self: None) if init is object.__init__ else init)
+        args = (None, *args)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
+        raise WrongArgumentsError(
+            f"{key} does not fit {name}: {error}. It takes {takes}."
+        ) from error
 
 
 def import_source(source: str) -> ModuleType:

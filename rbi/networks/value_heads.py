@@ -1,0 +1,75 @@
+"""Heads that give a distribution of returns for each action, and its mean.
+
+Each wraps a `body` from features [..., size] to [..., A * N]. Its output "" is the mean [T, B, A].
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rbi.networks.noise import generator_on
+from rbi.ops.distributional import Returns, midpoints
+
+Mean = Callable[[Returns], Tensor]
+
+_COSINES = 64
+
+
+class CategoricalHead(nn.Module):
+    """`logits` [T, B, A, N] of fixed `atoms`, which come in the same shape."""
+
+    support: Tensor
+
+    def __init__(self, body: nn.Module, mean: Mean, support: Tensor) -> None:
+        super().__init__()
+        self.body, self._mean = body, mean
+        self.register_buffer("support", support, persistent=False)
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        logits = self.body(features).unflatten(-1, (-1, len(self.support)))
+        mean = self._mean(Returns(self.support, logits.softmax(dim=-1)))
+        return {"": mean, "logits": logits, "atoms": self.support.expand_as(logits)}
+
+
+class QuantileHead(nn.Module):
+    """`atoms` [T, B, A, N]: the quantiles at `fractions` [T, B, N], which are evenly spaced."""
+
+    def __init__(self, body: nn.Module, mean: Mean, count: int) -> None:
+        super().__init__()
+        self.body, self._mean, self._count = body, mean, count
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        fractions = self._fractions(features)
+        atoms = self._quantiles(features, fractions)
+        fractions = fractions.expand(*features.shape[:-1], -1)
+        return {"": self._mean(Returns.evenly(atoms)), "atoms": atoms, "fractions": fractions}
+
+    def _fractions(self, features: Tensor) -> Tensor:
+        return midpoints(self._count, features.device)
+
+    def _quantiles(self, features: Tensor, fractions: Tensor) -> Tensor:
+        return self.body(features).unflatten(-1, (-1, self._count))
+
+
+class ImplicitHead(QuantileHead):
+    """IQN (Dabney et al. 2018): the fractions are inputs, drawn anew while the network samples.
+
+    Its `body` gives [..., A], once for each fraction.
+    """
+
+    def __init__(self, body: nn.Module, mean: Mean, count: int, size: int) -> None:
+        super().__init__(body, mean, count)
+        self.embedding = nn.Linear(_COSINES, size)
+
+    def _fractions(self, features: Tensor) -> Tensor:
+        if (generator := generator_on(features.device)) is None:
+            return super()._fractions(features)
+        shape = (*features.shape[:-1], self._count)
+        return torch.rand(shape, generator=generator, device=features.device)
+
+    def _quantiles(self, features: Tensor, fractions: Tensor) -> Tensor:
+        frequencies = math.pi * torch.arange(1, _COSINES + 1, device=features.device)
+        gates = self.embedding((fractions[..., None] * frequencies).cos()).relu()
+        return self.body(features[..., None, :] * gates).transpose(-1, -2)

@@ -1,0 +1,57 @@
+"""What every registered algorithm has to do."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import rbi
+from rbi.algorithms.registry import ALL_NAMES, OFFLINE, find_recipe
+from rbi.runs.checkpoints import Checkpoints
+from tests.support import commands
+from tests.support.commands import runs, small
+from tests.support.data import TINY
+
+GAME = "CartPole-v1"
+
+
+def options_for(algorithm, folder):
+    if "data" not in find_recipe(algorithm).settings.__pydantic_fields__:
+        return small(algorithm)
+    assert commands.train(f"--run-dir {folder}/source", steps=10) == 0
+    assert commands.rbi(f"record {folder}/source --episodes 10 --out {folder}/data") == 0
+    return f"{TINY if algorithm == OFFLINE else small(algorithm)} --data {folder}/data"
+
+
+@pytest.mark.parametrize("algorithm", ALL_NAMES)
+def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
+    options = options_for(algorithm, tmp_path)
+    assert commands.rbi(f"train {algorithm} demo {GAME} {options} --serial --steps 512") == 0
+    (run,) = runs()
+    before = Checkpoints(run).weights("last")
+
+    assert commands.rbi("resume demo --serial --steps 1024") == 0
+
+    after = Checkpoints(run).weights("last")
+    assert 0 < before.values["updates"] < after.values["updates"]
+    assert any((before.arrays[name] != after.arrays[name]).any() for name in before.arrays)
+    assert (run.state, set(rbi.Run("demo").evaluations()["step"])) == ("finished", {512, 1024})
+    assert np.isfinite(rbi.Run("demo").metrics()["value"]).all()
+    assert commands.rbi("eval demo --episodes 3") == 0
+    assert len(json.loads((run.path / "eval.json").read_text())["scores"]) == 3
+    assert commands.rbi(f"export demo --out {tmp_path}/agent") == 0
+    assert commands.rbi(f"play {tmp_path}/agent --video {tmp_path}/a.gif --max-frames 3") == 0
+
+
+def test_the_listing_has_them_all_with_their_spaces_and_presets(capsys):
+    assert commands.rbi("algorithms") == 0
+    rows = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()[1::2]]
+    assert [row[0] for row in rows] == list(ALL_NAMES)
+    assert ["rainbow", "Discrete", "paper, quick, data-efficient"] in rows
+    assert ["a2c", "Discrete, MultiDiscrete, Box", "paper, quick"] in rows
+
+
+def test_each_has_an_entry_in_the_docs():
+    text = (commands.CHECKOUT / "docs/algorithms.md").read_text()
+    assert set(ALL_NAMES) <= set(re.findall(r"^## (\w+)$", text, re.MULTILINE))

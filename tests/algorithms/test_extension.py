@@ -1,0 +1,104 @@
+"""Algorithms and encoders from outside the package."""
+
+import re
+import shutil
+
+import pytest
+
+import rbi
+from rbi.runs.directory import RunDirectory
+from tests.support import commands, own
+from tests.support.building import Bench
+from tests.support.commands import CHECKOUT, ENVS, OWN, metric, runs, small
+
+PAGE = (CHECKOUT / "docs/extending.md").read_text()
+EXAMPLES = re.findall(r"```python\n(# (\S+)\n.*?)```\s+```sh\nrbi (.*?)\n```", PAGE, re.DOTALL)
+
+
+def train(name, options="", game="CartPole-v1", steps=600, file=OWN):
+    base = small("ppo" if name.endswith("Ppo") else "dqn")
+    return commands.rbi(
+        f"train {file}:{name} demo {game} --serial {base} --steps {steps} {options}"
+    )
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_the_docs_examples_train_with_several_actors_and_resume(number, shell, tmp_path):
+    code, file, command = EXAMPLES[number]
+    (tmp_path / file).write_text(code)
+    options = f"{small(command.split()[1])} --set eval.players=0 --set eval.every=1e9"
+    assert shell.rbi(f"{command} {options} --steps 3000").finish() == 0
+    assert shell.rbi("resume demo --steps 4000").finish() == 0
+    run = rbi.Run("demo")
+    assert (run.steps, run.config["actors.count"]) == (4000, 2)
+    assert metric(runs()[0], "actors/count").max() == 2
+
+
+@pytest.mark.parametrize("name, base", [("Doubled", "dqn"), ("DoubledPpo", "ppo")])
+def test_the_users_loss_is_the_one_descended_on(name, base):
+    found = []
+    for algorithm, values in ((base, {}), (f"{OWN}:{name}", {"factor": 3})):
+        few = {"epochs": 1, "minibatches": 1} if base == "ppo" else {"replay.warmup": 0}
+        bench = Bench(algorithm, {"batch": 30} | few | values)
+        bench.learner.take(next(bench.chunks(1)))
+        found.append(bench.learner.train())
+    for key in ("loss/total", "loss/gradient_norm"):
+        assert found[1][key] == pytest.approx(3 * found[0][key], rel=1e-4)
+    assert 0 < found[1]["own/action"] < 3
+
+
+def test_the_users_policy_is_played_but_never_a_forbidden_action():
+    assert train("Stubborn", "--set exploration.eval_epsilon=0", f"{ENVS}:Doors", 10) == 0
+    assert rbi.Run("demo").score == 2
+    small_images = "--set network.convolutions=[[4,4,4]] --set env.height=12 --set env.width=12"
+    assert train("Stubborn", small_images, f"{ENVS}:Masked", 200) == 0
+
+
+def test_python_takes_the_class_itself():
+    config = {"factor": 3, "replay.warmup": 200}
+    run = rbi.train(own.Doubled, "CartPole-v1", config, preset="quick", steps=400, serial=True)
+    assert (run.config["factor"], "own/action" in set(run.metrics()["name"])) == (3, True)
+
+
+def test_a_run_follows_its_algorithms_file_to_another_place(tmp_path):
+    for place, steps in (("here", 10), ("l'été", 20)):
+        (tmp_path / place).mkdir()
+        file = f'"{shutil.copy(OWN, tmp_path / place)}"'
+        assert train("Doubled", f"--run-dir {tmp_path}/run", steps=steps, file=file) == 0
+    shutil.rmtree(tmp_path / "here")
+    assert commands.rbi(f"eval {tmp_path}/run") == 0
+    assert RunDirectory(tmp_path / "run").record().identity.algorithm == "own.py:Doubled"
+
+
+@pytest.mark.parametrize(
+    "name, options, message",
+    [
+        ("Dubled", "", "Did you mean Doubled"),
+        ("tower", "", "subclass of rbi.Algorithm"),
+        ("Doubled", "--set factor=much", "factor"),
+        ("StubbornPpo", "", "can't have a `policy`"),
+        ("Baseless", "", "base can't be 'sarsa'"),
+        ("Clashing", "", "is a setting of dqn"),
+        ("Untyped", "", "needs a type"),
+        ("SecondQ", "", "can't add 'q'"),
+        ("Misspelt", "", "n_step"),
+        ("Doubled", "--set network.encoder=resnet", "module:name"),
+        ("Doubled", f"--set network.encoder={OWN}:flat", "Return one tensor"),
+        ("Doubled", f"--set network.encoder={OWN}:math", "is no encoder"),
+        ("Doubled", f"--set network.encoder={OWN}:tower --set network.kwargs.w=1", "takes width"),
+        ("Doubled", "--set network.kwargs.width=1", "Set network.encoder"),
+    ],
+)
+def test_a_mistake_is_refused_before_a_run_is_made(name, options, message, capsys):
+    assert train(name, options) == 2
+    assert message in capsys.readouterr().err
+    assert not runs()
+
+
+@pytest.mark.parametrize(
+    "name, message",
+    [("Averaged", "Take no mean"), ("Detached", "no gradient"), ("Logits", "sum to 1")],
+)
+def test_a_wrong_result_is_named(name, message, capsys):
+    assert train(name) != 0
+    assert message in capsys.readouterr().err
