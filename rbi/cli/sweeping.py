@@ -17,6 +17,9 @@ def sweep(
     context: typer.Context,
     study: Annotated[Path, typer.Argument(help="A TOML file of games, algorithms and seeds.")],
     cores: Annotated[int | None, option(help="[default: all]", metavar="N", min=1)] = None,
+    cores_per_run: Annotated[
+        int, option(help="Without a GPU. [default: 2]", metavar="N", min=1)
+    ] = 2,
     gpus: Annotated[
         str | None, option(help="How many, or a list such as 0,2. [default: all]", metavar="N")
     ] = None,
@@ -49,7 +52,11 @@ def sweep(
         warn_of_changes(job, runs.get(job.key))
     open_jobs = [job for number, job in numbered if standings[number] != "finished"]
     as_given = index is not None and cores is None and gpus is None
-    seats = [Seat()] if as_given else lay_seats(cores, _gpu_ids(gpus), runs_per_gpu, len(open_jobs))
+    seats = (
+        [Seat()]
+        if as_given
+        else lay_seats(cores, _gpu_ids(gpus), runs_per_gpu, cores_per_run, len(open_jobs))
+    )
     if dry_run:
         rows = [[str(number), str(job), standings[number]] for number, job in numbered]
         print(aligned([["Index", "Run", "State"], *rows], left=3))

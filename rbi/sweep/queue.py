@@ -26,7 +26,6 @@ from rbi.sweep.study import Job, runs_by_job
 
 Standing = Literal["new", "to resume", "running", "finished"]
 
-_CORES_PER_CPU_RUN = 2
 _log = logging.getLogger(__name__)
 
 
@@ -39,11 +38,13 @@ class Seat:
     """Its CUDA_VISIBLE_DEVICES; None leaves that, like empty `cores`, as it is."""
 
 
-def lay_seats(cores: int | None, gpus: Sequence[str], runs_per_gpu: int, jobs: int) -> list[Seat]:
+def lay_seats(
+    cores: int | None, gpus: Sequence[str], runs_per_gpu: int, cores_per_run: int, jobs: int
+) -> list[Seat]:
     if (cores := cores or usable_cores()) > usable_cores():
         raise RbiError(f"--cores {cores} is more than the {usable_cores()} here. Give fewer.")
     ids = sorted(os.sched_getaffinity(0))[:cores] if hasattr(os, "sched_getaffinity") else []
-    count = min(len(gpus) * runs_per_gpu or cores // _CORES_PER_CPU_RUN, cores, jobs) or 1
+    count = min(len(gpus) * runs_per_gpu or cores // cores_per_run, cores, jobs) or 1
     return [Seat(ids[i::count], gpus[i % len(gpus)] if gpus else "") for i in range(count)]
 
 
@@ -81,7 +82,7 @@ class _Running:
             arguments = ["resume", str(run.path), f"--steps={steps}"]
         else:
             (self._folder / "config.toml").write_text(to_toml(job.config), encoding="utf-8")
-            arguments = ["train", job.identity.algorithm, job.identity.identifier, job.config.game]
+            arguments = ["train", job.config.algorithm, job.identity.identifier, job.config.game]
             arguments += [f"--config={self._folder}/config.toml"]
         leash = self.held.enter_context(closing(Leash()))
         devices = {} if seat.gpu is None else {"CUDA_VISIBLE_DEVICES": seat.gpu}

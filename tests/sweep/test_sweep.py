@@ -93,8 +93,9 @@ def test_a_wrong_study_starts_nothing(study, old, new, message, capsys):
 def test_cores_and_gpus_are_shared_out(monkeypatch):
     monkeypatch.setattr("rbi.sweep.queue.usable_cores", lambda: 8)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    seats = lay_seats(None, ["0", "3"], runs_per_gpu=2, jobs=9)
+    seats = lay_seats(None, ["0", "3"], runs_per_gpu=2, cores_per_run=2, jobs=9)
     assert [seat.gpu for seat in seats] == ["0", "3", "0", "3"]
     assert sorted(core for seat in seats for core in seat.cores) == list(range(8))
-    assert [len(seat.cores) for seat in lay_seats(6, [], 1, jobs=9)] == [2, 2, 2]
-    assert [len(seat.cores) for seat in lay_seats(None, [], 1, jobs=1)] == [8]
+    assert [len(seat.cores) for seat in lay_seats(6, [], 1, 2, jobs=9)] == [2, 2, 2]
+    assert [len(seat.cores) for seat in lay_seats(3, [], 1, 1, jobs=9)] == [1, 1, 1]
+    assert [len(seat.cores) for seat in lay_seats(None, [], 1, 2, jobs=1)] == [8]
