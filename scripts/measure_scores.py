@@ -1,53 +1,137 @@
-"""Train with the quick presets until small tasks are solved; print the rows of docs/results.md.
+"""Train with the quick presets, and print the score table of docs/algorithms.md.
 
-Usage: python scripts/measure_scores.py [GAME [ALGORITHM ...]]
+Usage: python scripts/measure_scores.py FOLDER [--game GAME ...] [--algorithm NAME ...]
+Run again with the same folder, it keeps the runs that have ended.
 """
 
+import argparse
+import json
+import multiprocessing
+import shutil
+import subprocess
 import sys
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import rbi
-from rbi.algorithms.registry import NAMES
+from rbi.algorithms.registry import Q_LEARNERS
+from rbi.runtime.cores import usable_cores
 
 
 class Task(NamedTuple):
-    solved_at: float
-    steps: int
-    algorithms: Sequence[str]
+    mark: float
+    steps: Mapping[str, int]
+    """The most that each algorithm gets."""
+    published: Mapping[str, str]
+    stops_at_mark: bool = True
 
 
 SEEDS = (0, 1, 2)
+EPISODES, LONGEST_EPISODE = 100, 5000
+_Q_STEPS = dict.fromkeys(Q_LEARNERS, 100_000)
+RANDOM_GAIL = "gail, of random play"
+"""The control: if it scored too, then the data would not be what gail learns from."""
+# From RL Baselines3 Zoo's benchmark.md, and for MinAtar read off the plot in its repository.
 TASKS = {
-    "CartPole-v1": Task(475, 100_000, NAMES),
-    "Pendulum-v1": Task(-200, 200_000, ["ppo"]),
-    "LunarLander-v3": Task(200, 1_000_000, ["ppo"]),
+    "CartPole-v1": Task(
+        475,
+        _Q_STEPS | {"ppo": 100_000, "a2c": 500_000, "a3c": 500_000, "reinforce": 500_000},
+        {"dqn": "500 at 50k", "qr": "500 at 50k", "a2c": "500 at 500k", "ppo": "500 at 100k"},
+    ),
+    "Acrobot-v1": Task(
+        -100,
+        _Q_STEPS | {"ppo": 200_000, "a2c": 500_000},
+        {"dqn": "-77 at 100k", "qr": "-69 at 100k", "a2c": "-83 at 500k", "ppo": "-74 at 1M"},
+    ),
+    "Acrobot-v1, imitated": Task(-110, dict.fromkeys(("gail", RANDOM_GAIL), 200_000), {}),
+    "minatar/breakout": Task(
+        9,
+        dict.fromkeys(("rainbow", "iqn_lstm"), 1_000_000),
+        dict.fromkeys(("rainbow", "iqn_lstm"), "DQN: 9 at 1M"),
+        stops_at_mark=False,
+    ),
+    "Pendulum-v1": Task(-200, {"ppo": 200_000}, {"ppo": "-172 at 100k"}),
+    "LunarLander-v3": Task(200, {"ppo": 1_000_000}, {"ppo": "242 at 1M, on v2"}),
 }
 
 
-def measure(game: str, algorithm: str, seed: int) -> str:
-    """The first evaluation of 100 episodes that solves the task, or else the last."""
-    task = TASKS[game]
+def train(game: str, algorithm: str, config: Mapping[str, Any], mark: float, run: Path) -> Any:
+    """The first evaluation that reaches the mark, or else the last."""
     seen: list[rbi.Evaluation] = []
 
     def is_solved(evaluation: rbi.Evaluation) -> bool:
         seen.append(evaluation)
-        return evaluation.score >= task.solved_at
+        return evaluation.score >= mark
 
-    config = {"eval.episodes": 100, "eval.every": task.steps // 10, "eval.players": 0}
-    config |= {"seed": seed, "steps": task.steps}
-    rbi.train(algorithm, game, config, is_solved, identifier="scores", preset="quick", quiet=True)
-    miss = "" if seen[-1].score >= task.solved_at else " (missed)"
-    return f"{seen[-1].score:.0f} at {seen[-1].step // 1000}k{miss}"
+    shutil.rmtree(run, ignore_errors=True)
+    config = {"eval.episodes": EPISODES, "eval.every": config["steps"] // 10, **config}
+    config |= {"eval.players": 0, "eval.max_frames": LONGEST_EPISODE}
+    config |= {"learner.device": "cpu", "checkpoint.replay": False}
+    # A serial run is repeatable, but a3c is about actors that run by themselves.
+    serial = algorithm != "a3c"
+    config["actors.count"] = 1 if serial else 2
+    rbi.train(
+        algorithm, game, config, is_solved, preset="quick", run_dir=run, serial=serial, quiet=True
+    )
+    return seen[-1]
+
+
+def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
+    """Twenty episodes of a `ppo` agent: trained to the end, or not at all."""
+    steps = 10 if is_random else 200_000
+    source, data = folder / "source", folder / "data"
+    config = {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
+    train(game, "ppo", config, float("inf"), source)
+    shutil.rmtree(data, ignore_errors=True)
+    record = ["record", source, "--episodes=20", f"--seed={seed}", f"--out={data}"]
+    subprocess.run([sys.executable, "-m", "rbi", *record], stdout=sys.stderr, check=True)
+    return data
+
+
+def measure(name: str, row: str, seed: int, root: Path) -> str:
+    task, game, algorithm = TASKS[name], name.partition(",")[0], row.partition(",")[0]
+    folder = root / game.replace("/", "-") / f"{row} {seed}"
+    if not (report := folder / "score.json").exists():
+        config: dict[str, Any] = {"seed": seed, "steps": task.steps[row]}
+        if algorithm == "gail":
+            config["data.path"] = str(demonstrations(game, seed, row == RANDOM_GAIL, folder))
+        stop_at = task.mark if task.stops_at_mark else float("inf")
+        last = train(game, algorithm, config, stop_at, folder / "run")
+        report.write_text(json.dumps([last.score, last.step]))
+    score, step = json.loads(report.read_text())
+    cell = f"{score:.1f} at {step // 1000:,}k"
+    return cell if score >= task.mark or row == RANDOM_GAIL else f"**{cell}, missed**"
 
 
 def main() -> None:
-    print("| Game | Solved at | Algorithm | " + " | ".join(f"Seed {seed}" for seed in SEEDS) + " |")
-    print("|---" * (3 + len(SEEDS)) + "|")
-    for game in sys.argv[1:2] or TASKS:
-        for algorithm in sys.argv[2:] or TASKS[game].algorithms:
-            cells = " | ".join(measure(game, algorithm, seed) for seed in SEEDS)
-            print(f"| {game} | {TASKS[game].solved_at} | `{algorithm}` | {cells} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="For the runs.")
+    parser.add_argument("--game", nargs="+", choices=[name for name in TASKS if "," not in name])
+    names = sorted({row for task in TASKS.values() for row in task.steps} - {RANDOM_GAIL})
+    parser.add_argument("--algorithm", nargs="+", choices=names)
+    parser.add_argument("--jobs", type=int, default=usable_cores(), help="Runs at a time.")
+    given = parser.parse_args()
+    rows = [
+        (name, row)
+        for name, task in TASKS.items()
+        for row in task.steps
+        if not given.game or name.partition(",")[0] in given.game
+        if not given.algorithm or row.partition(",")[0] in given.algorithm
+    ]
+    print(
+        "| Game | Mark | Algorithm | " + " | ".join(f"Seed {s}" for s in SEEDS) + " | Published |"
+    )
+    print("|---" * (4 + len(SEEDS)) + "|")
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
+        folder = given.folder.resolve()
+        found = [[pool.submit(measure, *one, seed, folder) for seed in SEEDS] for one in rows]
+        for (name, row), futures in zip(rows, found, strict=True):
+            task, (algorithm, *note) = TASKS[name], row.partition(",")
+            cells = [name, str(task.mark), f"`{algorithm}`{''.join(note)}"]
+            cells += [*(future.result() for future in futures), task.published.get(row, "")]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

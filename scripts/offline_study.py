@@ -10,10 +10,13 @@ import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from rbi.runs.data_sets import DataSet
+from rbi.runtime.cores import usable_cores
 
 
 class Task(NamedTuple):
@@ -23,13 +26,14 @@ class Task(NamedTuple):
     """In episodes."""
     fit_steps: int
     eval_episodes: int
+    eval_frames: int
     source_options: tuple[str, ...] = ()
 
 
 TASKS = {
-    "minatar/breakout": Task(200_000, (200, 2000), 500_000, 1000),
+    "minatar/breakout": Task(200_000, (200, 2000), 500_000, 1000, 5000),
     # Without sticky actions, a player could learn one path through an Atari game by heart.
-    "qbert": Task(200_000, (30, 300), 500_000, 64, ("--set=env.sticky_actions=0.25",)),
+    "qbert": Task(200_000, (30, 300), 500_000, 64, 18_000, ("--set=env.sticky_actions=0.25",)),
 }
 SEEDS = (0, 1, 2)
 MODES = ("behavioural", "rerouted", "tv", "ppo", "kl", "greedy")
@@ -64,15 +68,16 @@ def scores(game: str, data: Path, size: int, seed: int) -> dict[str, float]:
             *("offline", "study", data, f"--run-dir={run}", "--preset=quick", f"--seed={seed}"),
             *(f"--steps={task.fit_steps}", f"--set=data.episodes={size}"),
             *(f"--set=eval.every={task.fit_steps}", "--set=eval.episodes=1"),
+            *("--set=learner.threads=1", "--set=eval.players=0"),
+            f"--set=eval.max_frames={task.eval_frames}",
         )
         episodes = f"--episodes={task.eval_episodes}"
         command("eval", run, "--step=all", episodes, "--n-envs=64", f"--seed={seed}")
     return {mode: one["mean"] for mode, one in json.loads(report.read_text())["modes"].items()}
 
 
-def row(game: str, data: Path, size: int) -> str:
+def row(game: str, data: Path, size: int, found: Sequence[Mapping[str, float]]) -> str:
     """Cloning's score, then each step's gain over it: the mean, and the range over the seeds."""
-    found = [scores(game, data, size, seed) for seed in SEEDS]
     played = statistics.mean(episode.score for episode in DataSet(data).contents.episodes)
     digits = 0 if played >= 100 else 2
     cloned = statistics.mean(one[MODES[0]] for one in found)
@@ -95,8 +100,13 @@ def main() -> None:
     print("|---" * 9 + "|", flush=True)
     for game in arguments.games or TASKS:
         data = mixed_data(game, arguments.folder.resolve() / game.replace("/", "-"))
-        for size in TASKS[game].sizes:
-            print(row(game, data, size), flush=True)
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            fits = {
+                size: [pool.submit(scores, game, data, size, seed) for seed in SEEDS]
+                for size in TASKS[game].sizes
+            }
+            for size, futures in fits.items():
+                print(row(game, data, size, [one.result() for one in futures]), flush=True)
 
 
 if __name__ == "__main__":
