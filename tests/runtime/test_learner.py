@@ -21,11 +21,8 @@ def feed(learner, chunks):
             learner.train()
 
 
-def restored(bench, with_replay=True):
-    state, held = (
-        bench.learner.state(),
-        bench.learner.feed.replay.ring.chunks if with_replay else [],
-    )
+def restored(bench, state, with_replay=True):
+    held = bench.learner.feed.replay.ring.chunks if with_replay else []
     twin = bench.new_learner()
     twin.restore(unpack(state), [(one.number, Chunk(one.data)) for one in held])
     return twin
@@ -40,11 +37,12 @@ def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     values |= {"optimiser.kind": optimiser, "network.normalise": "warmup"}
     bench = Bench(algorithm, PACED | values, images)
     feed(bench.learner, bench.chunks(12))
-    twin = restored(bench)
+    state = bench.learner.state()
+    # One after the other, since the learners of a process share torch's random numbers.
+    unstopped = [bench.learner.train() for _ in range(10)]
+    twin = restored(bench, state)
 
-    for _ in range(10):
-        assert twin.train() == bench.learner.train()
-
+    assert [twin.train() for _ in range(10)] == unstopped
     found, expected = twin.trainer.state_dict(), bench.learner.trainer.state_dict()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
@@ -66,7 +64,7 @@ def test_without_its_replay_a_resumed_learner_warms_up_again(caplog):
     bench = Bench("ape", PACED)
     chunks = list(bench.chunks(6))
     feed(bench.learner, chunks[:4])
-    twin = restored(bench, with_replay=False)
+    twin = restored(bench, bench.learner.state(), with_replay=False)
     feed(twin, chunks[4:5])
     assert twin.updates == bench.learner.updates
     feed(twin, chunks[5:])
