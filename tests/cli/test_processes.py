@@ -135,10 +135,8 @@ def test_ppo_goes_on_when_an_actor_joins_freezes_or_dies(max_lag, shell):
     (frozen,) = train.workers()
     frozen.suspend()
     advance()
-    advance()
     frozen.resume()
     other.kill()
-    advance()
     advance()
     train.terminate()
     assert train.finish() == 3

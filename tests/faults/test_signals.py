@@ -55,7 +55,6 @@ def test_under_nohup_a_hang_up_changes_nothing(shell):
     advance()
     run.send_signal(signal.SIGHUP)
     advance()
-    advance()
     run.terminate()
     assert run.finish(10) == 3
     assert "Stopped by SIGTERM" in run.output

@@ -42,9 +42,8 @@ def test_training_outlives_a_killed_actor_and_a_wiped_ramdisk(shell, capsys):
     (store,) = stores()
     for lost in (store.parents[2], store / "chunks"):
         told = run.output.count("was wiped")
-        shutil.rmtree(lost, ignore_errors=True)
+        shutil.rmtree(lost.rename(f"{lost}-gone"), ignore_errors=True)  # Or a new file may save it.
         wait_until(lambda: run.output.count("was wiped") > told)  # noqa: B023
-        advance()
         advance()
 
 

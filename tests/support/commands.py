@@ -84,9 +84,10 @@ def wait_until(condition, seconds=120):
 
 
 def advance():
-    """Wait until the run has saved more steps than it has now."""
-    steps = saved_steps()
-    wait_until(lambda: saved_steps() > steps + 500)
+    """Wait until the run has saved steps that are yet to be played."""
+    for _ in range(2):  # The next checkpoint may hold only what was played before now.
+        enough = saved_steps() + 500
+        wait_until(lambda: saved_steps() > enough)  # noqa: B023
 
 
 def is_gone(process):
