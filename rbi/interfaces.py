@@ -70,6 +70,7 @@ class ActionSpec:
     parts: tuple[int, ...] = ()
     masked: bool = False
     names: tuple[str, ...] = field(default=(), compare=False)
+    bounded: bool = field(default=True, compare=False)
 
     def blank(self, count: int) -> Array:
         """Actions [E, ...] of the right shape and type, all zero."""
@@ -154,6 +155,9 @@ class ReplayPlan:
     ratio: float = 0.0
     """Samples trained per step acted; 0 leaves the learner and the actors unpaced."""
     priority_exponent: float = 0.0
+    hindsight: float = 0.0
+    """The share of samples that get a goal which was reached within `hindsight_steps`."""
+    hindsight_steps: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

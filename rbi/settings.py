@@ -1,6 +1,8 @@
-"""The decorator and number types from which every group of settings is built."""
+"""What every group of settings is built from, and their dotted keys."""
 
+import functools
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -38,6 +40,9 @@ FIXED = "fixed"
 SCHEDULED = "scheduled"
 """Marks a number that is read anew each time it is needed, so that a schedule may change it."""
 
+KWARGS = ".kwargs."
+"""Within a dotted key, what follows this is the user's own key."""
+
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -46,3 +51,22 @@ _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 def settings(cls: _Class) -> _Class:
     """Make a frozen, checked dataclass. Its field docstrings become comments in `rbi config`."""
     return cast(_Class, dataclass(cls, frozen=True, kw_only=True, config=_CHECKED))
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        functools.reduce(lambda table, s: table.setdefault(s, {}), sections, tables)[name] = value
+    return tables
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
+    pairs = []
+    for name, value in tables.items():
+        if isinstance(value, Mapping) and KWARGS not in f"{prefix}{name}":
+            pairs += flatten(value, f"{prefix}{name}.")
+        else:
+            pairs.append((f"{prefix}{name}", value))
+    return pairs

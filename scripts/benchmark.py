@@ -35,6 +35,7 @@ MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
     "learner": parts.learner,
     "ape": functools.partial(runs.whole_run, "ape"),
     "ppo": functools.partial(runs.whole_run, "ppo"),
+    "sac": functools.partial(runs.whole_run, "sac"),
     "breakdown": breakdown.breakdown,
     "replay": parts.replay,
     "intake": intake.intake,

@@ -15,7 +15,7 @@ import torch
 import rbi
 from benchmarks.figures import rate
 from benchmarks.pong import enough_for, setup_of
-from rbi.algorithms.registry import NAMES
+from rbi.algorithms.registry import CONTINUOUS, NAMES
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.runtime.conveyor import make_conveyor
@@ -71,18 +71,20 @@ def updates_never_wait_for_the_device(device: str) -> None:
 
 def runs_move_to_the_cpu_and_back(device: str) -> None:
     for algorithm in NAMES:
+        game = "Pendulum-v1" if algorithm in CONTINUOUS else "CartPole-v1"
         with tempfile.TemporaryDirectory() as folder:
             for launch, on in enumerate((device, "cpu", device), start=1):
                 config = {"learner.device": on, "actors.device": on, "actors.count": 1}
                 steps = 2048 * launch
                 run = rbi.train(
-                    *(algorithm, "CartPole-v1", config),
+                    *(algorithm, game, config),
                     preset="quick",
                     steps=steps,
                     run_dir=folder,
                     quiet=True,
                 )
-                losses = run.metrics().query(f"name == 'loss/total' and step > {steps - 2048}")
+                losses = run.metrics().query(f"step > {steps - 2048}")
+                losses = losses[losses["name"].str.startswith("loss/total")]
                 assert (run.state, run.steps, len(losses) > 0) == ("finished", steps, True)
 
 

@@ -1,4 +1,4 @@
-"""Train with the quick presets, and print the score table of docs/algorithms.md.
+"""Train with the quick presets, and print the score table of docs/scores.md.
 
 Usage: python scripts/measure_scores.py FOLDER [--game GAME ...] [--algorithm NAME ...]
 Run again with the same folder, it keeps the runs that have ended.
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import rbi
-from rbi.algorithms.registry import Q_LEARNERS
+from rbi.algorithms.registry import ACTOR_CRITICS, Q_LEARNERS
 from rbi.runtime.cores import usable_cores
 
 
@@ -26,13 +26,32 @@ class Task(NamedTuple):
     """The most that each algorithm gets."""
     published: Mapping[str, str]
     stops_at_mark: bool = True
+    settings: Mapping[str, Mapping[str, Any]] = {}
+    """By row, on top of its preset."""
 
 
 SEEDS = (0, 1, 2)
 EPISODES, LONGEST_EPISODE = 100, 5000
 _Q_STEPS = dict.fromkeys(Q_LEARNERS, 100_000)
 RANDOM_GAIL = "gail, of random play"
-"""The control: if it scored too, then the data would not be what gail learns from."""
+NO_HINDSIGHT = "sac, without hindsight"
+CONTROLS = (RANDOM_GAIL, NO_HINDSIGHT)
+"""If these reached the mark too, then the rows above them would show nothing."""
+REACH = "goal_task.py:Reach"
+# The rate of studies/minatar.toml, with half its replay ratio.
+_MINATAR = {
+    "discount": 0.99,
+    "replay_ratio": 2,
+    "target_every": 25,
+    "average_over": 100,
+    "optimiser.lr": 3e-3,
+    "actors.players": 64,
+    "actors.chunk_steps": 8,
+    "learner.precision": "auto",
+    "learner.prefetch": False,
+    "learner.publish_every": 8,
+}
+_GOALS = {"discount": 0.9, "n_step": 1, "entropy.temperature": 0.01}
 # From RL Baselines3 Zoo's benchmark.md, and for MinAtar read off the plot in its repository.
 TASKS = {
     "CartPole-v1": Task(
@@ -51,9 +70,27 @@ TASKS = {
         dict.fromkeys(("rainbow", "iqn_lstm"), 1_000_000),
         dict.fromkeys(("rainbow", "iqn_lstm"), "DQN: 9 at 1M"),
         stops_at_mark=False,
+        settings={"rainbow": _MINATAR | {"batch": 128}, "iqn_lstm": _MINATAR | {"batch": 32}},
     ),
-    "Pendulum-v1": Task(-200, {"ppo": 200_000}, {"ppo": "-172 at 100k"}),
+    "Pendulum-v1": Task(
+        -200,
+        dict.fromkeys(ACTOR_CRITICS, 20_000) | {"ppo": 200_000},
+        {"ddpg": "-152 at 20k", "td3": "-152 at 20k", "sac": "-157 at 20k", "tqc": "-151 at 20k"}
+        | {"ppo": "-172 at 100k"},
+    ),
     "LunarLander-v3": Task(200, {"ppo": 1_000_000}, {"ppo": "242 at 1M, on v2"}),
+    "LunarLanderContinuous-v3": Task(
+        200,
+        dict.fromkeys(("td3", "sac", "tqc"), 200_000),
+        {"td3": "207 at 300k, on v2", "sac": "260 at 500k, on v2", "tqc": "278 at 500k, on v2"},
+    ),
+    "HopperBulletEnv-v0": Task(1500, {"tqc": 300_000}, {"tqc": "2,662 at 1M"}),
+    REACH: Task(
+        0.9,
+        {"sac, with hindsight": 30_000, NO_HINDSIGHT: 30_000},
+        {},
+        settings={"sac, with hindsight": _GOALS | {"replay.hindsight": 0.8}, NO_HINDSIGHT: _GOALS},
+    ),
 }
 
 
@@ -85,7 +122,7 @@ def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
     config = {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
     train(game, "ppo", config, float("inf"), source)
     shutil.rmtree(data, ignore_errors=True)
-    record = ["record", source, "--episodes=20", f"--seed={seed}", f"--out={data}"]
+    record = ["record", str(source), "--episodes=20", f"--seed={seed}", f"--out={data}"]
     subprocess.run([sys.executable, "-m", "rbi", *record], stdout=sys.stderr, check=True)
     return data
 
@@ -94,22 +131,27 @@ def measure(name: str, row: str, seed: int, root: Path) -> str:
     task, game, algorithm = TASKS[name], name.partition(",")[0], row.partition(",")[0]
     folder = root / game.replace("/", "-") / f"{row} {seed}"
     if not (report := folder / "score.json").exists():
-        config: dict[str, Any] = {"seed": seed, "steps": task.steps[row]}
+        config: dict[str, Any] = {
+            "seed": seed,
+            "steps": task.steps[row],
+            **task.settings.get(row, {}),
+        }
         if algorithm == "gail":
             config["data.path"] = str(demonstrations(game, seed, row == RANDOM_GAIL, folder))
         stop_at = task.mark if task.stops_at_mark else float("inf")
+        game = str(Path(__file__).parent / game) if game == REACH else game
         last = train(game, algorithm, config, stop_at, folder / "run")
         report.write_text(json.dumps([last.score, last.step]))
     score, step = json.loads(report.read_text())
-    cell = f"{score:.1f} at {step // 1000:,}k"
-    return cell if score >= task.mark or row == RANDOM_GAIL else f"**{cell}, missed**"
+    cell = f"{score:,.{1 if abs(task.mark) > 1 else 2}f} at {step // 1000:,}k"
+    return cell if score >= task.mark or row in CONTROLS else f"**{cell}, missed**"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="For the runs.")
     parser.add_argument("--game", nargs="+", choices=[name for name in TASKS if "," not in name])
-    names = sorted({row for task in TASKS.values() for row in task.steps} - {RANDOM_GAIL})
+    names = sorted({row.partition(",")[0] for task in TASKS.values() for row in task.steps})
     parser.add_argument("--algorithm", nargs="+", choices=names)
     parser.add_argument("--jobs", type=int, default=usable_cores(), help="Runs at a time.")
     given = parser.parse_args()

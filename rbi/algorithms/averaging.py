@@ -1,4 +1,6 @@
-"""A moving average of a network's weights."""
+"""Moving averages of a network's weights."""
+
+import copy
 
 import torch
 from torch import Tensor, nn
@@ -30,3 +32,18 @@ class WeightAverage:
         """What `state` lacks, as when averaging is switched on, starts from the network."""
         for name, mean in self._mean.items():
             mean.copy_(state.get(name, self._newest[name]))
+
+
+class TrailingCopy:
+    """A target `network` that follows the weights of another by small steps."""
+
+    def __init__(self, leader: nn.Module) -> None:
+        self.network = copy.deepcopy(leader).requires_grad_(False).eval()
+        self._own, self._leading = list(self.network.parameters()), list(leader.parameters())
+        self._buffers = list(zip(self.network.buffers(), leader.buffers(), strict=True))
+
+    @torch.no_grad()
+    def follow(self, share: float) -> None:
+        torch._foreach_lerp_(tuple(self._own), tuple(self._leading), share)
+        for own, leading in self._buffers:  # Such as a batch norm's, in a user's encoder.
+            own.copy_(leading)

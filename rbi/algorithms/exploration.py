@@ -36,6 +36,12 @@ def ladder_epsilon(rank: Array, progress: Progress, settings: ExplorationSetting
     return np.maximum(settings.base ** (1 + settings.spread * rank), max(floor, settings.lowest))
 
 
+def divided(rank: Array, count: int) -> tuple[Array, Array]:
+    """Shares ranks [E] out evenly: each one's group of `count`, and its rank within that."""
+    group = np.minimum(rank * count, count - 1).astype(np.int64)
+    return group, rank * count - group
+
+
 def explore(
     pi: Array,
     uniform: Array,

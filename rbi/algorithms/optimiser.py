@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
 from rbi.interfaces import Progress, Tree
+from rbi.networks.critics import Critics
 from rbi.networks.network import Network
 from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, settings
 
@@ -59,7 +60,7 @@ class Optimiser:
         self._parameters = dict(network.named_parameters())
         self._by_scale: dict[float, list[str]] = {}
         for name in self._parameters:
-            parts = network.parts_holding(name) if isinstance(network, Network) else ()
+            parts = network.parts_holding(name) if isinstance(network, Network | Critics) else ()
             scale = math.prod(getattr(settings, f"{part}_lr_scale") for part in parts)
             self._by_scale.setdefault(scale, []).append(name)
         is_fused = settings.kind == "adam"
@@ -76,7 +77,8 @@ class Optimiser:
         That is decided on the device, so a GPU never waits for the host.
         """
         settings = self._settings
-        loss.backward()
+        # The loss may have passed through another network, whose weights then get no gradient.
+        loss.backward(inputs=[one for one in self._parameters.values() if one.requires_grad])
         gradients = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
         with torch.no_grad():
             norm = nn.utils.get_total_norm(gradients.values(), foreach=True)

@@ -3,8 +3,9 @@
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from rbi.errors import RbiError, did_you_mean
@@ -13,7 +14,9 @@ from rbi.interfaces import ActionKind, ActionSpec, Algorithm, Spaces
 
 Q_LEARNERS = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
 ON_POLICY = ("ppo", "reinforce", "a2c", "a3c")
-NAMES = (*Q_LEARNERS, *ON_POLICY)
+ACTOR_CRITICS = ("ddpg", "c51_ddpg", "quantile_ddpg", "td3", "quantile_td3", "sac", "tqc")
+CONTINUOUS = (*ACTOR_CRITICS, "ensemble")
+NAMES = (*Q_LEARNERS, *ON_POLICY, *CONTINUOUS)
 """Those that need no data set."""
 OFFLINE = "offline"
 ALL_NAMES = (*NAMES, "gail", OFFLINE)
@@ -37,6 +40,19 @@ class Preset:
 
     images: Mapping[str, Any]
     vectors: Mapping[str, Any]
+    games: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """More values, for the vectors of the games whose ids fit these shell patterns."""
+
+    def values(self, game_id: str, has_images: bool) -> dict[str, Any]:
+        if has_images:
+            return dict(self.images)
+        fitting = [one for pattern, one in self.games.items() if fnmatchcase(game_id, pattern)]
+        return {key: value for one in (self.vectors, *fitting) for key, value in one.items()}
+
+    def on(self, patterns: Iterable[str], values: Mapping[str, Any]) -> "Preset":
+        """This one with some values changed for some games."""
+        changed = {pattern: {**self.games.get(pattern, {}), **values} for pattern in patterns}
+        return replace(self, games={**self.games, **changed})
 
     def but(
         self,
@@ -48,6 +64,7 @@ class Preset:
         return Preset(
             {**self.images, **(both or {}), **(images or {})},
             {**self.vectors, **(both or {}), **(vectors or {})},
+            self.games,
         )
 
 
@@ -87,11 +104,16 @@ def summary_of(name: str) -> str:
     return (inspect.getdoc(_module(name)) or "").splitlines()[0]
 
 
+def rule_of(name: str) -> Mapping[str, Any]:
+    """The values that make an actor-critic what it is."""
+    return _module(name).RULE
+
+
 def require_served(name: str, actions: ActionSpec) -> None:
     if actions.kind not in find_recipe(name).action_kinds:
         able = [other for other in NAMES if actions.kind in find_recipe(other).action_kinds]
         raise RbiError(
-            f"{name} can't serve this game's {actions.kind} action space. Use {' or '.join(able)}."
+            f"{name} can't serve this game's {actions.kind} action space. Use {', '.join(able)}."
         )
 
 
@@ -110,5 +132,8 @@ def _own_recipe(own: Any) -> Recipe:
     def build(settings: Any, spaces: Spaces, stack: int) -> Algorithm:
         return base.build(settings, spaces, stack, own(settings))
 
-    presets = {name: preset.but(own.defaults) for name, preset in base.presets.items()}
+    presets = {
+        name: preset.but(own.defaults).on(preset.games, own.defaults)
+        for name, preset in base.presets.items()
+    }
     return replace(base, settings=settings_class(own, base.settings), build=build, presets=presets)

@@ -1,15 +1,20 @@
 """Sets of named tensors: joined, taken apart and sliced."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from torch import Tensor
 
 from rbi.interfaces import Tree
 
+_Leaf = TypeVar("_Leaf")
 
-def merge(**parts: Tree) -> dict[str, Tensor]:
+
+def merge(**parts: Mapping[str, _Leaf]) -> dict[str, _Leaf]:
     return {f"{part}.{name}": value for part, tree in parts.items() for name, value in tree.items()}
 
 
-def part_of(tree: Tree, part: str) -> dict[str, Tensor]:
+def part_of(tree: Mapping[str, _Leaf], part: str) -> dict[str, _Leaf]:
     prefix = f"{part}."
     return {name.removeprefix(prefix): v for name, v in tree.items() if name.startswith(prefix)}
 

@@ -18,6 +18,7 @@ _WITHOUT_BEARING = (
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
 )
 """Settings that change neither what is learnt nor what a score means."""
+_ALL_MODES, _OWN_MODE = "all", "own_mode"
 _LONGEST_DIFFERENCE = 48
 _MOST_NAMED = 6
 _log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ def scores_by_method(
     """
     if "score" not in rows or (len(rows) and f"{CONFIG}preset" not in rows):
         raise RbiError("Give the evaluations or episodes of rbi.load_runs(..., config=True).")
-    gains, rows = _gains(rows), _of_one_mode(rows, mode)
+    rows = _apart_by_mode(rows, mode)
+    gains, rows = _gains(rows), _of_one_mode(rows, None if mode == _ALL_MODES else mode)
     if rows.empty:
         raise RbiError(
             "No run with scores fits. Check --base-dir and the filters with `rbi list`, or wait "
@@ -56,6 +58,16 @@ def scores_by_method(
         gains.get(key, math.nan) for key in zip(scores["run"], scores["step"], strict=True)
     ]
     return _human_normalised(scores) if normalise else scores
+
+
+def _apart_by_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
+    """Each mode that is to have a curve counts as a run: by default, an ensemble's members."""
+    if "mode" not in rows or mode not in (None, _ALL_MODES):
+        return rows
+    members = rows.get(f"{CONFIG}members", pd.Series(None, rows.index, object))
+    is_apart = members.notna() | (mode == _ALL_MODES)
+    own = rows["mode"].where(is_apart, "")
+    return rows.assign(run=rows["run"] + ("/" + own).where(is_apart, ""), **{_OWN_MODE: own})
 
 
 def _gains(rows: pd.DataFrame) -> dict[tuple[str, int], float]:
@@ -86,6 +98,8 @@ def _of_one_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
 def _methods(runs: pd.DataFrame, by: Sequence[str], pool: bool) -> pd.Series:
     columns = [_column(runs, key) for key in by]
     methods = _spell_out(runs, columns)
+    if _OWN_MODE in runs:
+        methods += (": " + runs[_OWN_MODE]).where(runs[_OWN_MODE] != "", "")
     compared = [
         column
         for column in runs

@@ -41,6 +41,7 @@ def plot_runs(
         by: What makes a curve: algorithm, identifier, experiment or config keys.
         x: "frames", "steps", "updates" or "time".
         mode: The evaluation mode, for the runs that have it; by default each run's first.
+            With "all" each has a curve, as the members of an ensemble have by default.
         normalise: Scale Atari scores so that random play is 0 and a human is 1.
         pool: Take runs as seeds of one curve even if their settings differ.
     """

@@ -38,7 +38,7 @@ def plot(
     x: Annotated[
         str, option("--x", help="frames, steps, updates or time.", metavar="AXIS")
     ] = "frames",
-    mode: Annotated[str | None, option(help="Such as behavioural.", metavar="NAME")] = None,
+    mode: Annotated[str | None, option(help="Such as behavioural, or all.", metavar="NAME")] = None,
     training: Annotated[
         bool, option("--training", help="Draw training episodes instead of evaluations.")
     ] = False,

@@ -8,12 +8,13 @@ from pydantic import ValidationError
 
 from rbi.algorithms.registry import find_recipe, require_served
 from rbi.algorithms.schedules import working_copy
-from rbi.config.keys import SCHEDULE, Key, keys_of, nest, values_of
+from rbi.config.keys import SCHEDULE, Key, keys_of, values_of
 from rbi.config.settings import RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import Algorithm, Spaces
+from rbi.settings import nest
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,12 @@ import functools
 import inspect
 import itertools
 import textwrap
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rbi.settings import FIXED, SCHEDULED
+from rbi.settings import FIXED, KWARGS, SCHEDULED
 
 SCHEDULE = "schedule"
-_KWARGS = ".kwargs."
 
 
 class Key(NamedTuple):
@@ -55,25 +53,6 @@ def values_of(settings: Any) -> dict[str, Any]:
     }
 
 
-def nest(values: Mapping[str, Any]) -> dict[str, Any]:
-    tables: dict[str, Any] = {}
-    for key, value in values.items():
-        *sections, name = key.split(".")
-        functools.reduce(lambda table, s: table.setdefault(s, {}), sections, tables)[name] = value
-    return tables
-
-
-def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
-    pairs = []
-    for name, value in tables.items():
-        if isinstance(value, Mapping) and _KWARGS not in f"{prefix}{name}":
-            pairs += flatten(value, f"{prefix}{name}.")
-        else:
-            pairs.append((f"{prefix}{name}", value))
-    return pairs
-
-
 def canonical(key: str) -> str:
     return key.strip().replace("-", "_")
 
@@ -82,7 +61,7 @@ def split_open_table(key: str) -> tuple[str, str] | None:
     """`env.kwargs.size` as the setting `env.kwargs` and the user's own key `size`."""
     if key.startswith(f"{SCHEDULE}."):
         return SCHEDULE, key.removeprefix(f"{SCHEDULE}.")
-    section, found, name = key.partition(_KWARGS)
+    section, found, name = key.partition(KWARGS)
     return (section + found[:-1], name) if found else None
 
 

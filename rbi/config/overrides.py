@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rbi.config.keys import canonical, flatten
+from rbi.config.keys import canonical
 from rbi.errors import RbiError
+from rbi.settings import flatten
 
 _LARGEST_FILE = 2**20
 _MOST_FILES = 100

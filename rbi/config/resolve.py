@@ -6,11 +6,12 @@ from typing import Any
 
 from rbi.algorithms.registry import MINATAR, find_recipe
 from rbi.config.config import Config, all_keys
-from rbi.config.keys import SCHEDULE, flatten, split_open_table
+from rbi.config.keys import SCHEDULE, split_open_table
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference
+from rbi.settings import flatten
 
 _log = logging.getLogger(__name__)
 _AFTER_CONVOLUTIONS = ("network.pooling", "network.grids")
@@ -34,7 +35,7 @@ def new_config(
         bare = Config.from_values(algorithm, game.id, {"preset": name})
         env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
         has_images = probe_spaces(game.id, env).has_images
-    values = {"preset": name, **(presets[name].images if has_images else presets[name].vectors)}
+    values = {"preset": name, **presets[name].values(game.id, has_images)}
     if game.is_minatar or any(_replaces_convolutions(one) for one in overrides):
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
     values |= MINATAR if game.is_minatar else {}

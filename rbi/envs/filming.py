@@ -20,6 +20,10 @@ from rbi.interfaces import OBSERVATION, Array, Arrays
 
 _ATARI_FRAMES_PER_SECOND = 60
 _USUAL_STEPS_PER_SECOND = 30
+_NO_OPENGL = (
+    "MuJoCo found no OpenGL to draw with ({}). Install EGL (Debian: libegl1 and libgl1-mesa-dri), "
+    "or name another library in MUJOCO_GL."
+)
 
 
 class FilmedEnvs(Envs, Protocol):
@@ -70,6 +74,7 @@ class _FilmedGym(GymEnvs):
     def __init__(self, game_id: str, count: int, settings: EnvSettings) -> None:
         if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame complains.
+            os.environ.setdefault("MUJOCO_GL", "egl")
 
         def make() -> gymnasium.Env[Any, Any]:
             kwargs = settings.kwargs | {"render_mode": "rgb_array"}
@@ -96,6 +101,10 @@ class _FilmedGym(GymEnvs):
                 return [np.asarray(env.render(), np.uint8) for env in self._envs]
         except gymnasium.error.DependencyNotInstalled as error:
             raise RbiError(f"This game can't be drawn: {error}") from error
+        except Exception as error:
+            if not hasattr(self._envs[0].unwrapped, "mujoco_renderer"):
+                raise
+            raise RbiError(_NO_OPENGL.format(error)) from error
         for name, spec in self.spaces.observations.items():
             if spec.is_image:
                 images = self._seen[name].reshape(len(self._envs), *spec.shape[:2], -1)

@@ -8,6 +8,7 @@ from ale_py import roms
 from rbi.envs import minatar
 from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs
+from rbi.envs.extras import BULLET_IDS
 from rbi.envs.gym import GymEnvs
 from rbi.envs.making import make_gym_env
 from rbi.envs.settings import EnvSettings
@@ -19,6 +20,7 @@ _NICKNAMES = {"pinball": "video_pinball", "revenge": "montezuma_revenge"}
 _MINATAR_IDS = {
     minatar.PREFIX + name.replace("_", ""): minatar.PREFIX + name for name in minatar.GAMES
 }
+_EXTRA_IDS = _MINATAR_IDS | {name.lower().replace("-", ""): name for name in BULLET_IDS}
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ def find_game(text: str) -> Game:
             if _is_atari(spec):
                 return Game(spec.kwargs["game"], True, spec.kwargs["repeat_action_probability"])
             return Game(gym_id)
-    if small := _MINATAR_IDS.get(_squeeze(text)):
-        return Game(small)
-    names = [*rom_ids.values(), *_MINATAR_IDS.values()]
+    if extra := _EXTRA_IDS.get(_squeeze(text)):
+        return Game(extra)
+    names = [*rom_ids.values(), *_EXTRA_IDS.values()]
     names += [i for i, spec in gymnasium.registry.items() if "-v" in text or not _is_atari(spec)]
     raise RbiError(
         f"There is no game {text!r}.{did_you_mean(text, names)} A game is an Atari name (qbert), "

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from rbi.envs import minatar
+from rbi.envs import extras, minatar
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import import_source, require_fit
@@ -19,6 +19,9 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
         arguments = (small, settings.full_action_space)
         require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
         env: gymnasium.Env[Any, Any] = minatar.MinAtar(*arguments, **settings.kwargs)
+    elif not source and name in extras.BULLET_IDS:
+        extras.register_bullet(name)
+        env = extras.QuietStart(_make_registered(name, settings.kwargs))
     elif is_defined or name not in gymnasium.registry:
         env = _call(game_id, (), settings.kwargs, "env.kwargs")
     else:
@@ -39,7 +42,7 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any,
             )
         return gymnasium.make(name, disable_env_checker=True, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
-        raise RbiError(f"{name} needs a package that is missing: {error}") from error
+        raise extras.missing_package(name, spec.entry_point, error) from error
 
 
 def _call(

@@ -18,7 +18,7 @@ def action_spec(space: spaces.Space[Any], masked: bool) -> ActionSpec:
         parts = tuple(space.nvec.ravel().tolist())
         return ActionSpec(sum(parts), "MultiDiscrete", parts, masked)
     if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
-        return ActionSpec(space.low.size, "Box")
+        return ActionSpec(space.low.size, "Box", bounded=space.is_bounded())
     raise RbiError(
         f"No algorithm serves the action space {space}. Wrap the environment so that it takes a "
         "Discrete, a MultiDiscrete or a Box of floats."

@@ -1,14 +1,16 @@
 """Replay: which windows can be drawn, with what priority, and the drawing itself."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.experience.chunk import Chunk
 from rbi.experience.fields import PRIORITY
+from rbi.experience.hindsight import relabel
 from rbi.experience.ring import Ring
 from rbi.experience.sum_tree import SumTree
 from rbi.experience.windows import Gathered, gather_observations, gather_seen, gather_steps
@@ -24,8 +26,16 @@ class Sample(NamedTuple):
 class Replay:
     """A window is known by its first row, and can be drawn once its last row has arrived."""
 
-    def __init__(self, window: Window, plan: ReplayPlan, stack: int, rng: np.random.Generator):
+    def __init__(
+        self,
+        window: Window,
+        plan: ReplayPlan,
+        stack: int,
+        rng: np.random.Generator,
+        goals: GoalRules | None = None,
+    ) -> None:
         self.ring = Ring(plan.capacity)
+        self._plan, self._goals = plan, goals
         self._window, self._stack, self._rng = window, stack, rng
         self._span = window.length + window.after
         self._history = window.before + stack - 1
@@ -86,7 +96,10 @@ class Replay:
         mass = self._tree.get(starts)
         batch["weight"] = (mass.min() / mass).astype(np.float32)
         batch[PRIORITY] = self._priority[starts]
-        return {**steps, **batch}, ring.row_numbers(starts)
+        batch |= steps
+        if self._goals:  # The fields that it changes are never packed.
+            relabel(cast(Arrays, batch), rows, ring, self._plan, self._goals, self._rng)
+        return batch, ring.row_numbers(starts)
 
     def update_priorities(self, keys: Array, priorities: Array) -> None:
         """Rewrite the priorities [B] of drawn windows. Those evicted since are passed over."""

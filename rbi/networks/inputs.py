@@ -35,6 +35,39 @@ class RunningMoments(nn.Module):
             self.mean += share * gap
             self.variance += growth
 
+    @property
+    def spread(self) -> Tensor:
+        return (self.variance + 1e-8).sqrt()
+
+
+class RunningRange(nn.Module):
+    """The extremes of all rows seen, as their middle `mean` and half their distance `spread`."""
+
+    count: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("low", torch.zeros(shape))
+        self.register_buffer("high", torch.zeros(shape))
+
+    def add(self, rows: Array) -> None:
+        values = torch.from_numpy(rows.astype(np.float32)).to(self.low.device)
+        values = torch.cat([values, self.low[None], self.high[None]]) if self.count else values
+        self.low.copy_(values.amin(dim=0))
+        self.high.copy_(values.amax(dim=0))
+        self.count += len(rows)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.low / 2 + self.high / 2
+
+    @property
+    def spread(self) -> Tensor:
+        return torch.where(self.high > self.low, self.high / 2 - self.low / 2, 1)
+
 
 def _interleaved(stacks: Tensor) -> Tensor:
     """Stacks [T, B, *shape, stack], whose frames may lie whole in memory, made contiguous."""
@@ -50,10 +83,13 @@ def _interleaved(stacks: Tensor) -> Tensor:
 class Input(nn.Module):
     """Turns one part of the observation into floats."""
 
-    def __init__(self, spec: ObservationSpec, stack: int, normalise: bool, gain: float) -> None:
+    def __init__(self, spec: ObservationSpec, stack: int, normalise: str, gain: float) -> None:
         super().__init__()
         self.is_image = spec.is_image
-        self.moments = RunningMoments(spec.shape) if normalise else None
+        by_range = normalise == "min_max" and not spec.is_image
+        self.moments: RunningMoments | RunningRange | None = None
+        if normalise != "never":
+            self.moments = (RunningRange if by_range else RunningMoments)(spec.shape)
         self._scale = gain / 255
         self._stack = stack
         self.shape = (
@@ -79,7 +115,6 @@ class Input(nn.Module):
     def _numbers(self, raw: Tensor) -> Tensor:
         numbers = raw.float()
         if self.moments is not None:
-            spread = (self.moments.variance + 1e-8).sqrt()
-            numbers = (numbers - self.moments.mean[:, None]) / spread[:, None]
+            numbers = (numbers - self.moments.mean[:, None]) / self.moments.spread[:, None]
             numbers = numbers.clamp(-_STANDARD_LIMIT, _STANDARD_LIMIT)
         return numbers.flatten(2)

@@ -26,6 +26,16 @@ _FORBIDDEN = -1e9
 """Finite, so that a forbidden action's probability of exactly 0 cancels it in a product."""
 
 
+def computing_on(hardware: Hardware) -> torch.autocast:
+    is_mixed = hardware.dtype != torch.float32
+    return torch.autocast(hardware.device.type, hardware.dtype, enabled=is_mixed)
+
+
+def named_outputs(head: str, found: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    parts = found if isinstance(found, dict) else {"": found}
+    return {f"{head}/{part}" if part else head: values for part, values in parts.items()}
+
+
 class Network(nn.Module):
     """Named heads, on one torso or on one each. Each torso has its own LSTM, if there is one."""
 
@@ -40,7 +50,7 @@ class Network(nn.Module):
         super().__init__()
         self.hardware, self._state_size = hardware, settings.lstm
         self._inputs = {
-            name: Input(spec, stack, settings.normalise != "never", settings.pixel_gain)
+            name: Input(spec, stack, settings.normalise, settings.pixel_gain)
             for name, spec in spaces.observations.items()
         }
         # A list, since the names are the user's and may hold what a module's name may not.
@@ -48,7 +58,8 @@ class Network(nn.Module):
         self._side_inputs = [MASK] if spaces.actions.masked else []
         self._side_inputs += ["first", "last_action", "last_reward"] if settings.lstm else []
 
-        shapes = [part.shape for part in self._inputs.values()]
+        self.input_shapes = {name: part.shape for name, part in self._inputs.items()}
+        shapes = list(self.input_shapes.values())
         self._torso_of = {name: SHARED if settings.shared_torso else name for name in heads}
         torsos = {
             name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())
@@ -101,6 +112,13 @@ class Network(nn.Module):
                 inputs[name] = random_shift(inputs[name], shift, rng or forked_rng())
         return inputs
 
+    def prepare_step(self, seen: Arrays) -> dict[str, Tensor]:
+        """Inputs [1, E, ...] from what E environments show."""
+        device = self.hardware.device
+        return self.prepare(
+            {name: torch.from_numpy(v[None]).to(device) for name, v in seen.items()}
+        )
+
     def forward(
         self, inputs: Tree, state: Tensor | None = None, heads: Collection[str] | None = None
     ) -> dict[str, Tensor]:
@@ -109,13 +127,12 @@ class Network(nn.Module):
         With an LSTM, `state` [B, torsos, 2, H] goes in, and the one after the last step comes out
         as `state`. With an action mask, that comes out too, and has been applied.
         """
-        device, dtype = self.hardware.device, self.hardware.dtype
         wanted = {name: self._torso_of[name] for name in heads or self.heads}
         parts = [inputs[name] for name in self._inputs]
         states = (
             dict(zip(self.cores, state.unbind(dim=1), strict=True)) if state is not None else {}
         )
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        with computing_on(self.hardware):
             encode = compiled_forward() if self.hardware.compiles else Encoder.forward
             torsos = dict.fromkeys(wanted.values())
             features = {name: encode(cast(Encoder, self.torsos[name]), parts) for name in torsos}
@@ -123,11 +140,9 @@ class Network(nn.Module):
                 features[name], states[name] = self.cores[name](
                     features[name], inputs, states[name]
                 )
-            outputs = {}
+            outputs: dict[str, Tensor] = {}
             for name, torso in wanted.items():
-                found = self.heads[name](features[torso])
-                for part, values in found.items() if isinstance(found, dict) else [("", found)]:
-                    outputs[f"{name}/{part}" if part else name] = values
+                outputs |= named_outputs(name, self.heads[name](features[torso]))
         if MASK in inputs:
             allowed = inputs[MASK][..., -1]
             outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)  # Padding.
@@ -139,9 +154,7 @@ class Network(nn.Module):
         self, seen: Arrays, state: Arrays, heads: Collection[str] | None = None
     ) -> tuple[dict[str, Tensor], Arrays]:
         """One step of E environments: outputs [E, ...] on the CPU, and the next `initial_state`."""
-        device = self.hardware.device
-        raw = {name: torch.from_numpy(values[None]).to(device) for name, values in seen.items()}
-        before = torch.from_numpy(state[STATE]).to(device) if self.cores else None
-        outputs = self(self.prepare(raw), before, heads)
+        before = torch.from_numpy(state[STATE]).to(self.hardware.device) if self.cores else None
+        outputs = self(self.prepare_step(seen), before, heads)
         after = {STATE: outputs.pop(STATE).cpu().numpy()} if self.cores else {}
         return {name: values[0].cpu() for name, values in outputs.items()}, after

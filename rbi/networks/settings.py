@@ -45,8 +45,9 @@ class NetworkSettings:
     """Normalise each layer of `hidden` before its activation."""
     shared_torso: bool = False
     """One torso under all heads, instead of a network for each."""
-    normalise: Literal["never", "warmup", "running"] = "never"
-    """Centre pixels and standardise vectors: by the steps before the first update, or by all."""
+    normalise: Literal["never", "warmup", "running", "min_max"] = "never"
+    """Centre pixels and standardise vectors: by the steps before the first update, or by all.
+    "min_max" maps the range that vectors have had so far to [-1, 1]."""
     orthogonal: bool = False
     """Start from orthogonal weights and zero biases, instead of torch's default."""
     output_gain: Positive = 1.0
@@ -57,3 +58,7 @@ class NetworkSettings:
     def __post_init__(self) -> None:
         if self.kwargs and ":" not in self.encoder:
             raise ValueError("network.kwargs are for an encoder of your own. Set network.encoder")
+
+    @property
+    def keeps_normalising(self) -> bool:
+        return self.normalise in ("running", "min_max")

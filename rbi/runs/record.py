@@ -37,7 +37,8 @@ _LATER_KEYS: dict[str, dict[str, Any]] = {
         "rbi.epsilon": 0.5,
         "rbi.temperature": 1.0,
     },
-    "n_step": {
+    "replay.capacity": {"replay.hindsight": 0.0, "replay.hindsight_steps": 100},
+    "target_every": {
         "double": True,
         "dueling": True,
         "average_over": 1,

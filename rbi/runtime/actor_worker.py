@@ -1,5 +1,7 @@
 """An actor at work: its environments, its weights from the store and its chunks to it."""
 
+import json
+
 from rbi.config.config import Config
 from rbi.envs.games import make_envs
 from rbi.experience.chunk import Origin
@@ -20,7 +22,8 @@ class ActorWorker:
     def __init__(
         self, mailbox: Mailbox, session: Session, slot: Slot, role: Role = _AS_CONFIGURED
     ) -> None:
-        config = Config.from_values(session.algorithm, session.game_id, session.config)
+        values = session.config | json.loads(role.exploration)
+        config = Config.from_values(session.algorithm, session.game_id, values)
         self._mailbox, self._settings = mailbox, config.run.actors
         place = (session.launch, session.generation, slot.number, slot.earlier_holders)
         rng, count = generator(config.seed, ACTOR, *place), role.players or self._settings.players

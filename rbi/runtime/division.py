@@ -9,6 +9,7 @@ from rbi.interfaces import Window
 _CORES_BESIDE_A_GPU = 2
 """One issues the updates, and one decodes frames."""
 _WAITS_TOO_LONG = 0.15
+_HEAVY, _MOST_FOR_VECTORS = 256, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Division:
     on_gpu: bool
     has_images: bool
     has_actors: bool = True
+    replay_ratio: float = 0.0
 
     @property
     def first_actors(self) -> int:
@@ -36,7 +38,7 @@ class Division:
         if self.settings.learner.threads != "auto":
             return self.settings.learner.threads
         if not self._can_use_threads:
-            return 1
+            return min(self.cores, _MOST_FOR_VECTORS) if self._is_all_learning else 1
         return self.cores if self._takes_turns else max(1, self.cores - actors)
 
     def actors(self, now: int, waiting: float) -> int:
@@ -59,6 +61,11 @@ class Division:
     def _can_use_threads(self) -> bool:
         """Small networks lose more to synchronisation than they gain."""
         return self.has_images and not self.on_gpu
+
+    @property
+    def _is_all_learning(self) -> bool:
+        """Actors sleep nearly always, and the batches are large enough to share out."""
+        return min(self.replay_ratio, self.window.batch) >= _HEAVY and not self.on_gpu
 
     @property
     def _takes_turns(self) -> bool:

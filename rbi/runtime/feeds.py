@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.replay import Replay
@@ -89,9 +90,11 @@ class ReplayFeed:
         rng: np.random.Generator,
         conveyor: Conveyor,
         decoders: int,
+        goals: GoalRules | None = None,
     ) -> None:
         """`decoders` threads get batches ready while the learner trains."""
-        self.replay = Replay(window, plan, stack, rng)
+        self.replay = Replay(window, plan, stack, rng, goals)
+        self._goals = goals
         self.warmup, self._ratio = plan.warmup, plan.ratio
         self._batch_steps = window.batch * window.length
         self._gathered = 0  # Steps towards the warm-up.
@@ -173,6 +176,8 @@ class ReplayFeed:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
+        if self._goals:
+            self._goals.close()
 
     def _get_ready(self, batch: Gathered, groundwork: Groundwork | None) -> Shipment:
         shipment = self._conveyor.send(batch)

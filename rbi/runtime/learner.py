@@ -12,7 +12,7 @@ import torch
 from rbi.algorithms.schedules import follow_schedules, working_copy
 from rbi.algorithms.trees import merge, part_of
 from rbi.config.config import Config
-from rbi.config.settings import RunSettings
+from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import (
@@ -61,7 +61,7 @@ class Learner:
         rng = generator(config.seed, "learner")
         torch.manual_seed(int(rng.integers(2**62)))
         self.trainer = algorithm.trainer(hardware)
-        self.feed = _make_feed(config.run, algorithm, hardware, rng, conveyor)
+        self.feed = _make_feed(config, algorithm, hardware, rng, conveyor)
         for chunk in self.feed.typical if isinstance(self.feed, DataFeed) else ():
             self.trainer.observe(chunk, Progress())
         self.steps = self.updates = 0
@@ -187,19 +187,20 @@ class Learner:
 
 
 def _make_feed(
-    run: RunSettings,
+    config: Config,
     algorithm: Algorithm,
     hardware: Hardware,
     rng: np.random.Generator,
     conveyor: Conveyor,
 ) -> Feed:
-    window, stack = algorithm.window, run.env.stack
+    run, window, stack = config.run, algorithm.window, config.run.env.stack
     if algorithm.data:
         data = DataFeed(window, algorithm.data, stack, rng, conveyor)
         return ImitationFeed(window, stack, conveyor, data) if window.draw == "fresh" else data
     if algorithm.replay:
         decoders = decoder_threads(run, hardware)
-        return ReplayFeed(window, algorithm.replay, stack, rng, conveyor, decoders)
+        goals = GoalRules(config.game, run.env) if algorithm.replay.hindsight else None
+        return ReplayFeed(window, algorithm.replay, stack, rng, conveyor, decoders, goals)
     return FreshFeed(window, stack, conveyor)
 
 

@@ -22,6 +22,8 @@ class Role(BaseModel, frozen=True):
     """An actor's environments, if not as many as the run's config says."""
     device: str | None = None
     """Likewise where its network runs."""
+    exploration: str = "{}"
+    """Likewise its `exploration.*` settings, as JSON."""
     first_slot: int = 0
 
 

@@ -1,10 +1,12 @@
 """Workers for a learner that another command runs."""
 
+import json
 import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, Self
 
 from rbi.config.overrides import Override
@@ -28,6 +30,7 @@ class Hiring:
     actors: int | None = None
     players: int | None = None
     device: str | None = None
+    exploration: Sequence[Override] = ()
     evaluators: int | None = None
     first_slot: int = 0
     patience: float
@@ -37,9 +40,10 @@ class Hiring:
     def from_overrides(
         cls, overrides: Sequence[Override], evaluators: int | None, first_slot: int, patience: float
     ) -> Self:
-        """Only the numbers of workers and environments, and the device, are a launcher's own."""
+        """A launcher sets only its numbers of workers and games, its device and its exploration."""
         own: dict[str, Any] = {}
-        for key, value, origin, _ in overrides:
+        exploration = [one for one in overrides if _explores(one)]
+        for key, value, origin, _ in filterfalse(_explores, overrides):
             least = _OWN_KEYS.get(key)
             if key == "actors.device":
                 own[key] = value
@@ -53,10 +57,16 @@ class Hiring:
             actors=own.get("actors.count"),
             players=own.get("actors.players"),
             device=own.get("actors.device"),
+            exploration=exploration,
             evaluators=own.get("eval.players") if evaluators is None else evaluators,
             first_slot=first_slot,
             patience=patience,
         )
+
+
+def _explores(override: Override) -> bool:
+    """The flags of eladsar/rbi are optional, and stay the learner's."""
+    return override.key.startswith("exploration.") and not override.optional
 
 
 def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hiring: Hiring) -> bool:
@@ -106,10 +116,12 @@ def _require_workable(session: Session, hiring: Hiring) -> None:
         raise RbiError(
             "This run learns from a data set, and takes no actors. Leave out --n-actors."
         )
-    if (hiring.players or 0) <= session.config["actors.players"] and hiring.device is None:
+    has_more_players = (hiring.players or 0) > session.config["actors.players"]
+    if not (has_more_players or hiring.device or hiring.exploration):
         return
     # These load torch, which a launcher does not otherwise need.
     from rbi.config.config import Config
+    from rbi.config.resolve import overridden
     from rbi.envs.games import probe_spaces
     from rbi.runtime.hardware import find_device
     from rbi.runtime.sizes import require_workable_sizes
@@ -117,6 +129,7 @@ def _require_workable(session: Session, hiring: Hiring) -> None:
     own = {"actors.players": hiring.players, "actors.device": hiring.device}
     own = {key: value for key, value in own.items() if value is not None}
     config = Config.from_values(session.algorithm, session.game_id, session.config | own)
+    config = overridden(config, hiring.exploration)
     find_device(config.run.actors.device)
     spaces = probe_spaces(config.game, config.run.env)
     require_workable_sizes(config, config.build(spaces), spaces)
@@ -148,7 +161,11 @@ def _counts(session: Session, hiring: Hiring) -> dict[Role, int]:
     config = session.config
     actors = session.actors if hiring.actors is None else hiring.actors
     actor = Role(
-        name=ACTOR, players=hiring.players, device=hiring.device, first_slot=hiring.first_slot
+        name=ACTOR,
+        players=hiring.players,
+        device=hiring.device,
+        exploration=json.dumps({one.key: one.value for one in hiring.exploration}),
+        first_slot=hiring.first_slot,
     )
     evaluators = config["eval.players"] if hiring.evaluators is None else hiring.evaluators
     return {actor: actors, Role(name=EVALUATOR): evaluators}

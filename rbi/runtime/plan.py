@@ -157,7 +157,7 @@ def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
         "dueling",
     )
     if source.algorithm == algorithm:  # Or c51 would quietly become dqn.
-        shaping += ("value.", "noisy")
+        shaping += ("value.", "noisy", "policy.kind", "critics.count", "critics.hidden", "members")
     values, known = source.values(), all_keys(algorithm)
     return [
         Override(k, v, "--init-from")

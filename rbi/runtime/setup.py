@@ -1,6 +1,7 @@
 """A config, checked against its game and this machine."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
 from rbi.envs.games import Game, probe_spaces
+from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
 from rbi.interfaces import EXPLORE, Algorithm, Hardware, Spaces
 from rbi.runtime import hardware as machine
@@ -51,6 +53,9 @@ def set_up(config: Config) -> Setup:
     require_workable_sizes(config, algorithm, spaces)
     if algorithm.data:
         require_fitting_data(algorithm.data, spaces)
+    if algorithm.replay and algorithm.replay.hindsight:
+        with closing(GoalRules(config.game, config.run.env)) as goals:
+            goals.require_true_rewards()
     has_actors = algorithm.data is None or algorithm.window.draw == "fresh"
     if not has_actors and config.run.actors.count != "auto":
         raise RbiError("A run that learns from a data set has no actors. Leave out --n-actors.")
@@ -69,6 +74,7 @@ def set_up(config: Config) -> Setup:
         on_gpu=device != machine.CPU,
         has_images=spaces.has_images,
         has_actors=has_actors,
+        replay_ratio=algorithm.replay.ratio if algorithm.replay else 0.0,
     )
     return Setup(config, algorithm, hardware, division, spaces)
 

@@ -103,9 +103,11 @@ def _pong(count: int) -> Any:
 
 
 def _zoo_model(name: str, warmup: int) -> Any:
-    """With the `atari` settings of RL Baselines3 Zoo 2.9."""
-    from stable_baselines3 import DQN, PPO
+    """With the settings of RL Baselines3 Zoo 2.9, for Atari or for Pendulum."""
+    from stable_baselines3 import DQN, PPO, SAC
 
+    if name == "sac":
+        return SAC("MlpPolicy", "Pendulum-v1", 1e-3, learning_starts=warmup, device="cpu", seed=0)
     if name == "dqn":
         return DQN(
             "CnnPolicy",

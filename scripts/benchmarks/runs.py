@@ -1,4 +1,4 @@
-"""The speed of whole runs on Pong, beside Stable-Baselines3 with the RL Zoo's settings."""
+"""The speed of whole runs, beside Stable-Baselines3 with the RL Zoo's settings."""
 
 import functools
 import subprocess
@@ -30,12 +30,15 @@ LIKE_SB3: dict[str, dict[str, Any]] = {
         "actors.chunk_steps": 4,
     },
     "ppo": {},
+    "sac": {"replay.warmup": 1024},
 }
 """On top of the `paper` presets. `ape` keeps its prioritised replay, which SB3's DQN lacks."""
-PEER_OF = {"ape": "dqn", "ppo": "ppo"}
-TIMED_STEPS = {"ape": (1536, 4096), "ppo": (1024, 5120)}
+PEER_OF = {"ape": "dqn", "ppo": "ppo", "sac": "sac"}
+TIMED_STEPS = {"ape": (1536, 4096), "ppo": (1024, 5120), "sac": (1280, 2560)}
 """The clock runs from the first to the second, so that starting and warming up do not count."""
 TARGETS = {"float32": 1.5, "bfloat16": 2.5}
+SAC_TARGET = 1.5
+"""It makes an update for each step, on both sides."""
 PRECISIONS = list(TARGETS)[: 1 + has_bfloat16(CPU)]
 NO_EVALUATION = {"eval.episodes": 1, "eval.max_frames": 4, "eval.players": 0}
 
@@ -48,7 +51,8 @@ def whole_run(algorithm: str, rounds: int, peers: Peers) -> Iterator[Figure]:
     for name in PRECISIONS:
         against = f"Stable-Baselines3 {PEER_OF[algorithm].upper()}"
         measure = f"Whole run, `{algorithm}`, {name}"
-        yield speed_ratio(measure, against, found[name], found["peer"], TARGETS[name], "steps/s")
+        target = SAC_TARGET if algorithm == "sac" else TARGETS[name]
+        yield speed_ratio(measure, against, found[name], found["peer"], target, "steps/s")
 
 
 def _speed(algorithm: str, precision: str) -> float:
@@ -57,7 +61,8 @@ def _speed(algorithm: str, precision: str) -> float:
         NO_EVALUATION | LIKE_SB3[algorithm] | {"learner.precision": precision, "log.every": 256}
     )
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "rbi", "train", algorithm, "benchmark", "pong"]
+        game = "Pendulum-v1" if algorithm == "sac" else "pong"
+        command = [sys.executable, "-m", "rbi", "train", algorithm, "benchmark", game]
         command += ["--preset=paper", "--device=cpu", f"--steps={end}", f"--run-dir={folder}"]
         command += [f"--set={key}={value}" for key, value in values.items()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

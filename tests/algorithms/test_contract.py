@@ -10,10 +10,8 @@ import rbi
 from rbi.algorithms.registry import ALL_NAMES, OFFLINE, find_recipe
 from rbi.runs.checkpoints import Checkpoints
 from tests.support import commands
-from tests.support.commands import runs, small
+from tests.support.commands import game_for, runs, small
 from tests.support.data import TINY
-
-GAME = "CartPole-v1"
 
 
 def options_for(algorithm, folder):
@@ -26,8 +24,8 @@ def options_for(algorithm, folder):
 
 @pytest.mark.parametrize("algorithm", ALL_NAMES)
 def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
-    options = options_for(algorithm, tmp_path)
-    assert commands.rbi(f"train {algorithm} demo {GAME} {options} --serial --steps 512") == 0
+    options, game = options_for(algorithm, tmp_path), game_for(algorithm)
+    assert commands.rbi(f"train {algorithm} demo {game} {options} --serial --steps 512") == 0
     (run,) = runs()
     before = Checkpoints(run).weights("last")
 

@@ -6,10 +6,12 @@ import shutil
 import pytest
 
 import rbi
+from rbi.interfaces import Progress
 from rbi.runs.directory import RunDirectory
-from tests.support import commands, own
-from tests.support.building import Bench
+from tests.support import commands, continuous, own
+from tests.support.building import Bench, config_of
 from tests.support.commands import CHECKOUT, ENVS, OWN, metric, runs, small
+from tests.support.continuous import Bare
 
 PAGE = (CHECKOUT / "docs/extending.md").read_text()
 EXAMPLES = re.findall(r"```python\n(# (\S+)\n.*?)```\s+```sh\nrbi (.*?)\n```", PAGE, re.DOTALL)
@@ -102,3 +104,13 @@ def test_a_mistake_is_refused_before_a_run_is_made(name, options, message, capsy
 def test_a_wrong_result_is_named(name, message, capsys):
     assert train(name) != 0
     assert message in capsys.readouterr().err
+
+
+def test_a_subclass_changes_the_critics_loss_and_a_games_preset():
+    batch, found = continuous.steps([1, 2], action=[0.5, -0.5]), []
+    for algorithm in ("sac", f"{OWN}:Tripled"):
+        found.append(
+            Bare(algorithm).trainer.update(batch, Progress()).metrics["loss/gradient_norm"]
+        )
+    assert float(found[1] / found[0]) == pytest.approx(3, rel=1e-4)
+    assert config_of(f"{OWN}:Tripled", game="Pendulum-v1").run.steps == 77

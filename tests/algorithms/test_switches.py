@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 
+from rbi.interfaces import ActionSpec
 from tests.support.building import Bench
 from tests.support.commands import OWN
 
@@ -33,6 +34,19 @@ ON_POLICY = ANY | {
     "objective": ["clipped", "plain"],
     **{key: [False, True] for key in ("baseline", "whole_episodes", "v_trace")},
 }
+ACTOR_CRITIC = {key: ANY[key] for key in ANY.keys() - {"network.lstm", "network.shared_torso"}}
+ACTOR_CRITIC = dict(sorted(ACTOR_CRITIC.items())) | {
+    "algorithm": ["ddpg"],
+    **{key: Q_LEARNING[key] for key in ("value.kind", "n_step")},
+    "replay.draw": ["prioritised", "uniform"],
+    "loss": ["huber", "squared"],
+    "policy.kind": ["deterministic", "gaussian", "sde"],
+    "critics.count": [1, 3],
+    "critics.target": ["lowest", "mean"],
+    "critics.guide": ["first", "lowest", "mean"],
+    "exploration.kinds": [[], ["ou", "parameter"]],
+    "network.normalise": ["never", "running", "min_max"],
+}
 _REFUSED = frozenset({("algorithm", "rbi"), ("double", False)})
 
 
@@ -53,16 +67,20 @@ def pairwise(switches):
         yield dict(best)
 
 
-@pytest.mark.parametrize("case", [*pairwise(Q_LEARNING), *pairwise(ON_POLICY)])
+@pytest.mark.parametrize(
+    "case", [*pairwise(Q_LEARNING), *pairwise(ON_POLICY), *pairwise(ACTOR_CRITIC)]
+)
 def test_every_weight_is_trained_and_saved(case):
     values = case | {"batch": 24, "env.stack": 2, "network.impala_channels": [4]}
     algorithm, dtype = values.pop("algorithm"), torch.bfloat16 if values.pop("bfloat16") else None
     if algorithm == "ppo":
         values |= {"max_policy_lag": 99, "epochs": 1}
     else:
-        values |= {"replay.warmup": 0, "replay.max_lag": 99, "replay_ratio": 2, "value.atoms": 5}
+        values |= {"replay.warmup": 0, "replay_ratio": 2, "value.atoms": 5}
         values["network.output_gain"] = 1
-    bench = Bench(algorithm, values, images=True, dtype=dtype)
+    values |= {"replay.max_lag": 99} if values.get("replay.draw") == "fresh" else {}
+    actions = ActionSpec(2, "Box") if algorithm == "ddpg" else ActionSpec(4)
+    bench = Bench(algorithm, values, images=True, actions=actions, dtype=dtype)
     learner = bench.learner
     before = {name: value.clone() for name, value in learner.trainer.weights().items()}
     for chunk in bench.chunks(4):

@@ -4,8 +4,8 @@ import tomllib
 import pandas as pd
 import pytest
 
-from rbi.config.keys import flatten
 from rbi.runs.checkpoints import Checkpoints
+from rbi.settings import flatten
 from tests.support.commands import SMALL, rbi, runs
 
 NAMES = "--algorithm=rbi --identifier x --game=CartPole-v1"

@@ -141,3 +141,13 @@ def test_ppo_goes_on_when_an_actor_joins_freezes_or_dies(max_lag, shell):
     train.terminate()
     assert train.finish() == 3
     assert metric(runs()[0], "actors/dropped_steps")[-1] < saved_steps() / 4
+
+
+def test_actors_may_bring_their_own_exploration(shell, capsys):
+    options = f"{ENDLESS} --set eval.players=0 --set exploration.scale=0"
+    shell.rbi(f"learner ddpg demo Pendulum-v1 {options} --set optimiser.lr=1e-9")
+    shell.rbi("actors ddpg demo Pendulum-v1 --n-actors 1 --set exploration.scale=100")
+    advance()
+    assert metric(runs()[0], "shares/at_bounds")[-1] > 0.9
+    assert rbi("""actors demo --set 'exploration.kinds=["policy"]'""") == 2
+    assert "can't explore by itself" in capsys.readouterr().err

@@ -142,7 +142,7 @@ def test_a_random_seed_is_recorded():
         ("train ape demo pong --frobnicate", "--frobnicate"),
         ("train ape =1+1 pong", "can't be an identifier"),
         ("train ape a$b_c pong", "can't be an identifier"),
-        (f"train ape demo {ENVS}:Continuous", "Box action space. Use ppo or reinforce"),
+        (f"train ape demo {ENVS}:Continuous", "Box action space. Use ppo, reinforce"),
         ("learner ape demo pong 3", "no experiment"),
         ("learner ape demo pong soon", "new, a number"),
         ("resume nothing", "neither a run's path"),

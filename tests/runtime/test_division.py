@@ -55,3 +55,11 @@ def test_a_slow_environment_gets_more_actors(shell):
     run = shell.rbi(f"train ape demo {FAULTY}:Slow {ENDLESS} --set eval.players=0")
     wait_until(lambda: "more actor(s) start" in run.output)
     wait_until(lambda: len(set(metric(runs()[0], "actors/count"))) > 1)
+
+
+def test_a_learner_of_vectors_takes_a_second_thread_only_for_heavy_updates(divide):
+    def threads(cores, **values):
+        return divide(cores, "ape", values, has_images=False).threads(1)
+
+    heavy = {"batch": 256, "replay_ratio": 256}
+    assert [threads(2), threads(1, **heavy), threads(2, **heavy)] == [1, 1, 2]

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.algorithms.registry import Q_LEARNERS
+from rbi.algorithms.registry import CONTINUOUS, Q_LEARNERS
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
+from rbi.interfaces import ActionSpec
 from rbi.runs.packing import unpack
 from rbi.runtime.actor import ladder_ranks
 from rbi.runtime.seeds import env_seeds, generator
@@ -35,7 +36,16 @@ def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
 ):
     values = {"replay.capacity": 250, "target_every": 7, "env.stack": 3, "steps": 1000}
     values |= {"optimiser.kind": optimiser, "network.normalise": "warmup"}
-    bench = Bench(algorithm, PACED | values, images)
+    assert_resumes_exactly(Bench(algorithm, PACED | values, images))
+
+
+@pytest.mark.parametrize("algorithm", CONTINUOUS)
+def test_so_are_those_of_an_actor_critic(algorithm):
+    values = {"replay.capacity": 250, "replay.draw": "prioritised", "network.normalise": "min_max"}
+    assert_resumes_exactly(Bench(algorithm, PACED | values, actions=ActionSpec(2, "Box")))
+
+
+def assert_resumes_exactly(bench):
     feed(bench.learner, bench.chunks(12))
     state = bench.learner.state()
     # One after the other, since the learners of a process share torch's random numbers.

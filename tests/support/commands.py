@@ -12,7 +12,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rbi.algorithms.registry import ON_POLICY
+from rbi.algorithms.registry import CONTINUOUS, ON_POLICY
 from rbi.cli.main import main
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoints
@@ -39,6 +39,10 @@ def small(algorithm):
     return on_policy if algorithm in (*ON_POLICY, "gail") else SMALL
 
 
+def game_for(algorithm):
+    return "Pendulum-v1" if algorithm in CONTINUOUS else "CartPole-v1"
+
+
 def rbi(command):
     """Run a command line in this process, and return its exit code."""
     with pytest.raises(SystemExit) as leaving:
@@ -46,7 +50,8 @@ def rbi(command):
     return leaving.value.code
 
 
-def train(options="", algorithm="ape", game="CartPole-v1", steps=600):
+def train(options="", algorithm="ape", game=None, steps=600):
+    game = game or game_for(algorithm)
     return rbi(
         f"train {algorithm} demo {game} --serial {small(algorithm)} --steps {steps} {options}"
     )

@@ -140,3 +140,7 @@ class Doors(gymnasium.Env):
 
     def step(self, action):
         return np.ones(1, np.float32), float(action), not self._endless, False, {}
+
+
+class Unbounded(Countdown):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))

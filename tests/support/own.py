@@ -75,3 +75,11 @@ class SecondQ(rbi.Algorithm):
 
 class Misspelt(rbi.Algorithm):
     defaults = {"n_stepp": 3}  # noqa: RUF012
+
+
+class Tripled(rbi.Algorithm):
+    base = "sac"
+    defaults = {"steps": 77}  # noqa: RUF012
+
+    def loss(self, steps):
+        return 3 * steps.loss

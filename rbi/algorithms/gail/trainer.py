@@ -27,7 +27,7 @@ class GailTrainer:
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         self._agent.observe(new_rows, progress)
-        if progress.updates == 0 or self._settings.network.normalise == "running":
+        if progress.updates == 0 or self._settings.network.keeps_normalising:
             self._discriminator.network.observe(new_rows)
 
     def update(

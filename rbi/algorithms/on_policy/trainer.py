@@ -71,7 +71,7 @@ class OnPolicyTrainer:
             if hurry():
                 break
         # Only now, so that the steps are trained on with the normaliser that they were played with.
-        if self._settings.network.normalise == "running" and progress.updates > 0:
+        if self._settings.network.keeps_normalising and progress.updates > 0:
             stacks = {name: values for name, values in seen.items() if name.startswith(OBSERVATION)}
             self._network.observe({n: v[valid][..., -1].cpu().numpy() for n, v in stacks.items()})
 

@@ -11,6 +11,7 @@ from rbi.algorithms.q_learning.rule import QRule
 from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
 from rbi.algorithms.registry import Preset, Recipe
+from rbi.errors import RbiError
 from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
 from rbi.networks.network import Network
 
@@ -49,18 +50,19 @@ def recipe(presets: Mapping[str, Preset]) -> Recipe:
 def _experience(settings: QSettings) -> tuple[Window, ReplayPlan | None]:
     replay, sequence = settings.replay, settings.sequence
     window = Window(batch=settings.batch, after=settings.n_step, draw=replay.draw)
+    unrolled = settings.network.lstm > 0 or sequence.length > 1
+    if replay.hindsight and (unrolled or replay.draw == "fresh"):
+        raise RbiError(
+            "replay.hindsight relabels single steps in replay. Leave out network.lstm, "
+            'sequence.length and replay.draw = "fresh", or set it to 0.'
+        )
     if replay.draw == "fresh":
         return replace(window, unrolled=True, max_lag=replay.max_lag), None
     window = replace(
         window,
         length=sequence.length,
-        unrolled=settings.network.lstm > 0 or sequence.length > 1,
+        unrolled=unrolled,
         before=sequence.burn_in if settings.network.lstm else 0,
         stride=sequence.length - sequence.overlap,
     )
-    return window, ReplayPlan(
-        capacity=replay.capacity,
-        warmup=replay.warmup,
-        ratio=settings.replay_ratio,
-        priority_exponent=replay.priority_exponent,
-    )
+    return window, settings.replay_plan

@@ -3,17 +3,11 @@
 from dataclasses import field
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from rbi.algorithms.exploration import ExplorationSettings
-from rbi.algorithms.settings import AgentSettings
-from rbi.algorithms.values import ValueSettings
+from rbi.algorithms.replay_settings import OffPolicySettings, ReplaySettings
 from rbi.settings import (
     FIXED,
-    SCHEDULED,
-    Count,
     Fraction,
-    NonNegative,
     Positive,
     PositiveCount,
     Size,
@@ -23,34 +17,17 @@ from rbi.settings import (
 
 
 @settings
-class ReplaySettings:
+class QReplaySettings(ReplaySettings):
     """The replay memory."""
 
-    capacity: Annotated[int, Field(ge=1, le=10**9)] = 2_000_000
-    """Steps held; the oldest make way."""
-    warmup: Count = 50_000
-    """Steps gathered before the first update."""
-    draw: Annotated[Literal["prioritised", "uniform", "fresh"], FIXED] = "prioritised"
+    draw: Annotated[Literal["prioritised", "uniform", "fresh"], FIXED] = "prioritised"  # type: ignore[assignment]
     """How a batch is drawn. "fresh" keeps no replay: the newest `batch` steps train once."""
     max_lag: SizeOrZero = 1
     """With "fresh", the updates by which an actor's weights may be behind."""
     priority_from: Annotated[Literal["td_error", "loss"], FIXED] = "td_error"
     """Actors can't tell a "loss", so with it a new sample gets the highest priority yet."""
-    priority_exponent: Fraction = 0.6
-    """A sample is drawn in proportion to its priority to this power."""
-    weight_exponent: Annotated[Fraction, SCHEDULED] = 0.4
-    """Its loss is weighted by that chance to minus this power, over the batch's largest weight."""
-    priority_floor: Positive = 1e-6
-    """Added to the TD error, so that every sample can be drawn."""
     update_priorities: bool = True
     """The learner rewrites the priorities that the actors gave."""
-
-    def __post_init__(self) -> None:
-        if self.warmup > self.capacity:
-            raise ValueError(
-                f"a warm-up of {self.warmup:,} steps does not fit a capacity of "
-                f"{self.capacity:,}. Lower replay.warmup or raise replay.capacity"
-            )
 
 
 @settings
@@ -75,15 +52,9 @@ class SequenceSettings:
 
 
 @settings
-class QSettings(AgentSettings):
+class QSettings(OffPolicySettings):
     """Settings of every Q-learner."""
 
-    batch: Size = 512
-    """Sequences in an update; without an LSTM, usually single steps."""
-    replay_ratio: NonNegative = 0.78
-    """Steps trained on per step acted, after the warm-up; 0 lets both sides run free."""
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
-    """Rewards summed before the target bootstraps."""
     target_every: PositiveCount = 2500
     """Updates between copies to the target network."""
     average_over: PositiveCount = 1
@@ -96,14 +67,11 @@ class QSettings(AgentSettings):
     """The layers of Q's head add noise of a learnt size, except in evaluation."""
     noisy_scale: Annotated[Positive, FIXED] = 0.5
     """That size at the start, over the square root of a layer's inputs."""
-    loss: Literal["huber", "squared"] = "huber"
-    """The loss on the TD error, where value.kind is "scalar"."""
     rescale_values: Annotated[bool, FIXED] = False
     """Learn sign(Q)(sqrt(|Q| + 1) - 1) + rescale_eps * Q, so that rewards need no clipping."""
     rescale_eps: Annotated[Positive, FIXED] = 1e-3
     """Keeps the slope of that function's inverse bounded."""
-    value: ValueSettings = field(default_factory=ValueSettings)
-    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    replay: QReplaySettings = field(default_factory=QReplaySettings)
     sequence: SequenceSettings = field(default_factory=SequenceSettings)
     exploration: ExplorationSettings = field(default_factory=ExplorationSettings)
 

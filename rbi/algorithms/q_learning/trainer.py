@@ -54,7 +54,7 @@ class QTrainer:
         self._average = WeightAverage(network, rule.settings.average_over)
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
-        if progress.updates == 0 or self._settings.network.normalise == "running":
+        if progress.updates == 0 or self._settings.network.keeps_normalising:
             self._online.observe(new_rows)
 
     def groundwork(self) -> Callable[[Tree], Tree]:

@@ -1,0 +1,58 @@
+"""An actor and its critics: all that the learner publishes."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from rbi.algorithms.actor_critic.settings import ActorCriticSettings
+from rbi.algorithms.values import KINDS, Units
+from rbi.interfaces import Hardware, Spaces, Tree
+from rbi.networks.actor_heads import SdeHead, SquashedHead
+from rbi.networks.critics import Critics
+from rbi.networks.heads import Head
+from rbi.networks.network import HeadFactory, Network
+
+MEAN, LOG_STD, FEATURES = "gaussian", "gaussian/log_std", "gaussian/features"
+"""The actor's outputs. `MEAN` is not yet squashed."""
+_FIRST_NOISE_GAIN = 0.1
+
+
+class Model(nn.Module):
+    noise_gain: Tensor
+    """The deviation of noise on the actor's weights, for each unit that its actions are to move."""
+
+    def __init__(
+        self, settings: ActorCriticSettings, spaces: Spaces, stack: int, hardware: Hardware
+    ) -> None:
+        super().__init__()
+        self.settings, self.actions = settings, spaces.actions.size
+        self.values = KINDS[settings.value.kind](settings.value, Units(None), settings.loss)
+        self.actor = Network(spaces, stack, settings.network, {MEAN: self._head()}, hardware)
+        layers = replace(
+            settings.network, hidden=settings.critics.hidden or settings.network.hidden
+        )
+        count = settings.critics.count
+        self.critics = Critics(self.actor, self.actions, count, layers, self.values.head)
+        self.register_buffer("noise_gain", torch.tensor(_FIRST_NOISE_GAIN, device=hardware.device))
+
+    def head_weight(self, name: str) -> Tensor:
+        return self.actor.heads[MEAN].get_parameter(name)
+
+    def value(self, inputs: Tree, action: Tensor) -> Tensor:
+        """What the policy climbs: [1, B], of `action` [1, B, A]."""
+        q, guide = self.critics(inputs, action)["q"][..., 0], self.settings.critics.guide
+        if guide == "first":
+            return q[:1]
+        return q.amin(dim=0, keepdim=True) if guide == "lowest" else q.mean(dim=0, keepdim=True)
+
+    def _head(self) -> HeadFactory:
+        policy, temperature = self.settings.policy, self.settings.entropy.temperature
+        if policy.kind == "deterministic":
+            return partial(Head, outputs=self.actions)
+        if policy.kind == "gaussian":
+            return partial(SquashedHead, actions=self.actions, temperature=temperature)
+        return partial(
+            SdeHead, actions=self.actions, temperature=temperature, log_std=policy.sde_log_std
+        )

@@ -1,0 +1,92 @@
+"""The parts of presets that actor-critics share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rbi.algorithms.registry import Preset
+
+_ALWAYS = {
+    "loss": "squared",
+    "network.head_hidden": [],
+    "optimiser.eps": 1e-8,
+    "reward.clip": 0.0,
+    "value.min": -100.0,
+    "value.max": 100.0,
+    "actors.players": 4,
+    "actors.chunk_steps": 8,
+    "actors.reload_every": 8,
+    "learner.publish_every": 16,
+    "learner.prefetch": False,
+}
+# Nothing is published for images. These are DrQ's (Kostrikov et al. 2020), in a smaller encoder.
+_IMAGES = {
+    "env.stack": 3,
+    "random_shift": 4,
+    "network.convolutions": [[16, 4, 4], [32, 3, 2], [32, 3, 2]],
+    "network.layer_norm": True,
+    "replay.capacity": 100_000,
+}
+_PAPER = {
+    "steps": 1_000_000,
+    "batch": 256,
+    "replay_ratio": 256.0,
+    "n_step": 1,
+    "replay.capacity": 1_000_000,
+    "replay.warmup": 10_000,
+    "eval.every": 25_000,
+}
+_QUICK = {
+    "steps": 200_000,
+    "batch": 128,
+    "replay_ratio": 32.0,
+    "n_step": 3,
+    "target_rate": 0.02,
+    "network.hidden": [128, 128],
+    "network.layer_norm": True,
+    "network.output_gain": 0.1,
+    "optimiser.lr": 1e-3,
+    "optimiser.final_lr_share": 0.1,
+    "entropy.temperature": 0.1,
+    "exploration.scale": 0.4,
+    "exploration.lowest_share": 0.25,
+    "replay.capacity": 300_000,
+    "replay.warmup": 2000,
+    "eval.every": 20_000,
+    "log.every": 2000,
+}
+
+PENDULUM, LANDER, HARDCORE = "Pendulum-v*", "LunarLander*", "BipedalWalkerHardcore-v*"
+WALKERS = ("BipedalWalker-v*", "*BulletEnv-v*")
+MUJOCO = ("Ant-v*", "HalfCheetah-v*", "Hopper-v*", "Humanoid-v*", "Walker2d-v*")
+
+# The discounted returns that a categorical critic has to hold.
+_RETURNS = {
+    PENDULUM: {"value.min": -1000.0, "value.max": 0.0},
+    LANDER: {"value.min": -200.0, "value.max": 200.0},
+    "*BulletEnv-v*": {"value.min": -50.0, "value.max": 400.0},
+    **{game: {"value.min": -100.0, "value.max": 1500.0} for game in MUJOCO},
+}
+_SHORT = {"steps": 20_000, "replay.warmup": 1000, "eval.every": 2000, "log.every": 1000}
+
+# By game, after RL Baselines3 Zoo.
+_ZOO = {"optimiser.lr": 7.3e-4, "network.hidden": [400, 300]}
+_ZOO_WALKER = _ZOO | {"discount": 0.98, "target_rate": 0.02, "replay.capacity": 300_000}
+_ZOO_FALLING = _ZOO | {"optimiser.final_lr_share": 0.0, "target_rate": 0.01}
+PAPER = (
+    Preset(_ALWAYS | _PAPER | _IMAGES, _ALWAYS | _PAPER, _RETURNS)
+    .on([PENDULUM], _SHORT | {"optimiser.lr": 1e-3})
+    .on([LANDER], _ZOO_FALLING | {"steps": 500_000})
+    .on([HARDCORE], _ZOO_FALLING | {"steps": 2_000_000})
+    .on(WALKERS, _ZOO_WALKER)
+)
+QUICK = (
+    Preset(_ALWAYS | _QUICK | _IMAGES, _ALWAYS | _QUICK, _RETURNS)
+    .on([PENDULUM], _SHORT | {"network.hidden": [64, 64], "optimiser.lr": 2e-3})
+    .on(WALKERS, {"steps": 300_000, "discount": 0.98, "eval.every": 30_000})
+    .on([HARDCORE, *MUJOCO], {"steps": 1_000_000, "eval.every": 50_000})
+)
+
+
+def presets_of(rule: Mapping[str, Any], paper: Mapping[str, Any]) -> dict[str, Preset]:
+    """`rule` holds what defines an algorithm, and `paper` the rest of its published settings."""
+    return {"paper": PAPER.but({**rule, **paper}), "quick": QUICK.but(rule)}

@@ -1,0 +1,73 @@
+"""Games that need a package which rbi does not install by itself."""
+
+import ctypes
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+
+from rbi.errors import RbiError
+
+BULLET_IDS = tuple(
+    f"{name}BulletEnv-v0"
+    for name in (
+        *("Ant", "HalfCheetah", "Hopper", "Walker2D", "Reacher", "Pusher", "Thrower"),
+        *("Humanoid", "HumanoidFlagrun", "HumanoidFlagrunHarder"),
+        *("InvertedPendulum", "InvertedPendulumSwingup", "InvertedDoublePendulum"),
+    )
+)
+"""Gymnasium knows of these only once their package is imported."""
+_BY_PACKAGE = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+def register_bullet(game_id: str) -> None:
+    try:
+        with _silenced(2):
+            importlib.import_module("pybullet")
+        importlib.import_module("pybullet_envs_gymnasium")
+    except ModuleNotFoundError as error:
+        raise RbiError(
+            f"{game_id} needs PyBullet: pip install pybullet-envs-gymnasium, or rbi's extra "
+            "`pybullet`."
+        ) from error
+
+
+class QuietStart(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """PyBullet prints a few lines as each environment connects, which is at its first reset."""
+
+    _is_connected = False
+
+    def reset(self, **arguments: Any) -> Any:
+        if self._is_connected:
+            return self.env.reset(**arguments)
+        self._is_connected = True
+        with _silenced(1):
+            return self.env.reset(**arguments)
+
+
+@contextmanager
+def _silenced(descriptor: int) -> Iterator[None]:
+    """For what C code prints."""
+    flush, saved = ctypes.CDLL(None).fflush, os.dup(descriptor)
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        flush(None)
+        os.dup2(nowhere.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        flush(None)
+        os.dup2(saved, descriptor)
+        os.close(saved)
+
+
+def missing_package(game_id: str, entry_point: object, error: Exception) -> RbiError:
+    for package, extra in _BY_PACKAGE.items():
+        if str(entry_point).startswith(package):
+            return RbiError(
+                f"{game_id} needs {extra}: pip install 'gymnasium[{extra}]', or rbi's extra "
+                f"`{extra}`."
+            )
+    return RbiError(f"{game_id} needs a package that is missing: {error}")
