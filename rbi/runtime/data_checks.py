@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rbi.config.config import all_keys
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value
 from rbi.envs.games import Game, find_game
@@ -12,10 +13,14 @@ from rbi.runtime.data_feed import split_sizes
 from rbi.runtime.sizes import require_memory
 
 
-def with_data(game: Game, overrides: Sequence[Override], allow_import: bool) -> list[Override]:
+def with_data(
+    algorithm: str, game: Game, overrides: Sequence[Override], allow_import: bool
+) -> list[Override]:
     """If they name a data set, the overrides on top of the settings that it was played with."""
     if not (path := last_value(overrides, "data.path", "")) or not isinstance(path, str):
         return list(overrides)
+    if "data.path" not in all_keys(algorithm):
+        raise RbiError(f"{algorithm} learns from no data set. Leave out --data, or use gail.")
     data = DataSet(path)
     setting, origin = data.permitted(allow_import), str(data.path)
     if (played := find_game(setting.game_id).name) != game.name:

@@ -64,7 +64,9 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
     source = _source(request.init_from, request) if request.init_from else None
     inherited = _shaping_settings(source.config, target.algorithm) if source else []
-    overrides = with_data(game, [*inherited, *request.overrides], request.allow_import)
+    overrides = with_data(
+        target.algorithm, game, [*inherited, *request.overrides], request.allow_import
+    )
     config = default_config(target.algorithm, game, overrides)
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))

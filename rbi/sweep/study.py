@@ -117,7 +117,9 @@ def _configure(
     for key, _, origin, _ in overrides:
         if key == "seed":
             raise RbiError(f"{origin}: give a study's seeds as `seeds`, at its top.")
-    config = new_config(algorithm, game, study.preset, with_data(game, overrides, allow_import))
+    config = new_config(
+        algorithm, game, study.preset, with_data(algorithm, game, overrides, allow_import)
+    )
     if not game.is_atari:  # Every algorithm serves Atari, whose games are slow to load.
         config.build(probe_spaces(config.game, config.run.env))
     name = short_reference(config.algorithm)

@@ -44,7 +44,7 @@ ACTOR_CRITIC = dict(sorted(ACTOR_CRITIC.items())) | {
     "critics.count": [1, 3],
     "critics.target": ["lowest", "mean"],
     "critics.guide": ["first", "lowest", "mean"],
-    "exploration.kinds": [[], ["ou", "parameter"]],
+    "exploration.kinds": [(), ("ou", "parameter")],
     "network.normalise": ["never", "running", "min_max"],
 }
 _REFUSED = frozenset({("algorithm", "rbi"), ("double", False)})
