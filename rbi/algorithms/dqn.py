@@ -42,4 +42,7 @@ LATER_PAPERS = PAPER.but(
 )
 """What the papers on distributions changed of DQN's settings."""
 
-RECIPE = recipe({"paper": PAPER, "quick": QUICK})
+# Huber's loss all but ignores the rare, large error at a failure.
+_QUICK_VECTORS = {"loss": "squared", "average_over": 100}
+
+RECIPE = recipe({"paper": PAPER, "quick": QUICK.but(vectors=_QUICK_VECTORS)})

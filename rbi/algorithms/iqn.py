@@ -9,6 +9,6 @@ _PAPER_IMAGES = {"optimiser.lr": 5e-5, "replay.warmup": 20_000}
 RECIPE = recipe(
     {
         "paper": dqn.LATER_PAPERS.but(_RULE | {"value.atoms": 64}, _PAPER_IMAGES),
-        "quick": dqn.QUICK.but(_RULE | {"value.atoms": 8}),
+        "quick": dqn.QUICK.but(_RULE | {"value.atoms": 8}, vectors={"average_over": 100}),
     }
 )

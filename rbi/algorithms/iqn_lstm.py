@@ -37,6 +37,8 @@ _PAPER_IMAGES = _CLIPPED | {
 RECIPE = recipe(
     {
         "paper": r2d2.RECIPE.presets["paper"].but(_RULE | _PAPER, _PAPER_IMAGES),
-        "quick": r2d2.RECIPE.presets["quick"].but(_RULE | {"value.atoms": 8}, _CLIPPED),
+        "quick": r2d2.RECIPE.presets["quick"].but(
+            _RULE | {"value.atoms": 8}, _CLIPPED, {"average_over": 50}
+        ),
     }
 )

@@ -62,6 +62,10 @@ class ImplicitHead(QuantileHead):
     def __init__(self, body: nn.Module, mean: Mean, count: int, size: int) -> None:
         super().__init__(body, mean, count)
         self.embedding = nn.Linear(_COSINES, size)
+        # The gates start open at every fraction. Otherwise the returns start with a false spread,
+        # which the targets hand on, and which drowns the gaps between actions.
+        nn.init.zeros_(self.embedding.weight)
+        nn.init.ones_(self.embedding.bias)
 
     def _fractions(self, features: Tensor) -> Tensor:
         if (generator := generator_on(features.device)) is None:

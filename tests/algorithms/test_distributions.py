@@ -6,6 +6,7 @@ import torch
 from scipy.stats import norm
 
 from rbi.interfaces import Progress
+from rbi.networks.value_heads import ImplicitHead
 from tests.support.building import Bench
 
 BATCH, UPDATES = 256, 500
@@ -68,3 +69,9 @@ def test_a_categorical_head_recovers_the_distribution():
     expected = np.array([FIRST_RETURN.cdf(edges), LAST_REWARD.cdf(edges)])
     np.testing.assert_allclose(below, np.broadcast_to(expected[:, None], below.shape), atol=0.04)
     np.testing.assert_allclose(outputs["q"], 2, atol=0.06)
+
+
+def test_an_implicit_head_starts_without_a_spread():
+    head = ImplicitHead(torch.nn.Linear(4, 2), lambda returns: returns.mean, 8, 4)
+    atoms = head(torch.randn(1, 3, 4))["atoms"]
+    torch.testing.assert_close(atoms, atoms[..., :1].expand_as(atoms))
