@@ -9,7 +9,7 @@ from rbi.interfaces import Progress
 from rbi.networks.value_heads import ImplicitHead
 from tests.support.building import Bench
 
-BATCH, UPDATES = 256, 500
+BATCH, UPDATES = 256, 1000
 FIRST, LAST = 0.0, 1.0
 """Observations. The first pays 1 and leads to the last, which pays a Gaussian reward and ends."""
 LAST_REWARD = norm(2, 1)
