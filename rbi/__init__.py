@@ -7,7 +7,7 @@ Every submodule is private and may change between releases.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, RunFinished
 
 if TYPE_CHECKING:
     from rbi.algorithms.extension import Algorithm
@@ -17,14 +17,17 @@ if TYPE_CHECKING:
     from rbi.analysis.summary import summarise_runs
     from rbi.analysis.viewer import watch
     from rbi.api import train
+    from rbi.remote.client import Client
     from rbi.runs.run import Evaluation, Run
     from rbi.runtime.trained import load_policy
 
 __all__ = [
     "Algorithm",
+    "Client",
     "Evaluation",
     "RbiError",
     "Run",
+    "RunFinished",
     "improve",
     "load_policy",
     "load_runs",
@@ -36,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "Algorithm": "rbi.algorithms.extension",
+    "Client": "rbi.remote.client",
     "Evaluation": "rbi.runs.run",
     "Run": "rbi.runs.run",
     "improve": "rbi.algorithms.improvement",

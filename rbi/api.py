@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from rbi.cli.terminal import messages_on_terminal, progress_display
+from rbi.cli.terminal import progress_display
 from rbi.config.keys import canonical
 from rbi.config.overrides import Override, read_file
 from rbi.errors import RbiError, StoppedError
@@ -20,6 +20,7 @@ from rbi.runtime.launch import launch
 from rbi.runtime.request import Request
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.target import Target
+from rbi.runtime.text_log import messages_on_terminal
 from rbi.settings import flatten
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -25,6 +25,10 @@ class StoppedError(RbiError):
     """A signal came before there was a run to save."""
 
 
+class RunFinished(RbiError):
+    """The run that a thin client plays for has reached its length."""
+
+
 class DamagedError(RbiError):
     """Stored or received bytes are cut short, altered or not of the expected format."""
 

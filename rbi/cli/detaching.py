@@ -8,10 +8,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import typer
+
+from rbi.cli.options import Invocation
 from rbi.errors import RbiError
+from rbi.runs.catalogue import Catalogue
 from rbi.runtime.python import python_command, python_environment
 
 _READY = "RBI_DETACHED_READY"
+
+
+def detach_if_asked(is_asked: bool, invocation: Invocation, base_dir: Path | None) -> None:
+    if is_asked:
+        raise typer.Exit(detach(invocation.arguments, Catalogue(base_dir).logs))
 
 
 def detach(arguments: Sequence[str], logs: Path) -> int:

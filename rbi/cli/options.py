@@ -39,6 +39,10 @@ RunDir = Annotated[
     Path | None, option(help="Create the run in DIR, or resume the one there.", metavar="DIR")
 ]
 Detach = Annotated[bool, option("--detach", help="Go on in the background, after logout too.")]
+Ray = Annotated[
+    str | None,
+    option(help="Run the actors on this Ray cluster: HOST:PORT or auto.", metavar="ADDRESS"),
+]
 AllowImport = Annotated[
     bool, option("--allow-import", help="Import the code that a run of someone else's names.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rbi.cli.detaching import detach, report_ready
+from rbi.cli.detaching import detach_if_asked, report_ready
 from rbi.cli.options import AllowImport, BaseDir, Detach, StoreDir, option
 from rbi.errors import ExitCode, RbiError
 from rbi.runs.catalogue import Catalogue
@@ -35,8 +35,7 @@ def sweep(
 ) -> None:
     """Run a study. Run again, it skips what has finished and resumes what was cut off."""
     catalogue = Catalogue(base_dir)
-    if in_background:
-        raise typer.Exit(detach(context.obj.arguments, catalogue.logs))
+    detach_if_asked(in_background, context.obj, base_dir)
     from rbi.sweep.queue import Seat, lay_seats, run_jobs, standing_of, warn_of_changes
     from rbi.sweep.study import read_study, runs_by_job
 

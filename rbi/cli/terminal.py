@@ -1,10 +1,8 @@
 """Messages and progress, for a terminal or for a file."""
 
-import logging
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -12,23 +10,13 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from rbi.runtime.status import Status
-from rbi.runtime.text_log import messages_to
+from rbi.runtime.text_log import say
 
 _PLAIN_SECONDS = 15.0
 
 
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        _print(prefix + record.getMessage(), to_errors=bool(prefix))
-
-
-def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
-    return messages_to(_Messages(logging.WARNING if quiet else logging.INFO))
-
-
 def print_error(text: str) -> None:
-    _print(f"Error: {text}", to_errors=True)
+    say(f"Error: {text}", to_errors=True)
 
 
 @contextmanager
@@ -77,9 +65,4 @@ class _PlainLines:
     def __call__(self, status: Status) -> None:
         if (now := time.monotonic()) >= self._next:
             self._next = now + min(max(_PLAIN_SECONDS, (now - self._started) / 20), 600)
-            _print(describe(status))
-
-
-def _print(text: str, to_errors: bool = False) -> None:
-    with suppress(OSError):  # A closed terminal or pipe must not cost a run its checkpoint.
-        print(text, file=sys.stderr if to_errors else sys.stdout, flush=True)
+            say(describe(status))

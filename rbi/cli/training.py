@@ -1,6 +1,5 @@
-"""Commands that start learners and actors. Each imports what it needs, so that help is quick."""
+"""Commands that start learners. Each imports what it needs, so that help is quick."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rbi.cli.detaching import detach, report_ready
+from rbi.cli.detaching import detach_if_asked, report_ready
 from rbi.cli.options import (
     Algorithm,
     ConfigOptions,
     Game,
     Identifier,
+    Ray,
     Run,
     RunDir,
     RunOptions,
@@ -22,7 +22,7 @@ from rbi.cli.options import (
 )
 from rbi.cli.terminal import progress_display
 from rbi.config.overrides import Override
-from rbi.errors import ExitCode
+from rbi.errors import ExitCode, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.signals import StopRequest
@@ -40,8 +40,6 @@ InitFrom = Annotated[
     str | None, option(help="Start from the weights of a run or an exported file.", metavar="RUN")
 ]
 
-_log = logging.getLogger(__name__)
-
 
 @with_options
 def train(
@@ -51,10 +49,11 @@ def train(
     options: RunOptions,
     run_dir: RunDir = None,
     init_from: InitFrom = None,
+    ray: Ray = None,
 ) -> None:
     """Train a new experiment: the learner and its actors."""
     target = partial(_target, algorithm, identifier, game, "new", options, run_dir)
-    _launch(target, options, "own", init_from=init_from)
+    _launch(target, options, "own", init_from=init_from, ray=ray)
 
 
 @with_options
@@ -79,9 +78,9 @@ def offline(
 
 
 @with_options
-def resume(run: Run, options: RunOptions, from_best: FromBest = False) -> None:
+def resume(run: Run, options: RunOptions, from_best: FromBest = False, ray: Ray = None) -> None:
     """Go on from a run's last checkpoint. A higher --steps extends a finished run."""
-    _launch(partial(Catalogue(options.base_dir).find, run), options, "own", from_best)
+    _launch(partial(Catalogue(options.base_dir).find, run), options, "own", from_best, ray=ray)
 
 
 @with_options
@@ -98,48 +97,6 @@ def learner(
     """Run only the learner, as learner.sh does. Its actors come from `rbi actors`."""
     target = partial(_target, algorithm, identifier, game, experiment, options, run_dir)
     _launch(target, options, "outside", from_best, init_from)
-
-
-@with_options
-def actors(
-    names: Annotated[
-        list[str], typer.Argument(metavar="ALGORITHM IDENTIFIER GAME [EXPERIMENT] | RUN")
-    ],
-    options: RunOptions,
-    run_dir: RunDir = None,
-    n_evaluators: Annotated[
-        int | None, option(help="Evaluation players.", metavar="N", min=0, max=4096)
-    ] = None,
-    actor_index: Annotated[
-        int, option(help="The first place on the ladder to try.", metavar="N", min=0, max=2**20)
-    ] = 0,
-    patience: Annotated[
-        float,
-        option(help="How long to wait for a learner. [default: 600]", metavar="SECONDS", min=0),
-    ] = 600,
-) -> None:
-    """Add actors to a run, as actors.sh does. They take their config from the learner.
-
-    EXPERIMENT is a number, last (also -1), or new for whichever learner is live.
-    """
-    from rbi.runtime.outside import Hiring, run_workers
-
-    if len(names) == 1:
-        run = Catalogue(options.base_dir).find(names[0])
-        find_live, wanted = (lambda: run if run.is_live else None), str(run.path)
-    elif len(names) in (3, 4):
-        algorithm, identifier, game, experiment, *_ = *names, "new"
-        target = _target(algorithm, identifier, game, experiment, options, run_dir)
-        find_live, wanted = target.find_live, str(target)
-    else:
-        raise typer.BadParameter("Give ALGORITHM IDENTIFIER GAME EXPERIMENT, or one RUN.")
-    hiring = Hiring.from_overrides(options.overrides(), n_evaluators, actor_index, patience)
-    if options.max_minutes is not None or options.serial or options.store_dir:
-        _log.warning("--max-minutes, --serial and --store-dir are for the learner to say.")
-    _detach_if_asked(options)
-    report_ready()
-    if not run_workers(find_live, wanted, hiring):
-        raise typer.Exit(ExitCode.STOPPED)
 
 
 @with_options
@@ -179,11 +136,6 @@ def _target(
     return Target(algorithm, identifier, game, experiment, options.base_dir, run_dir)
 
 
-def _detach_if_asked(options: RunOptions) -> None:
-    if options.detach:
-        raise typer.Exit(detach(options.invocation.arguments, Catalogue(options.base_dir).logs))
-
-
 def _launch(
     find_target: "Callable[[], Target | RunDirectory]",
     options: RunOptions,
@@ -191,9 +143,18 @@ def _launch(
     from_best: bool = False,
     init_from: str | None = None,
     more: Sequence[Override] = (),
+    ray: str | None = None,
 ) -> None:
-    overrides = [*options.overrides(), *more]
-    _detach_if_asked(options)
+    overrides, cluster = [*options.overrides(), *more], None
+    if ray is not None:
+        if options.serial:
+            raise RbiError("--serial runs the actors in this process. Leave out --serial or --ray.")
+        from rbi.remote.cluster import find_cluster
+
+        cluster = find_cluster(ray, overrides)
+        # Or a resume without --ray would start them all on this machine.
+        overrides = [one for one in overrides if one.key != "actors.count"]
+    detach_if_asked(options.detach, options.invocation, options.base_dir)
     with StopRequest() as stop, progress_display() as display:
         target = find_target()
         from rbi.runtime.launch import launch
@@ -206,6 +167,7 @@ def _launch(
         request = Request(
             overrides=overrides,
             workers="serial" if options.serial else workers,
+            cluster=cluster,
             store_dir=options.store_dir,
             max_minutes=options.max_minutes,
             from_best=from_best,

@@ -1,6 +1,7 @@
 """From what the user calls a game to its environments."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 from ale_py import roms
@@ -11,10 +12,12 @@ from rbi.envs.base import Envs
 from rbi.envs.extras import BULLET_IDS
 from rbi.envs.gym import GymEnvs
 from rbi.envs.making import make_gym_env
+from rbi.envs.outside import require_name
 from rbi.envs.settings import EnvSettings
+from rbi.envs.single_atari import SingleAtari
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference, short_reference
-from rbi.interfaces import Spaces
+from rbi.interfaces import OUTSIDE, Spaces
 
 _NICKNAMES = {"pinball": "video_pinball", "revenge": "montezuma_revenge"}
 _MINATAR_IDS = {
@@ -28,7 +31,7 @@ class Game:
     """A game in its one canonical spelling."""
 
     id: str
-    """A ROM id, a Gymnasium id, `module:name` or `/absolute/file.py:name`."""
+    """A ROM id, a Gymnasium id, `outside/name`, `module:name` or `/absolute/file.py:name`."""
     is_atari: bool = False
     sticky_actions: float | None = None
     """What an Atari id such as `ALE/Qbert-v5` prescribes."""
@@ -47,6 +50,8 @@ def find_game(text: str) -> Game:
     """Resolve any accepted spelling, without importing the user's code."""
     if ":" in text:
         return Game(absolute_reference(text))
+    if text.startswith(OUTSIDE):
+        return Game(require_name(text))
     rom_ids = {_squeeze(rom): rom for rom in roms.get_all_rom_ids()} | _NICKNAMES
     if rom := rom_ids.get(_squeeze(text)):
         return Game(rom, is_atari=True)
@@ -78,6 +83,12 @@ def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
     if game.id in _multiplayer_roms():
         raise RbiError(f"{game.id} needs two players, which ALE does not offer. Pick another game.")
     return AtariEnvs(game.id, count, settings)
+
+
+def make_single_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+    """A Gymnasium environment like those of training, with the same preprocessing."""
+    is_atari = find_game(game_id).is_atari
+    return SingleAtari(game_id, settings) if is_atari else make_gym_env(game_id, settings)
 
 
 def probe_spaces(game_id: str, settings: EnvSettings) -> Spaces:

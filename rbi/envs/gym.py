@@ -45,7 +45,7 @@ class GymEnvs:
             value, reward[i], terminated[i], truncated[i], info = env.step(action)
             reached.append(self._convert(env, value, info, terminated[i]))
             if terminated[i] or truncated[i]:
-                logged[i] = _numbers(info, self._info_keys)
+                logged[i] = info_numbers(info, self._info_keys)
             observation.append(self._convert(env, *env.reset()) if i in logged else reached[-1])
         _require_finite({"reward": reward})
         return Outcome(
@@ -76,7 +76,7 @@ class GymEnvs:
         return arrays
 
 
-def _numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
+def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
     """A value that is missing or not finite is left out, and so is logged as NaN."""
     numbers = {}
     for key in filter(info.__contains__, keys):

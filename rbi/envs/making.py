@@ -7,9 +7,11 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from rbi.envs import extras, minatar
+from rbi.envs.outside import Outside
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import import_source, require_fit
+from rbi.interfaces import OUTSIDE
 
 
 def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
@@ -19,6 +21,8 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
         arguments = (small, settings.full_action_space)
         require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
         env: gymnasium.Env[Any, Any] = minatar.MinAtar(*arguments, **settings.kwargs)
+    elif not source and name.startswith(OUTSIDE):
+        env = Outside(name, settings.kwargs)
     elif not source and name in extras.BULLET_IDS:
         extras.register_bullet(name)
         env = extras.QuietStart(_make_registered(name, settings.kwargs))

@@ -51,6 +51,11 @@ class ChunkWriter:
         """Record that the step just added ended this environment's episode."""
         self._episodes.append((env, int(self._next_index[env]) - 1, episode))
 
+    def finish(self, observation: Arrays) -> None:
+        """End the streams with empty episodes, so that no window waits for rows that never come."""
+        for _ in range(self._window.length + self._window.after):
+            self.begin(np.ones(len(self._streams), bool), observation)
+
     def flush(self, origin: Origin) -> bytes:
         rows = _join(self._pending)
         fields = {name: v for name, v in rows.fields.items() if name not in self._note_names}
@@ -63,7 +68,9 @@ class ChunkWriter:
         segments = list(map(Segment, self._streams, starts.tolist(), counts.tolist()))
         place = np.cumsum(counts) - self._next_index
         episodes = [one._replace(row=int(place[env]) + i) for env, i, one in self._episodes]
-        self._pending, self._episodes = [], []
+        # No rows, but every field: the next chunk may hold no step.
+        blank = {name: values[:0].copy() for name, values in rows.fields.items()}
+        self._pending, self._episodes = [_Rows(rows.env[:0], rows.index[:0], blank)], []
         return encode_chunk(segments, fields, origin, episodes)
 
     def _append(self, envs: Array, fields: Arrays) -> None:

@@ -22,6 +22,11 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
     return unsquashed.tanh(), log_density.sum(dim=-1)
 
 
+def saturation(unsquashed: Tensor) -> Tensor:
+    """How far, squared, actions [..., A] lie where tanh passes hardly any gradient: [...]."""
+    return (unsquashed.abs() - 2).relu().square().sum(dim=-1)
+
+
 def smoothed(action: Tensor, noise: Tensor, limit: float) -> Tensor:
     """TD3's target action [..., A] (Fujimoto et al. 2018): `noise` counts up to `limit`."""
     return (action + noise.clamp(-limit, limit)).clamp(-1, 1)

@@ -36,7 +36,10 @@ def unpack(data: bytes) -> Packed:
         raise DamagedError("it is cut short, or its header is damaged") from error
     if checksum != _checksum(parts):
         raise DamagedError("its checksum does not match")
-    return Packed(parts, json.loads(parts.pop(_VALUES).tobytes()))
+    try:
+        return Packed(parts, json.loads(parts.pop(_VALUES).tobytes()))
+    except (KeyError, ValueError, RecursionError) as error:
+        raise DamagedError("its values are not JSON") from error
 
 
 def read_packed(path: Path) -> Packed:

@@ -57,7 +57,7 @@ def sign(game_id: str, config: Mapping[str, Any], algorithm: str = "") -> str | 
     """None where no key can be kept, as with a home directory that is read-only."""
     with suppress(OSError, RbiError, RuntimeError):
         if not _key_file().exists():
-            _make_key(_key_file())
+            make_secret(_key_file(), secrets.token_bytes(_KEY_BYTES))
     return _signature(game_id, config, algorithm)
 
 
@@ -131,18 +131,24 @@ def _signature(game_id: str, config: Mapping[str, Any], algorithm: str) -> str |
 
 
 def _key_file() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rbi" / "key"
+    return state_folder() / "key"
 
 
-def _make_key(path: Path) -> None:
-    """Of several commands that start at once, the first one's key stands."""
+def state_folder() -> Path:
+    """For this user's secrets."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rbi"
+
+
+def make_secret(path: Path, secret: bytes) -> None:
+    """Of several commands that start at once, the first one's stands."""
     path.parent.parent.mkdir(parents=True, exist_ok=True)
     path.parent.mkdir(0o700, exist_ok=True)
     path.parent.chmod(0o700)
     draft = path.with_name(f"key-{secrets.token_hex(8)}")
     try:
-        write_whole(draft, [secrets.token_bytes(_KEY_BYTES)])
+        write_whole(draft, [secret])
         draft.chmod(0o600)
-        path.hardlink_to(draft)
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
     finally:
         draft.unlink(missing_ok=True)

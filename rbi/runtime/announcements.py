@@ -3,10 +3,14 @@
 import logging
 import shlex
 
+from rbi.interfaces import OUTSIDE
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Candidate
 from rbi.runtime.learner import Learner
+from rbi.runtime.messages import Session
 from rbi.runtime.plan import Plan
+from rbi.runtime.request import Request
+from rbi.runtime.scorekeeper import CLIENTS
 
 _log = logging.getLogger(__name__)
 
@@ -37,15 +41,21 @@ def announce_start(plan: Plan, learner: Learner) -> None:
         )
 
 
-def announce_finish(plan: Plan, learner: Learner, last: Candidate) -> None:
+def announce_finish(plan: Plan, learner: Learner, last: Candidate | None) -> None:
     settings, steps = plan.setup.config.run, f"{learner.steps:,}"
     if not learner.updates and settings.steps > learner.feed.warmup:
         _log.warning("The run ended before its first update, so it has learnt nothing.")
-    message = "Finished at %s steps. Score: %.1f over %d episodes."
-    _log.info(message, steps, last.score, settings.eval.episodes)
+    if last is None:
+        score = "No episode has ended, so there is no score."
+    elif CLIENTS in last.means:
+        score = f"Score: {last.score:.1f} in the clients' latest episodes, exploration included."
+    else:
+        score = f"Score: {last.score:.1f} over {settings.eval.episodes} episodes."
+    _log.info("Finished at %s steps. %s", steps, score)
     _log.info("Results: %s", plan.run.path)
     _log.info("To plot it:  rbi plot %s", shlex.quote(str(plan.run.path)))
-    _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
+    if not plan.setup.config.game.startswith(OUTSIDE):
+        _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
 
 
 def announce_stop(plan: Plan, learner: Learner, reason: str | None) -> None:
@@ -57,5 +67,11 @@ def how_to_resume(run: RunDirectory) -> str:
     return f"To go on: rbi resume {shlex.quote(str(run.path))}"
 
 
-def how_to_add_actors(run: RunDirectory) -> str:
-    return f"Start them in another shell: rbi actors {shlex.quote(str(run.path))}"
+def how_to_add_actors(run: RunDirectory, session: Session, request: Request) -> str | None:
+    """None if the run needs no other command."""
+    path = shlex.quote(str(run.path))
+    if session.game_id.startswith(OUTSIDE):
+        return f"Thin clients play this game. Let them in from another shell: rbi serve {path}"
+    if request.workers == "outside" and session.actors:
+        return f"Start them in another shell: rbi actors {path}"
+    return None

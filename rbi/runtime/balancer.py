@@ -1,7 +1,7 @@
 """Moves cores from the learner to the actors, as far as the run shows that it needs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import psutil
 import torch
@@ -28,7 +28,7 @@ class Balancer:
     def look(self, seconds: Mapping[str, float], is_warm: bool) -> None:
         """`seconds` are the learner's so far: at work as "learner", and waiting for "actors"."""
         busy, waited = (seconds[name] for name in ("learner", "actors"))
-        actors = self._mailbox.workers(ACTOR)
+        actors = set(self._mailbox.workers(ACTOR).values())  # A relay takes one core for many.
         if self._since is None or not is_warm or len(actors) < (self._hired if self._own else 1):
             self._since = {"learner": busy, "actors": waited}
             return
@@ -46,10 +46,10 @@ class Balancer:
             torch.set_num_threads(threads)
 
 
-def _room_for(actors: Mapping[int, int]) -> int:
-    """How many more like these fit half of the free memory."""
+def _room_for(actors: Collection[int]) -> int:
+    """How many more like these processes fit half of the free memory."""
     try:
-        each = max(psutil.Process(pid).memory_info().rss for pid in actors.values())
+        each = max(psutil.Process(pid).memory_info().rss for pid in actors)
     except psutil.Error:
         return 0
     return tightest_memory().free // (2 * max(each, 1))

@@ -1,14 +1,15 @@
 """The program that a worker process runs: `python -m rbi.runtime.child ROLE RUN NOTES`."""
 
 import faulthandler
+import importlib
 import os
 import signal
 import sys
 from pathlib import Path
 
-from rbi.errors import explain
+from rbi.errors import FailedError, explain
 from rbi.runtime.leash import follow_leash
-from rbi.runtime.notes import WHERE_ARE_YOU, Notes
+from rbi.runtime.notes import GAVE_UP, WHERE_ARE_YOU, Notes
 
 
 class _AskedToLeave(BaseException):
@@ -22,19 +23,22 @@ def main(role: str, run_path: str, notes: Notes) -> None:
     signal.signal(signal.SIGTERM, _leave)
     # Slurm and `pkill` send this to every process. It is the launcher's to act on.
     signal.signal(signal.SIGUSR1, lambda *_: None)
+    code = 1
     try:
         # These are slow to import, so the leash comes first.
         from rbi.runtime.messages import Role
-        from rbi.runtime.worker import serve
 
-        serve(Role.model_validate_json(role), Path(run_path), notes.beat)
+        given = Role.model_validate_json(role)
+        module = given.cluster.relay if given.cluster else "rbi.runtime.worker"
+        importlib.import_module(module).serve(given, Path(run_path), notes.beat)
     except _AskedToLeave:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
     except BaseException as error:
         notes.add(explain(error))
+        code = GAVE_UP if isinstance(error, FailedError) else code
     sys.stdout.flush()
-    os._exit(1)  # Tearing torch down takes a second, and an environment's threads may never end.
+    os._exit(code)  # Tearing torch down takes a second, and an environment's threads may never end.
 
 
 def _leave(*_: object) -> None:

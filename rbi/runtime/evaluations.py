@@ -72,6 +72,9 @@ class Evaluations:
         """Log every evaluation that is now complete. Returns the newest one's high score."""
         standing, high_score = self.standing, None
         self.last_news = time.monotonic()
+        if not result.episodes:  # No thin client has finished one yet.
+            unscored = result.job.snapshot
+            standing.pending = [one for one in standing.pending if one.snapshot != unscored]
         if any(result.job.snapshot == evaluation.snapshot for evaluation in standing.pending):
             self._results[result.job.snapshot, result.job.mode] = result
         while standing.pending and not self._missing_modes(standing.pending[0]):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from rbi.errors import DamagedError
 from rbi.experience.chunk import MOST_BYTES, Chunk
 from rbi.runtime.learner import Learner
-from rbi.runtime.messages import REPORT, Failure, Result, Session
+from rbi.runtime.messages import REPORT, Report, Session
 from rbi.runtime.quotas import Quotas
 from rbi.store.mailbox import Mailbox
 
@@ -77,7 +77,7 @@ class Exchange:
                 if (data := self._mailbox.read("chunks", name, MOST_BYTES)) is not None:
                     chunk = Chunk(data)
                     on_chunk(self._learner.take(chunk))
-                    if self._quotas:
+                    if self._quotas and chunk.steps:
                         self._quotas.receive(chunk, self._mailbox.sent_at(name))
             except DamagedError as error:
                 _log.warning("The chunk %s is left out: %s.", name, error)
@@ -85,7 +85,7 @@ class Exchange:
             self._mailbox.discard("chunks", name)
         return True
 
-    def reports(self) -> Iterator[Result | Failure]:
+    def reports(self) -> Iterator[Report]:
         for name in self._mailbox.waiting("reports"):
             try:
                 report = REPORT.validate_json(self._mailbox.read("reports", name) or b"")

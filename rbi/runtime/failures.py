@@ -4,7 +4,8 @@ import logging
 import time
 import traceback
 
-from rbi.errors import FailedError
+from rbi.errors import FailedError, RbiError
+from rbi.interfaces import OUTSIDE
 
 _MOST_IN_A_ROW = 4
 _STEADY_SECONDS = 60.0
@@ -32,6 +33,16 @@ class Failures:
         delay = _FIRST_DELAY * 2 ** (self._count - 1)
         self._retry_at = time.monotonic() + delay
         _log.warning("%s %s\nIt starts again in %g s.", self._name, fault, delay)
+
+
+def no_actors(game_id: str) -> RbiError:
+    is_outside = game_id.startswith(OUTSIDE)
+    kind = (
+        "that thin clients play, through `rbi serve`,"
+        if is_outside
+        else "that learns from a data set"
+    )
+    return RbiError(f"A run {kind} has no actors. Leave out --n-actors and --ray.")
 
 
 def hung(timeout: float) -> str:

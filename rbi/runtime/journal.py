@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from rbi.config.settings import LogSettings
-from rbi.experience.chunk import Chunk
+from rbi.experience.chunk import Chunk, Episode
 from rbi.interfaces import ActionSpec, Array, Tree
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Moment
 from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
-from rbi.runtime.messages import Result
+from rbi.runtime.messages import Result, Tally
 from rbi.runtime.mirrors import Mirror, WeightsAndBiases
 from rbi.runtime.tensorboard import TensorBoard
 
-_RECENT_EPISODES = 20
+_RECENT_EPISODES, _KEPT_EPISODES = 20, 1000
 _MOST_SHARES = 32
 _log = logging.getLogger(__name__)
 
@@ -46,23 +46,31 @@ class Journal:
         self._actions, self._action_counts = actions, np.zeros(actions.size, np.int64)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._scores: list[float] = []
-        self._recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._episodes: deque[Episode] = deque(maxlen=_KEPT_EPISODES)
+        self._sums: dict[str, float] = {}
 
     @property
     def recent_score(self) -> float | None:
         """The mean score of the latest training episodes, exploration included."""
-        return float(np.mean(self._recent_scores)) if self._recent_scores else None
+        scores = [episode.score for episode in self.latest_episodes(_RECENT_EPISODES)]
+        return float(np.mean(scores)) if scores else None
+
+    def latest_episodes(self, count: int) -> list[Episode]:
+        """Of training, in this launch."""
+        return list(self._episodes)[-count:]
 
     def add_chunk(self, chunk: Chunk, now: Moment) -> None:
         self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
-        self._count_actions(chunk["action"][~chunk["first"]])
-        for _, score, length, capped, rank, info in chunk.episodes:
-            row = (score, length, capped, rank, chunk.origin.actor, *self._info_row(info))
-            self._add_row("episodes", *now, *row)
-            self.add_metrics({f"info/{key}": value for key, value in info.items()})
-            self._scores.append(score)
-            self._recent_scores.append(score)
-            self.add_metrics({"episodes/length": length})
+        if chunk.steps:
+            self._count_actions(chunk["action"][~chunk["first"]])
+        for episode in chunk.episodes:
+            self._add_episode(chunk.origin.actor, episode, now)
+
+    def add_tally(self, tally: Tally, now: Moment) -> None:
+        name = "clients/dropped_steps"
+        self._sums[name] = self._sums.get(name, 0) + tally.dropped_steps
+        for actor, episode in tally.episodes:
+            self._add_episode(actor, episode, now)
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -74,12 +82,14 @@ class Journal:
             **means,
             **_summary("episodes/score", self._scores),
             **self._action_shares(),
+            **self._sums,
             **gauges,
         }
         for name, value in metrics.items():
             self._add_row("metrics", *now, name, value)
         self._add_scalars(metrics, now)
         self._values.clear()
+        self._sums = dict.fromkeys(self._sums, 0)
         self._action_counts[:] = 0
         self._scores, self.period_start = [], now
 
@@ -124,6 +134,14 @@ class Journal:
     def close(self) -> None:
         for mirror in self._mirrors:
             mirror.close()
+
+    def _add_episode(self, actor: int, episode: Episode, now: Moment) -> None:
+        _, score, length, capped, rank, info = episode
+        self._add_row("episodes", *now, score, length, capped, rank, actor, *self._info_row(info))
+        self.add_metrics({f"info/{key}": value for key, value in info.items()})
+        self.add_metrics({"episodes/length": length})
+        self._scores.append(score)
+        self._episodes.append(episode)
 
     def _info_row(self, info: Mapping[str, float]) -> list[float]:
         for key in self._unchecked_keys - info.keys():

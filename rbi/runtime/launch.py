@@ -28,11 +28,12 @@ from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
 from rbi.runtime.messages import ACTOR, EVALUATOR, Role, Session
 from rbi.runtime.monitor import Monitor
-from rbi.runtime.own_player import OwnPlayer
+from rbi.runtime.own_player import OwnPlayer, Player
 from rbi.runtime.plan import Plan, make_plan
 from rbi.runtime.quotas import Quotas
 from rbi.runtime.request import Request
 from rbi.runtime.saving import Saver
+from rbi.runtime.scorekeeper import CLIENTS, Scorekeeper
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.supervisor import Supervisor
 from rbi.runtime.target import Target
@@ -120,18 +121,21 @@ def _assemble(
     evaluations = Evaluations(
         manifest.evaluations,
         settings,
-        algorithm.eval_modes,
+        [CLIENTS] if session.is_scored_by_clients else algorithm.eval_modes,
         mailbox,
         journal,
         request.on_evaluation,
     )
     evaluations.drop_unplayable(run)
-    has_players = request.workers != "serial" and settings.eval.players > 0
+    has_players = request.workers != "serial" and session.evaluators() > 0
     is_fresh = algorithm.window.draw == "fresh"
     quotas = Quotas(algorithm.window, timed=request.workers != "serial") if is_fresh else None
-    advice = how_to_add_actors(run) if request.workers == "outside" and session.actors else None
-    own_player = OwnPlayer(EvaluatorWorker(mailbox, session, run), watchdog, timeout)
-    own = crew if isinstance(crew, Supervisor) and request.workers == "own" else None
+    own_player: Player = OwnPlayer(EvaluatorWorker(mailbox, session, run), watchdog, timeout)
+    if session.is_scored_by_clients:
+        own_player = Scorekeeper(mailbox, journal, settings.eval.episodes)
+    hires = request.workers == "own" and request.cluster is None
+    own = crew if isinstance(crew, Supervisor) and hires else None
+    advice = how_to_add_actors(run, session, request)
     forecast = None
     if isinstance(learner.feed, ReplayFeed):
         forecast = Forecast(learner.feed.replay, run.replay if settings.checkpoint.replay else None)
@@ -165,22 +169,20 @@ def _hire_crew(
         count = min(1, session.actors) if settings.actors.count == "auto" else session.actors
         crew = SerialCrew(Path(plan.record.latest.store), count, watchdog, settings.actors.timeout)
         return watchdog.closing(crew, settings.actors.timeout)
-    counts = {
-        Role(name=ACTOR): session.actors,
-        Role(name=EVALUATOR): settings.eval.players,
-    }
+    actor = Role(name=ACTOR)
+    counts = {actor.on(request.cluster): 1} if request.cluster else {actor: session.actors}
+    counts[Role(name=EVALUATOR)] = session.evaluators()
     own = counts if request.workers == "own" else {}
     return closing(Supervisor(plan.run.path, own, settings.actors.timeout))
 
 
 def _conclude(plan: Plan, training: Training, finished: bool) -> None:
-    last = training.evaluations.standing.last
-    if finished and last:
+    if finished:
         from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
 
         write_dataframes(plan.run)
         plan.run.set_state("finished")
-        announce_finish(plan, training.learner, last)
+        announce_finish(plan, training.learner, training.evaluations.standing.last)
     else:
         plan.run.set_state("stopped")
         announce_stop(plan, training.learner, training.stop.reason)

@@ -1,17 +1,29 @@
 """What a learner and its workers tell each other through the store, beside chunks and weights."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, TypeAdapter
 
+from rbi.experience.chunk import Episode
+from rbi.interfaces import OUTSIDE
 from rbi.runs.manifest import FileName
 
-ACTOR, EVALUATOR = "actor", "evaluator"
+ACTOR, EVALUATOR, RELAY = "actor", "evaluator", "relay"
 
 
 class Message(BaseModel, ser_json_inf_nan="constants"):
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
+
+
+class Cluster(BaseModel, frozen=True):
+    """Other machines for actors, which a relay stands in for at the store."""
+
+    relay: str
+    """The module whose `serve` the relay runs."""
+    address: str
+    actors: int | None
+    """By default, one for each free CPU."""
 
 
 class Role(BaseModel, frozen=True):
@@ -25,6 +37,11 @@ class Role(BaseModel, frozen=True):
     exploration: str = "{}"
     """Likewise its `exploration.*` settings, as JSON."""
     first_slot: int = 0
+    cluster: Cluster | None = None
+
+    def on(self, cluster: Cluster) -> "Role":
+        """The relay for actors of this role."""
+        return self.model_copy(update={"name": RELAY, "cluster": cluster})
 
 
 class Session(Message):
@@ -38,6 +55,16 @@ class Session(Message):
     launch: int
     generation: int = 0
     """How often this launch had to make the store again."""
+
+    @property
+    def is_scored_by_clients(self) -> bool:
+        """There is no environment to evaluate on."""
+        return self.game_id.startswith(OUTSIDE) and not self.config["eval.env"]
+
+    def evaluators(self, wanted: int | None = None) -> int:
+        if self.is_scored_by_clients:
+            return 0
+        return self.config["eval.players"] if wanted is None else wanted
 
 
 class Job(Message):
@@ -77,4 +104,14 @@ class Failure(Message):
     text: str
 
 
-REPORT: TypeAdapter[Result | Failure] = TypeAdapter(Result | Failure)
+class Tally(Message):
+    """What thin clients did that no chunk tells of."""
+
+    kind: Literal["tally"] = "tally"
+    dropped_steps: int = 0
+    episodes: list[tuple[int, Episode]] = []
+    """Each with its client's slot."""
+
+
+Report: TypeAlias = Result | Failure | Tally
+REPORT: TypeAdapter[Report] = TypeAdapter(Report)

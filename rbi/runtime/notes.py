@@ -9,6 +9,8 @@ from typing import Self
 
 WHERE_ARE_YOU = signal.SIGUSR2
 """Has a worker add its traceback, even from within native code."""
+GAVE_UP = 75
+"""The exit code of a worker that has tried again by itself, and is not to be restarted."""
 
 _PULSE = struct.Struct("dd")  # The last beat, and the first since it got under way.
 _LONGEST_TEXT = 2**16

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -12,12 +11,13 @@ from typing import Any, Self
 from rbi.config.overrides import Override
 from rbi.errors import FailedError, RbiError
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.messages import ACTOR, EVALUATOR, Failure, Role, Session
+from rbi.runtime.failures import no_actors
+from rbi.runtime.messages import ACTOR, EVALUATOR, Cluster, Failure, Role, Session
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.supervisor import Supervisor
+from rbi.runtime.vigil import stay_with, wait_for_learner
 from rbi.runtime.worker import find_session
 
-_LOOK_SECONDS = 0.2
 _OWN_KEYS = {"actors.count": 0, "actors.players": 1, "eval.players": 0}  # With their least values.
 _MOST = 4096
 _log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class Hiring:
     exploration: Sequence[Override] = ()
     evaluators: int | None = None
     first_slot: int = 0
+    cluster: Cluster | None = None
     patience: float
     """Seconds to wait for a learner, at the start and after one dies."""
 
@@ -43,16 +44,14 @@ class Hiring:
         """A launcher sets only its numbers of workers and games, its device and its exploration."""
         own: dict[str, Any] = {}
         exploration = [one for one in overrides if _explores(one)]
-        for key, value, origin, _ in filterfalse(_explores, overrides):
-            least = _OWN_KEYS.get(key)
-            if key == "actors.device":
-                own[key] = value
-            elif least is None:
-                _log.warning("%s has no effect: actors take their config from the learner.", origin)
-            elif type(value) is int and least <= value <= _MOST:
-                own[key] = value
-            elif value != "auto":
-                raise RbiError(f"{origin}: give a whole number from {least} to {_MOST}.")
+        for one in filterfalse(_explores, overrides):
+            if one.key == "actors.device":
+                own[one.key] = one.value
+            elif one.key in _OWN_KEYS:
+                own[one.key] = own_number(one, _OWN_KEYS[one.key])
+            else:
+                message = "%s has no effect: actors take their config from the learner."
+                _log.warning(message, one.origin)
         return cls(
             actors=own.get("actors.count"),
             players=own.get("actors.players"),
@@ -64,6 +63,15 @@ class Hiring:
         )
 
 
+def own_number(given: Override, least: int) -> int | None:
+    """None for "auto"."""
+    if type(given.value) is int and least <= given.value <= _MOST:
+        return given.value
+    if given.value != "auto":
+        raise RbiError(f"{given.origin}: give a whole number from {least} to {_MOST}.")
+    return None
+
+
 def _explores(override: Override) -> bool:
     """The flags of eladsar/rbi are optional, and stay the learner's."""
     return override.key.startswith("exploration.") and not override.optional
@@ -72,15 +80,13 @@ def _explores(override: Override) -> bool:
 def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hiring: Hiring) -> bool:
     """Wait for a live run and work for it. True when it ends, false if a signal came first."""
     with StopRequest() as stop:
-        run, session = _wait_for_learner(find_live, wanted, hiring.patience, stop) or (None, None)
+        run, session = wait_for_learner(find_live, wanted, hiring.patience, stop) or (None, None)
         if run is None or session is None:
             return False
-        if run.record().latest.serial:
-            raise RbiError(f"{run.path} runs with --serial. Resume it without, to add actors.")
         _require_workable(session, hiring)
         try:
             with closing(_Team(run, hiring)) as team:
-                return _supervise(run, team, hiring.patience, stop)
+                return stay_with(run, team.tend, hiring.patience, stop)
         except FailedError as error:
             with suppress(RbiError):  # The ramdisk may be full.
                 if found := find_session(run):
@@ -102,8 +108,10 @@ class _Team:
             if terms != self._terms:
                 self._supervisor.close()
                 self._terms, self._supervisor = terms, Supervisor(self._run.path, *terms)
-                message = "Joining %s with %d actor(s), %d evaluation player(s)."
-                _log.info(message, self._run.path, *terms[0].values())
+                actors, evaluators = terms[0].values()
+                who = "a relay" if self._hiring.cluster else f"{actors} actor(s)"
+                message = "Joining %s with %s, %d evaluation player(s)."
+                _log.info(message, self._run.path, who, evaluators)
         self._supervisor.tend()
 
     def close(self) -> None:
@@ -112,10 +120,10 @@ class _Team:
 
 def _require_workable(session: Session, hiring: Hiring) -> None:
     """A launcher's own numbers must not be what ends the run."""
-    if hiring.actors and not session.actors:
-        raise RbiError(
-            "This run learns from a data set, and takes no actors. Leave out --n-actors."
-        )
+    if (hiring.actors or hiring.cluster) and not session.actors:
+        raise no_actors(session.game_id)
+    if session.is_scored_by_clients:
+        raise RbiError("Only thin clients can play this run's game. Use `rbi serve` instead.")
     has_more_players = (hiring.players or 0) > session.config["actors.players"]
     if not (has_more_players or hiring.device or hiring.exploration):
         return
@@ -135,30 +143,7 @@ def _require_workable(session: Session, hiring: Hiring) -> None:
     require_workable_sizes(config, config.build(spaces), spaces)
 
 
-def _wait_for_learner(
-    find_live: Callable[[], RunDirectory | None], wanted: str, patience: float, stop: StopRequest
-) -> tuple[RunDirectory, Session] | None:
-    deadline, told = time.monotonic() + patience, False
-    while stop.reason is None:
-        run = find_live()
-        if run and (found := find_session(run)):
-            return run, found[1]
-        if run:  # It may take long to load its replay.
-            deadline = time.monotonic() + patience
-        elif time.monotonic() > deadline:
-            raise FailedError(
-                f"No learner of {wanted} came in {patience:g} s. Start one with learner.sh, "
-                "check --base-dir, or raise --patience."
-            )
-        if not run and not told:
-            _log.info("Waiting up to %g s for a learner of %s.", patience, wanted)
-            told = True
-        time.sleep(_LOOK_SECONDS)
-    return None
-
-
 def _counts(session: Session, hiring: Hiring) -> dict[Role, int]:
-    config = session.config
     actors = session.actors if hiring.actors is None else hiring.actors
     actor = Role(
         name=ACTOR,
@@ -167,26 +152,5 @@ def _counts(session: Session, hiring: Hiring) -> dict[Role, int]:
         exploration=json.dumps({one.key: one.value for one in hiring.exploration}),
         first_slot=hiring.first_slot,
     )
-    evaluators = config["eval.players"] if hiring.evaluators is None else hiring.evaluators
-    return {actor: actors, Role(name=EVALUATOR): evaluators}
-
-
-def _supervise(run: RunDirectory, team: _Team, patience: float, stop: StopRequest) -> bool:
-    lost_at: float | None = None
-    while stop.reason is None:
-        state = run.state
-        if state == "running":
-            lost_at = None
-            team.tend()
-        elif state == "failed":
-            raise FailedError(f"The learner failed: {run.record().error}")
-        elif state != "killed":
-            _log.info("The run has %s.", state)
-            return True
-        elif lost_at is None:
-            lost_at = time.monotonic()
-            _log.warning("The learner is gone. Waiting up to %g s for it to be resumed.", patience)
-        elif time.monotonic() > lost_at + patience:
-            raise FailedError(f"The learner was not resumed in {patience:g} s. The actors left.")
-        time.sleep(_LOOK_SECONDS)
-    return False
+    counts = {actor.on(hiring.cluster): 1} if hiring.cluster else {actor: actors}
+    return counts | {Role(name=EVALUATOR): session.evaluators(hiring.evaluators)}

@@ -1,11 +1,22 @@
 """The learner as an evaluation player, when it would otherwise only wait for one."""
 
 from contextlib import suppress
+from typing import Protocol
 
 from rbi.errors import NoRoomError, explain
 from rbi.runtime.evaluator_worker import EvaluatorWorker
 from rbi.runtime.failures import Failures, hung_here
 from rbi.runtime.watchdog import Hung, Watchdog
+
+
+class Player(Protocol):
+    @property
+    def is_playing(self) -> bool: ...
+
+    def work(self, even_if_claimed: bool) -> bool:
+        """Do a little of a job. False if there is none."""
+
+    def close(self) -> None: ...
 
 
 class OwnPlayer:

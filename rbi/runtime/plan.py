@@ -17,6 +17,7 @@ from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
 from rbi.errors import RbiError
 from rbi.imports import short_reference
+from rbi.interfaces import OUTSIDE
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -26,6 +27,7 @@ from rbi.runs.record import Launch, Record
 from rbi.runs.trust import is_own_run, named_code, require_permission, sign
 from rbi.runtime import hardware as machine
 from rbi.runtime.data_checks import with_data
+from rbi.runtime.failures import no_actors
 from rbi.runtime.request import Request
 from rbi.runtime.setup import Setup, default_config, set_up
 from rbi.runtime.stored import Stored, stored_config
@@ -71,7 +73,7 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
-    setup = set_up(config)
+    setup = _set_up(config, request)
     if source:
         loaded_policy(config, setup.spaces, source.weights, None, np.random.default_rng(0))
     with ExitStack() as held:
@@ -116,7 +118,7 @@ def _resumed_run(run: RunDirectory, named: Target | None, request: Request) -> I
             config = dataclasses.replace(config, game=game_id)
         if config.algorithm != record.algorithm_id:
             changes["algorithm"] = (record.algorithm_id, config.algorithm)
-        setup = set_up(config)
+        setup = _set_up(config, request)
         checkpoint = Checkpoints(run).recover()
         weights = Checkpoints(run).weights("best") if request.from_best else None
         if checkpoint is None and source:
@@ -124,6 +126,17 @@ def _resumed_run(run: RunDirectory, named: Target | None, request: Request) -> I
         launch = _launch(run, setup, changes, request)
         run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
         yield Plan(run, run.record(), setup, checkpoint, weights)
+
+
+def _set_up(config: Config, request: Request) -> Setup:
+    if request.workers == "serial" and config.game.startswith(OUTSIDE):
+        raise RbiError(
+            f"Thin clients play {config.game}, in their own processes. Leave out --serial."
+        )
+    setup = set_up(config)
+    if request.cluster and not setup.division.has_actors:
+        raise no_actors(config.game)
+    return setup
 
 
 def _source(name: str, request: Request) -> Stored:

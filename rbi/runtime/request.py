@@ -7,6 +7,7 @@ from typing import Literal
 
 from rbi.config.overrides import Override
 from rbi.runs.run import Evaluation
+from rbi.runtime.messages import Cluster
 from rbi.runtime.status import Status
 
 
@@ -17,6 +18,8 @@ class Request:
     overrides: Sequence[Override] = ()
     workers: Literal["own", "serial", "outside"] = "own"
     """The learner starts its workers, runs them itself, or leaves them to another command."""
+    cluster: Cluster | None = None
+    """Where its own actors run, if not on this machine."""
     store_dir: Path | None = None
     max_minutes: float | None = None
     from_best: bool = False

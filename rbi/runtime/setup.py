@@ -12,11 +12,12 @@ from rbi.config.resolve import last_value, new_config
 from rbi.envs.games import Game, probe_spaces
 from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
-from rbi.interfaces import EXPLORE, Algorithm, Hardware, Spaces
+from rbi.interfaces import EXPLORE, OUTSIDE, Algorithm, Hardware, Spaces
 from rbi.runtime import hardware as machine
 from rbi.runtime.cores import usable_cores
 from rbi.runtime.data_checks import require_fitting_data
 from rbi.runtime.division import Division
+from rbi.runtime.failures import no_actors
 from rbi.runtime.mirrors import require_wandb
 from rbi.runtime.sizes import limiting_networks, require_workable_sizes
 
@@ -44,6 +45,10 @@ def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) ->
     return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
 
 
+def takes_experience(algorithm: Algorithm) -> bool:
+    return algorithm.data is None or algorithm.window.draw == "fresh"
+
+
 def set_up(config: Config) -> Setup:
     """Whatever can be found wrong is found here, before the run directory is touched."""
     spaces = probe_spaces(config.game, config.run.env)
@@ -56,9 +61,9 @@ def set_up(config: Config) -> Setup:
     if algorithm.replay and algorithm.replay.hindsight:
         with closing(GoalRules(config.game, config.run.env)) as goals:
             goals.require_true_rewards()
-    has_actors = algorithm.data is None or algorithm.window.draw == "fresh"
+    has_actors = takes_experience(algorithm) and not config.game.startswith(OUTSIDE)
     if not has_actors and config.run.actors.count != "auto":
-        raise RbiError("A run that learns from a data set has no actors. Leave out --n-actors.")
+        raise no_actors(config.game)
     with limiting_networks():
         player = machine.player_hardware(config.run, spaces)
         algorithm.policy(EXPLORE, player, np.random.default_rng(0))

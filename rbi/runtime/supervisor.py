@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rbi.errors import FailedError
 from rbi.runtime.failures import Failures, hung
 from rbi.runtime.leash import Leash
 from rbi.runtime.messages import Role
-from rbi.runtime.notes import WHERE_ARE_YOU, Notes
+from rbi.runtime.notes import GAVE_UP, WHERE_ARE_YOU, Notes
 from rbi.runtime.python import python_command, python_environment
 
 _LEAVE_SECONDS = 1.5
@@ -46,6 +47,8 @@ class _Process:
             self._child.send_signal(WHERE_ARE_YOU)
             time.sleep(_ANSWER_SECONDS)
             what = hung(timeout)
+        elif code == GAVE_UP and self.notes.text:
+            raise FailedError(self.notes.text)
         elif code < 0:
             what = f"was killed by signal {-code} ({signal.strsignal(-code)})."
         else:

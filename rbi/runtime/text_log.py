@@ -1,6 +1,7 @@
 """Where the package's messages go."""
 
 import logging
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -38,3 +39,18 @@ def messages_to_file(path: Path) -> AbstractContextManager[None]:
         handler = _File(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return messages_to(handler)
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage(), to_errors=bool(prefix))
+
+
+def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
+    return messages_to(_Terminal(logging.WARNING if quiet else logging.INFO))
+
+
+def say(text: str, to_errors: bool = False) -> None:
+    with suppress(OSError):  # A closed terminal or pipe must not cost a run its checkpoint.
+        print(text, file=sys.stderr if to_errors else sys.stdout, flush=True)

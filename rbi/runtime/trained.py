@@ -10,10 +10,9 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.base import Outcome
-from rbi.envs.games import find_game, probe_spaces
-from rbi.envs.making import make_gym_env
+from rbi.envs.games import find_game, make_single_env, probe_spaces
 from rbi.envs.masks import checked_mask
-from rbi.envs.single_atari import SingleAtari, as_grey_screen
+from rbi.envs.single_atari import as_grey_screen
 from rbi.envs.spaces import to_arrays, to_env_action
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
@@ -60,8 +59,7 @@ class TrainedPolicy:
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
         """A Gymnasium environment like those of training, with the same preprocessing."""
-        game, settings = self._config.game, self._config.run.env
-        return SingleAtari(game, settings) if self._is_atari else make_gym_env(game, settings)
+        return make_single_env(self._config.game, self._config.run.env)
 
     def reset(self) -> None:
         """Call this before each episode."""

@@ -18,9 +18,9 @@ from rbi.runtime.exchange import Exchange
 from rbi.runtime.forecast import Forecast
 from rbi.runtime.journal import Journal
 from rbi.runtime.learner import Learner
-from rbi.runtime.messages import ACTOR, Failure
+from rbi.runtime.messages import ACTOR, Result, Tally
 from rbi.runtime.monitor import Monitor
-from rbi.runtime.own_player import OwnPlayer
+from rbi.runtime.own_player import Player
 from rbi.runtime.saving import Saver
 from rbi.runtime.signals import StopRequest
 from rbi.runtime.waiting import Backoff, Every
@@ -42,7 +42,7 @@ class Training:
     exchange: Exchange
     journal: Journal
     evaluations: Evaluations
-    own_player: OwnPlayer
+    own_player: Player
     backlog: int
     """Evaluations that may wait. Beyond that, the learner pauses and helps to play them."""
     saver: Saver
@@ -184,9 +184,11 @@ class Training:
     def _read_reports(self) -> None:
         all_played = not self.mailbox.waiting("jobs")  # A player reports before it removes its job.
         for report in self.exchange.reports():
-            if not isinstance(report, Failure):
+            if isinstance(report, Result):
                 if (high_score := self.evaluations.receive(report)) is not None:
                     self.learner.high_score = high_score
+            elif isinstance(report, Tally):
+                self.journal.add_tally(report, self.now)
             elif self.mailbox.workers(ACTOR):
                 _log.warning("Training goes on without one launcher's actors. %s", report.text)
             else:

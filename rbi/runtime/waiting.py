@@ -13,9 +13,14 @@ class Backoff:
         self._nap = _SHORTEST_NAP
 
     def after(self, worked: bool) -> None:
-        if not worked:
-            time.sleep(self._nap)
-        self._nap = _SHORTEST_NAP if worked else min(1.1 * self._nap, _LONGEST_NAP)
+        if worked:
+            self._nap = _SHORTEST_NAP
+        else:
+            time.sleep(self.next_nap())
+
+    def next_nap(self) -> float:
+        nap, self._nap = self._nap, min(1.1 * self._nap, _LONGEST_NAP)
+        return nap
 
 
 class Every:

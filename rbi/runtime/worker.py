@@ -18,7 +18,8 @@ _LOOK_SECONDS = 0.25
 
 
 class Worker(Protocol):
-    has_delivered: bool
+    @property
+    def has_delivered(self) -> bool: ...
 
     def work(self) -> bool:
         """Do a small piece of work. False if there is none just now."""
@@ -33,7 +34,23 @@ def find_session(run: RunDirectory) -> tuple[Mailbox, Session] | None:
     return (mailbox, Session.model_validate_json(data)) if data else None
 
 
-def serve(role: Role, run_path: Path, heartbeat: Callable[[bool], None]) -> None:
+def _hire(role: Role, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
+    if role.name == EVALUATOR:
+        return EvaluatorWorker(mailbox, session, run)
+    # These load torch, which an evaluation player puts off until its first job.
+    from rbi.runtime.actor_worker import ActorWorker
+    from rbi.runtime.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    return ActorWorker(mailbox, session, slot, role)
+
+
+def serve(
+    role: Role,
+    run_path: Path,
+    heartbeat: Callable[[bool], None],
+    hire: Callable[[Role, RunDirectory, Mailbox, Session, Slot], Worker] = _hire,
+) -> None:
     """Never returns: the launcher decides when its workers leave.
 
     `heartbeat` is told whether the worker has yet delivered anything, or found nothing to do.
@@ -49,7 +66,7 @@ def serve(role: Role, run_path: Path, heartbeat: Callable[[bool], None]) -> None
             time.sleep(_LOOK_SECONDS)
             continue
         mailbox, session = found
-        with slot.lock, closing(_hire(role, run, mailbox, session, slot)) as worker:
+        with slot.lock, closing(hire(role, run, mailbox, session, slot)) as worker:
             backoff, look, is_under_way = Backoff(), Every(_LOOK_SECONDS), False
             while True:
                 backoff.after(worked := worker.work())
@@ -58,14 +75,3 @@ def serve(role: Role, run_path: Path, heartbeat: Callable[[bool], None]) -> None
                     heartbeat(is_under_way)
                     if mailbox.notice("session") != session.encode() or not mailbox.has_learner:
                         break
-
-
-def _hire(role: Role, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
-    if role.name == EVALUATOR:
-        return EvaluatorWorker(mailbox, session, run)
-    # These load torch, which an evaluation player puts off until its first job.
-    from rbi.runtime.actor_worker import ActorWorker
-    from rbi.runtime.hardware import keep_freed_memory
-
-    keep_freed_memory()
-    return ActorWorker(mailbox, session, slot, role)

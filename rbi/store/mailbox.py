@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -140,10 +140,13 @@ class Mailbox:
                 self.discard("jobs", job)
         return None
 
-    def take_slot(self, role: str, first: int = 0) -> Slot | None:
-        """The lowest free slot, under whose name this end writes from now on."""
+    def take_slot(self, role: str, first: int = 0, held: Container[int] = ()) -> Slot | None:
+        """The lowest free slot, under whose name this end writes from now on.
+
+        Trying a taken one costs a wait, so a process with many names those that it has `held`.
+        """
         with self._writing():
-            for number in itertools.count(first):
+            for number in itertools.filterfalse(held.__contains__, itertools.count(first)):
                 if lock := Lock.acquire(self.path / "slots" / f"{role}-{number}", patience=0.002):
                     self._writer = f"{role}-{number}"
                     return Slot(number, lock.count_use(), lock)

@@ -11,7 +11,7 @@ import numpy as np
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
 from rbi.envs.games import find_game, make_envs
-from rbi.experience.chunk import Chunk, Origin, encode_chunk
+from rbi.experience.chunk import Chunk, encode_chunk
 from rbi.interfaces import EXPLORE
 from rbi.runtime.actor import Actor, ladder_ranks
 from rbi.runtime.hardware import player_hardware
@@ -35,10 +35,10 @@ def play(setup: Setup) -> Iterator[Chunk]:
         start, window = envs.reset(np.arange(count)), setup.algorithm.window
         actions, ranks = envs.spaces.actions, ladder_ranks(0, count)
         actor = Actor(policy, window, run.env.stack, actions, range(count), ranks, start)
-        for number in itertools.count():
+        while True:
             for _ in range(run.actors.chunk_steps):
                 actor.observe(envs.step(actor.act()))
-            yield Chunk(actor.flush(Origin(number=number)))
+            yield Chunk(actor.flush())
 
 
 @functools.cache

@@ -140,3 +140,13 @@ def test_a_game_has_presets_of_its_own():
 
     assert settings("Pendulum-v1") == (20_000, 1e-3)
     assert settings("MountainCarContinuous-v0") == (1_000_000, 3e-4)
+
+
+@pytest.mark.parametrize("cost, returns", [(0.1, True), (0.0, False)])
+def test_a_cost_of_saturation_frees_a_policy_that_the_critic_cannot_move(cost, returns):
+    bare = Bare("ddpg", {"network.hidden": [], "optimiser.lr": 0.1, "policy.saturation_cost": cost})
+    bias = "actor.heads.gaussian.output.bias"
+    bare.trainer.load_weights({**bare.trainer.weights(), bias: torch.tensor([12.0])})
+    for update in range(200):
+        bare.trainer.update(steps([0.0] * 4, True), Progress(updates=update))
+    assert (bare.trainer.weights()[bias].item() < 2.5) == returns

@@ -92,7 +92,7 @@ def test_it_survives_a_kill_and_a_signal_and_takes_no_actors(data, shell, capsys
     advance()
     assert first.workers("actor") == []
     assert rbi("actors run --n-actors 1") == 2
-    assert "takes no actors" in capsys.readouterr().err
+    assert "has no actors" in capsys.readouterr().err
     first.kill()
     first.wait()
     second = shell.rbi(command)

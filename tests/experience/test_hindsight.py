@@ -11,7 +11,7 @@ from scipy import stats
 from rbi.envs.games import make_envs
 from rbi.envs.goals import GoalRules
 from rbi.envs.settings import EnvSettings
-from rbi.experience.chunk import Chunk, Origin
+from rbi.experience.chunk import Chunk
 from rbi.experience.replay import Replay
 from rbi.interfaces import ReplayPlan, Window
 from rbi.runtime.actor import Actor
@@ -62,7 +62,7 @@ def sample(name, goal, share=1.0, most=100, n_step=1):
     for _ in range(6):  # Chunks of 4 steps cut the episodes, and end with one.
         for _ in range(4):
             actor.observe(envs.step(actor.act()))
-        replay.add(Chunk(actor.flush(Origin())))
+        replay.add(Chunk(actor.flush()))
     replay.sample()  # Must leave replay as it was.
     batch = replay.sample().batch
     goals = batch["observation/desired_goal"][:, :, 0]

@@ -6,7 +6,7 @@ import pytest
 
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
-from rbi.experience.chunk import Chunk, Origin
+from rbi.experience.chunk import Chunk
 from rbi.experience.replay import Replay
 from rbi.interfaces import EXPLORE, ReplayPlan
 from rbi.runtime.actor import Actor
@@ -23,7 +23,7 @@ def test_a_step_costs_at_most_700_bytes_all_included(game):
         for step in range(1, 513):
             actor.observe(envs.step(actor.act()))
             if step % 16 == 0:
-                chunks.append(actor.flush(Origin()))
+                chunks.append(actor.flush())
 
     def fill():
         replay = Replay(algorithm.window, ReplayPlan(capacity=2100), 4, rng)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rbi.envs.base import Outcome
-from rbi.experience.chunk import Chunk, Origin
+from rbi.experience.chunk import Chunk
 from rbi.interfaces import ActionSpec, Decision
 from rbi.ops.returns import n_step_return
 from rbi.runtime.actor import Actor
@@ -99,10 +99,10 @@ def play(envs, policy, window, stack, chunk_steps, first_stream=0, actions=FOUR_
     count = len(envs.current)
     streams = range(first_stream, first_stream + count)
     actor = Actor(policy, window, stack, actions, streams, np.full(count, 0.5), envs.observation())
-    for number, steps in enumerate(chunk_steps):
+    for steps in chunk_steps:
         for _ in range(steps):
             actor.observe(envs.step(actor.act()))
-        yield Chunk(actor.flush(Origin(number=number)))
+        yield Chunk(actor.flush())
 
 
 def naive_target(story, t, n):

@@ -46,6 +46,7 @@ _QUICK = {
     "network.output_gain": 0.1,
     "optimiser.lr": 1e-3,
     "optimiser.final_lr_share": 0.1,
+    "policy.saturation_cost": 0.1,
     "entropy.temperature": 0.1,
     "exploration.scale": 0.4,
     "exploration.lowest_share": 0.25,

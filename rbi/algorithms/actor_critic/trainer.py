@@ -16,7 +16,7 @@ from rbi.algorithms.schedules import follow_schedules
 from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.noise import forked_rng, forked_seed, sampling
-from rbi.ops.continuous import lowest, pooled, smoothed, squashed_gaussian, truncated
+from rbi.ops.continuous import lowest, pooled, saturation, smoothed, squashed_gaussian, truncated
 from rbi.ops.distributional import Returns
 from rbi.ops.returns import n_step_return
 
@@ -132,7 +132,7 @@ class ActorCriticTrainer:
             return metrics, priority.mean(dim=0) + replay.priority_floor
 
     def _train_policy(self, seen: Tree, progress: Progress) -> dict[str, Tensor]:
-        action, log_prob = _drawn(self._model.actor(seen))
+        action, log_prob = _drawn(outputs := self._model.actor(seen))
         total = loss = -self._model.value(seen, action).mean()
         metrics = {}
         if log_prob is not None:
@@ -142,6 +142,8 @@ class ActorCriticTrainer:
                 excess = entropy.detach() - self._settings.entropy.target * self._model.actions
                 total = loss + self._model.head_weight("log_temperature") * excess
             metrics = {"policy/entropy": entropy.detach(), "policy/temperature": temperature}
+        elif cost := self._settings.policy.saturation_cost:
+            total = loss + cost * saturation(outputs[MEAN]).mean()
         norm = self._actor_step.step(total, progress)
         return metrics | {"loss/policy": loss.detach(), "policy/gradient_norm": norm}
 
