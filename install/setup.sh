@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs rbi into the checkout's .venv. With the argument `dev`, the tools for its tests too.
+# Installs rbi into the checkout's .venv, with the extras that its argument names, such as `dev`.
 # It does nothing if all is in place.
 set -eu
 cd -- "$(dirname -- "$(readlink -f -- "$0")")/.."
@@ -31,7 +31,8 @@ if ! "$python" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_
     echo "Installing torch."
     # uv picks the build that fits the GPU driver: with no GPU, the small one for CPUs.
     if ! { install uv &&
-        "$python" -m uv pip install --quiet --python "$python" --torch-backend=auto "$torch"; }; then
+        "$python" -m uv pip install --quiet --python "$python" \
+            --torch-backend="${TORCH_BACKEND:-auto}" "$torch"; }; then
         echo "uv could not get torch. Using pip's build."
         install "$torch" || install torch
     fi

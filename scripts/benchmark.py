@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import breakdown, intake, learning, parts, runs
+from benchmarks import breakdown, clients, cluster, intake, learning, parts, runs
 from benchmarks.figures import HEADER, Figure
 from benchmarks.peers import Peers
 from rbi.runs.provenance import git_commit, package_versions
@@ -40,6 +40,10 @@ MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
     "replay": parts.replay,
     "intake": intake.intake,
     "imports": imports,
+    "ray": cluster.ray_speed,
+    "ray-relay": cluster.ray_relay,
+    "ray-learning": cluster.ray_learning,
+    "clients": clients.clients,
     "pong": learning.pong,
     "pong-rbi": learning.pong_rbi,
 }
