@@ -1,5 +1,6 @@
 """The `rbi` command: its table of subcommands, and how it ends."""
 
+import io
 import signal
 import sys
 import traceback
@@ -48,6 +49,8 @@ app.command()(results.clean)
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in arguments
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
     follow_leash(signal.SIGTERM)  # A sweep's runs save and leave if it dies.
     try:
         with messages_on_terminal():

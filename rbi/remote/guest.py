@@ -84,6 +84,7 @@ class Guest:
             self._count_dropped(1)
             if outcome.done[0]:
                 self._log(self._episode(step, outcome))
+                self.is_in_episode, self._so_far = False, None
             else:
                 self._start(seen)
                 self._so_far = self._episode(step, outcome)

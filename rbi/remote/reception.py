@@ -13,7 +13,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import unpack
 from rbi.runtime.messages import ACTOR, Tally
 from rbi.runtime.seat import Newest
-from rbi.runtime.worker import find_session
+from rbi.runtime.worker import find_session, is_current
 from rbi.store.mailbox import Mailbox
 
 _log = logging.getLogger(__name__)
@@ -102,10 +102,9 @@ class Reception:
 
     def _follow_learner(self) -> None:
         """Guests stay while it is gone, since those in real time go on with the last weights."""
-        found, before = find_session(self.run) if self.run else None, self._sitting
-        if before:
-            before.is_live = found is not None and found[1] == before.session
-        if found is None or (before and before.is_live):
+        if before := self._sitting:
+            before.is_live = is_current(before.store, before.session)
+        if (before and before.is_live) or not (self.run and (found := find_session(self.run))):
             return
         store, session = found
         config = Config.from_values(session.algorithm, session.game_id, session.config)

@@ -89,7 +89,8 @@ def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hirin
                 return stay_with(run, team.tend, hiring.patience, stop)
         except FailedError as error:
             with suppress(RbiError):  # The ramdisk may be full.
-                if found := find_session(run):
+                # What fails on a cluster may well work on this machine, or on another cluster.
+                if hiring.cluster is None and (found := find_session(run)):
                     found[0].send("reports", Failure(text=str(error)).encode())
             raise
 

@@ -52,5 +52,7 @@ def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
 
 
 def say(text: str, to_errors: bool = False) -> None:
+    stream = sys.stderr if to_errors else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError):  # A closed terminal or pipe must not cost a run its checkpoint.
-        print(text, file=sys.stderr if to_errors else sys.stdout, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

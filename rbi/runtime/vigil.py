@@ -66,6 +66,8 @@ def stay_with(
             lost_at = time.monotonic()
             _log.warning("The learner is gone. Waiting up to %g s for it to be resumed.", patience)
         elif time.monotonic() > lost_at + patience:
-            raise FailedError(f"The learner was not resumed in {patience:g} s. The actors left.")
+            raise FailedError(
+                f"The learner was not resumed in {patience:g} s. To wait longer, raise --patience."
+            )
         time.sleep(_LOOK_SECONDS)
     return False

@@ -34,6 +34,10 @@ def find_session(run: RunDirectory) -> tuple[Mailbox, Session] | None:
     return (mailbox, Session.model_validate_json(data)) if data else None
 
 
+def is_current(mailbox: Mailbox, session: Session) -> bool:
+    return mailbox.notice("session") == session.encode() and mailbox.has_learner
+
+
 def _hire(role: Role, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
     if role.name == EVALUATOR:
         return EvaluatorWorker(mailbox, session, run)
@@ -73,5 +77,5 @@ def serve(
                 is_under_way = is_under_way or worker.has_delivered or not worked
                 if look.due():
                     heartbeat(is_under_way)
-                    if mailbox.notice("session") != session.encode() or not mailbox.has_learner:
+                    if not is_current(mailbox, session):
                         break

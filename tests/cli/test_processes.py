@@ -151,3 +151,16 @@ def test_actors_may_bring_their_own_exploration(shell, capsys):
     assert metric(runs()[0], "shares/at_bounds")[-1] > 0.9
     assert rbi("""actors demo --set 'exploration.kinds=["policy"]'""") == 2
     assert "can't explore by itself" in capsys.readouterr().err
+
+
+def test_a_terminal_that_only_knows_ascii_ends_no_command(shell, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    code = (
+        "import rbi; rbi.train('ape', 'CartPole-v1', {'eval.episodes': 2}, steps=10, serial=True)"
+    )
+    commands = [
+        shell.python("-c", code),
+        shell.rbi("config ape CartPole-v1 --set 'env.info_keys=[\"größe\"]'"),
+    ]
+    assert [command.finish() for command in commands] == [0, 0]
+    assert "\\xb1" in commands[0].output

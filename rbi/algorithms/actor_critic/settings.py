@@ -31,7 +31,7 @@ class PolicySettings:
     update_every: PositiveCount = 1
     """It is trained, and the target networks move, at one update in so many."""
     saturation_cost: NonNegative = 0.0
-    """A deterministic one pays this for each squared unit by which tanh's input exceeds ±2."""
+    """A deterministic one pays this for each squared unit of tanh's input beyond -2 or 2."""
     sde_log_std: Annotated[float, Field(ge=-20, le=2), FIXED] = -3.0
     """Of each entry of gSDE's matrix, at the start."""
 
