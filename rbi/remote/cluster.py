@@ -10,7 +10,7 @@ from rbi.runtime.messages import Cluster
 from rbi.runtime.outside import own_number
 
 _ANSWER_SECONDS = 5
-HOW_TO_JOIN = "Make this machine a node: ray start --address=HOST:PORT --num-cpus=0"
+HOW_TO_JOIN = "This machine has to be a node, as after: ray start --address=HOST:PORT --num-cpus=0"
 
 
 def find_cluster(address: str, overrides: Sequence[Override]) -> Cluster:

@@ -58,13 +58,17 @@ def announce_finish(plan: Plan, learner: Learner, last: Candidate | None) -> Non
         _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
 
 
-def announce_stop(plan: Plan, learner: Learner, reason: str | None) -> None:
+def announce_stop(plan: Plan, request: Request, learner: Learner, reason: str | None) -> None:
     _log.info("Stopped by %s at %s steps, and saved.", reason, f"{learner.steps:,}")
-    _log.info("%s", how_to_resume(plan.run))
+    _log.info("%s", how_to_resume(plan.run, request))
 
 
-def how_to_resume(run: RunDirectory) -> str:
-    return f"To go on: rbi resume {shlex.quote(str(run.path))}"
+def how_to_resume(run: RunDirectory, request: Request) -> str:
+    words = ["rbi", "resume", str(run.path)]
+    if cluster := request.cluster:
+        words += ["--ray", cluster.address]
+        words += ["--n-actors", str(cluster.actors)] if cluster.actors else []
+    return f"To go on: {shlex.join(words)}"
 
 
 def how_to_add_actors(run: RunDirectory, session: Session, request: Request) -> str | None:

@@ -67,18 +67,18 @@ def launch(target: Target | RunDirectory, request: Request, stop: StopRequest) -
                 with watchdog.over():
                     training = _assemble(plan, request, stop, watchdog, deadline, parts)
                 finished = training.run()
-            _conclude(plan, training, finished)
+            _conclude(plan, request, training, finished)
         except Abandoned:
             plan.run.set_state("stopped")
             _log.info("Stopped by %s before training began.", stop.reason)
-            _log.info("%s", how_to_resume(plan.run))
+            _log.info("%s", how_to_resume(plan.run, request))
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             _log.debug("The launch ended with an error.", exc_info=True)
             with suppress(RbiError, OSError):
                 plan.run.set_state("stopped" if interrupted else "failed", str(error) or None)
             if isinstance(error, RbiError):
-                raise FailedError(f"{error}\n{how_to_resume(plan.run)}") from error
+                raise FailedError(f"{error}\n{how_to_resume(plan.run, request)}") from error
             raise
     return plan.run
 
@@ -176,7 +176,7 @@ def _hire_crew(
     return closing(Supervisor(plan.run.path, own, settings.actors.timeout))
 
 
-def _conclude(plan: Plan, training: Training, finished: bool) -> None:
+def _conclude(plan: Plan, request: Request, training: Training, finished: bool) -> None:
     if finished:
         from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
 
@@ -185,4 +185,4 @@ def _conclude(plan: Plan, training: Training, finished: bool) -> None:
         announce_finish(plan, training.learner, training.evaluations.standing.last)
     else:
         plan.run.set_state("stopped")
-        announce_stop(plan, training.learner, training.stop.reason)
+        announce_stop(plan, request, training.learner, training.stop.reason)

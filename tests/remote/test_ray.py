@@ -66,6 +66,7 @@ def test_weights_cross_once_for_a_node_and_a_failing_game_is_explained(bed, shel
     failing = shell.rbi(f"train ape demo {ENVS}:NotANumber {SMALL} {on_ray}", bed.head.under)
     assert failing.finish() == 1
     assert "The other 1 go on without it" in failing.output
+    assert failing.output.endswith(f"--ray {ADDRESS} --n-actors 2\n")
     assert "holds NaN or infinity" in failing.output.partition("Error:")[2]
 
 
