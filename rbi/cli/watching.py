@@ -21,7 +21,7 @@ AsJson = Annotated[bool, option("--json", help="Print a list of runs, for progra
 _STOP_SECONDS = 60
 _ADVICE = {
     "learner": "the learner. More actors would only wait.",
-    "actors": "the actors. Add some with `rbi actors`, if there are cores to spare.",
+    "actors": "the actors. Add some (`rbi actors`, or thin clients) if cores are free.",
     "evaluation": "evaluation. Raise eval.every or eval.players, or lower eval.episodes.",
 }
 
