@@ -16,7 +16,8 @@ from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, sett
 
 _LARGEST_NORM = 1e18
 """The optimisers' moments hold squared gradients, which have to fit float32."""
-_MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg", "grad_avg")}
+_NEGLIGIBLE, _TIDY_EVERY = 1e-30, 32
+_MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("grad_avg", "square_avg")}
 
 
 @settings
@@ -109,12 +110,14 @@ class Optimiser:
         """The gradients are divided by `excess`; Adam does that within its one pass."""
         kind, eps = self._settings.kind, self._settings.eps
         parameters: list[Tensor] = [self._parameters[name] for name in gradients]
-        first, second, steps = (
+        means, squares, steps = (
             [self._state[name][key] for name in gradients] for key in (*_MOMENTS[kind], "step")
         )
+        if parameters[0].is_cpu and int(steps[0]) % _TIDY_EVERY == 0:
+            _avoid_subnormals(means, squares)
         if kind == "adam":
             adam(
-                *(parameters, list(gradients.values()), first, second, [], steps),
+                *(parameters, list(gradients.values()), means, squares, [], steps),
                 fused=True,
                 grad_scale=excess,
                 found_inf=(~is_sound).float(),
@@ -134,7 +137,7 @@ class Optimiser:
             if decay := self._settings.weight_decay:
                 torch._foreach_mul_(parameters, 1 - lr * decay * is_sound)
             rmsprop(
-                *(parameters, sound, first, second, [], steps),
+                *(parameters, sound, squares, means, [], steps),
                 lr=lr,
                 alpha=self._settings.rmsprop_decay,
                 eps=eps,
@@ -142,3 +145,14 @@ class Optimiser:
                 momentum=0,
                 centered=self._settings.rmsprop_centred,
             )
+
+
+def _avoid_subnormals(means: list[Tensor], squares: list[Tensor]) -> None:
+    """A dead unit's moments would decay into subnormal floats, where rounding holds them for good.
+
+    Some CPUs take many times as long over those. Their flush-to-zero mode is no remedy: it is set
+    for each thread, and would change the arithmetic of a user's own code.
+    """
+    for mean, square in zip(means, squares, strict=True):
+        mean.masked_fill_(mean.abs() < _NEGLIGIBLE, 0)
+        square.clamp_(min=_NEGLIGIBLE)  # At 0, centred RMSProp's variance could be negative.

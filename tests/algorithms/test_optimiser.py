@@ -42,6 +42,18 @@ def test_sound_steps_are_those_of_torchs_own_optimisers(kind):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+@pytest.mark.parametrize("first_slope", [1, 1e-16])
+def test_the_moments_of_a_dead_unit_never_become_subnormal(kind, first_slope):
+    layer = torch.nn.Linear(1, 1)
+    optimiser = Optimiser(layer, OptimiserSettings(kind=kind, rmsprop_decay=0.9))
+    for slope in [first_slope] * 3 + [0] * 1000:
+        optimiser.step(slope * layer.weight.sum(), Progress())
+        for moment in optimiser.state_dict().values():
+            assert not 0 < moment.abs() < np.finfo(np.float32).smallest_normal
+    assert layer.weight.isfinite().all()
+
+
 @pytest.mark.parametrize(
     "part, holders",
     [
