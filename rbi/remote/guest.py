@@ -1,6 +1,5 @@
 """The actor that the server keeps for one thin client."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -20,6 +19,7 @@ from rbi.runtime.actor_games import actor_generator
 from rbi.runtime.hardware import player_hardware
 from rbi.runtime.messages import Session, Tally
 from rbi.runtime.seat import Newest, Seat, Source
+from rbi.runtime.waiting import Stopwatch
 from rbi.store.mailbox import Mailbox, Slot
 
 
@@ -68,11 +68,11 @@ class Guest:
         self._has_begun_chunk = False
         self._number = -1
         self.dropped_steps = 0
-        self.last_heard = time.monotonic()
+        self.silence = Stopwatch()
 
     def take(self, call: Call, seen: Arrays, outcome: Outcome | None) -> None:
         """Record what a call tells, unless it is a repeat."""
-        self.last_heard = time.monotonic()
+        self.silence.restart()
         if call.number <= self._number:
             return
         self._number, step = call.number, call.step

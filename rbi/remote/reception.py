@@ -1,7 +1,6 @@
 """The server's thin clients: admitted, answered, and seen off. It knows nothing of gRPC."""
 
 import logging
-import time
 
 from rbi.config.config import Config
 from rbi.errors import RbiError
@@ -37,7 +36,7 @@ class Reception:
         """Call this several times a second."""
         self._follow_learner()
         for name, guest in list(self._guests.items()):
-            if time.monotonic() > guest.last_heard + self._silence:
+            if guest.silence.seconds() > self._silence:
                 _log.warning(
                     "Client %d was silent for %g s, so its episode counts as cut off. If it is "
                     "only slow, raise --silence.",
@@ -68,7 +67,8 @@ class Reception:
             return Reply(state="finished" if self.is_finished else "ready"), {}
         if (guest := self._guests.get(call.client)) is None or self._sitting is None:
             return None
-        arrays, guest.last_heard = {}, time.monotonic()
+        guest.silence.restart()
+        arrays = {}
         if guest.is_in_episode:
             if (action := guest.action()) is None:
                 return None

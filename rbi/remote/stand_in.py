@@ -15,6 +15,7 @@ from rbi.runs.provenance import package_versions
 from rbi.runtime.failures import Failures, hung
 from rbi.runtime.messages import ACTOR, Role, Session
 from rbi.runtime.seat import Newest, Seat, Source
+from rbi.runtime.waiting import Stopwatch
 from rbi.store.mailbox import Mailbox, Slot
 
 _RayActor: Any = ray.remote(num_cpus=1, max_restarts=-1)(RayActor)
@@ -42,7 +43,8 @@ class StandIn:
         self._slot: Slot | None = None
         self._seat: Seat[Any] | None = None
         self._host = "the cluster"
-        self._busy_since = self._joined_at = 0.0
+        self._answered_at = self._joined_at = 0.0
+        self._silence = Stopwatch()
         self.has_delivered = False
 
     @property
@@ -59,7 +61,7 @@ class StandIn:
         timeout = shift.session.config["actors.timeout"]
         if is_answered:
             self._take_answer(shift)
-        elif self._calls and self._slot and time.monotonic() > self._busy_since + timeout:
+        elif self._calls and self._slot and self._silence.seconds() > timeout:
             ray.kill(self._handle, no_restart=False)
             self._fail(shift, hung(timeout))
         if not self._calls and not self._slot and self._failures.may_start:
@@ -80,12 +82,14 @@ class StandIn:
         self._calls.clear()
 
     def _call(self, method: Any, then: Callable[[Shift, Any], None], *arguments: Any) -> None:
-        self._busy_since = self._busy_since if self._calls else time.monotonic()
+        if not self._calls:
+            self._silence.restart()
         self._calls.append((method.remote(*arguments), then))
 
     def _take_answer(self, shift: Shift) -> None:
         call, then = self._calls.popleft()
-        self._busy_since = time.monotonic()
+        self._answered_at = time.monotonic()
+        self._silence.restart()
         try:
             answer = ray.get(call)
         except RayTaskError as error:
@@ -124,7 +128,7 @@ class StandIn:
         self.has_delivered = True
 
     def _fail(self, shift: Shift, fault: str) -> None:
-        worked_for = self._busy_since - self._joined_at if self._seat else 0.0
+        worked_for = self._answered_at - self._joined_at if self._seat else 0.0
         self.stand_up(shift)
         try:
             self._failures.add(f"(on {self._host}) {fault}", worked_for)

@@ -41,8 +41,8 @@ class Notes:
         os.write(self.descriptor, text.encode(errors="replace"))
 
     @property
-    def silent_for(self) -> float:
-        return time.monotonic() - self._pulse()[0]
+    def last_beat(self) -> float:
+        return self._pulse()[0]
 
     @property
     def worked_for(self) -> float:

@@ -15,6 +15,7 @@ from rbi.runtime.leash import Leash
 from rbi.runtime.messages import Role
 from rbi.runtime.notes import GAVE_UP, WHERE_ARE_YOU, Notes
 from rbi.runtime.python import python_command, python_environment
+from rbi.runtime.waiting import Stopwatch
 
 _LEAVE_SECONDS = 1.5
 _ANSWER_SECONDS = 0.5
@@ -26,6 +27,7 @@ class _Process:
 
     def __init__(self, role: Role, run_path: Path) -> None:
         self.notes, self._leash = Notes.create(), Leash()
+        self._last_beat, self._silence = self.notes.last_beat, Stopwatch()
         arguments = [role.model_dump_json(), str(run_path), str(self.notes.descriptor)]
         try:
             self._child = subprocess.Popen(
@@ -42,7 +44,10 @@ class _Process:
     def fault(self, timeout: float) -> str | None:
         """What went wrong, once something has."""
         if (code := self._child.poll()) is None:
-            if self.notes.silent_for <= timeout:
+            if (beat := self.notes.last_beat) != self._last_beat:
+                self._last_beat = beat
+                self._silence.restart()
+            if self._silence.seconds() <= timeout:
                 return None
             self._child.send_signal(WHERE_ARE_YOU)
             time.sleep(_ANSWER_SECONDS)

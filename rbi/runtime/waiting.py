@@ -4,6 +4,7 @@ import time
 
 _SHORTEST_NAP = 0.0005
 _LONGEST_NAP = 0.02
+_LONGEST_GAP = 1.0
 
 
 class Backoff:
@@ -38,3 +39,19 @@ class Every:
 
     def restart(self) -> None:
         self._next = time.monotonic() + self._seconds
+
+
+class Stopwatch:
+    """For timeouts. Read it often: a long gap counts as a second, as the run was suspended."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._reading = time.monotonic(), 0.0
+
+    def seconds(self) -> float:
+        now, (then, counted) = time.monotonic(), self._reading
+        counted += min(now - then, _LONGEST_GAP)
+        self._reading = now, counted
+        return counted

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self, TypeVar
 
 from rbi.runtime.signals import StopRequest
+from rbi.runtime.waiting import Stopwatch
 
 _POKE = signal.SIGURG
 """Ignored by default, so one that comes late does no harm."""
@@ -36,7 +37,7 @@ class Watchdog:
 
     def __init__(self, stop: StopRequest) -> None:
         self._stop = stop
-        self._watch: tuple[float, float] | None = None  # Since when, and for how long.
+        self._watch: tuple[float, Stopwatch, float] | None = None  # Start, time taken, timeout.
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._look, daemon=True)
         self._previous: Any = None
@@ -56,7 +57,7 @@ class Watchdog:
     @contextmanager
     def over(self, timeout: float = math.inf) -> Iterator[None]:
         """For code that can be left at any point, as it changes nothing that a checkpoint holds."""
-        self._watch = (time.monotonic(), timeout)
+        self._watch = (time.monotonic(), Stopwatch(), timeout)
         try:
             yield
         finally:
@@ -73,10 +74,10 @@ class Watchdog:
 
     def _verdict(self) -> type[BaseException] | None:
         if watch := self._watch:
-            (since, timeout), now = watch, time.monotonic()
+            (since, taken, timeout), now = watch, time.monotonic()
             if self._stop.reason and now > max(since, self._stop.since) + _GRACE_SECONDS:
                 return Abandoned
-            if now > since + timeout:
+            if taken.seconds() > timeout:
                 return Hung
         return None
 

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -56,6 +57,25 @@ def test_a_hang_a_crash_and_an_exit_are_each_shown_where_they_happened(shell):
     assert crash.startswith("was killed by signal 11")
     assert "SystemExit: had enough" in leaving
     assert all(f'{FAULTY}", line' in text for text in (hang, crash, leaving))
+
+
+@pytest.mark.parametrize("workers", ["--serial", ONE_WORKER])
+def test_a_suspended_run_has_not_hung(workers, shell, tmp_path):
+    options = f"{ENDLESS} {workers} --set actors.timeout=15"
+    run = shell.rbi(f"train ape demo {FAULTY}:Waits {options}")
+    advance()
+    (tmp_path / "wait").touch()
+    wait_until((tmp_path / "waiting").exists)
+    processes = [run, *run.workers()]
+    for process in processes:
+        process.suspend()
+    time.sleep(16)
+    for process in processes:
+        process.resume()
+        time.sleep(1)  # The launcher looks at its worker while that still sleeps.
+    (tmp_path / "wait").unlink()
+    assert "hung" not in run.output
+    advance()
 
 
 def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):

@@ -44,6 +44,16 @@ class Hangs(Countdown):
         return super().step(action)
 
 
+class Waits(Countdown):
+    """For as long as the file "wait" is there."""
+
+    def step(self, action):
+        while Path("wait").exists():
+            Path("waiting").touch()
+            time.sleep(0.01)
+        return super().step(action)
+
+
 class HangsWhenMade(Countdown):
     def __init__(self):
         Path("hanging").touch()
