@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from rbi.errors import RbiError, RunFinished
 
 if TYPE_CHECKING:
+    from rbi.algorithms.common.policy_improvement import improve
     from rbi.algorithms.extension import Algorithm
-    from rbi.algorithms.improvement import improve
     from rbi.analysis.loading import load_runs
     from rbi.analysis.plotting import plot_runs
     from rbi.analysis.summary import summarise_runs
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rbi.api import train
     from rbi.remote.client import Client
     from rbi.runs.run import Evaluation, Run
-    from rbi.runtime.trained import load_policy
+    from rbi.tools.load_policy import load_policy
 
 __all__ = [
     "Algorithm",
@@ -42,8 +42,8 @@ _HOMES = {
     "Client": "rbi.remote.client",
     "Evaluation": "rbi.runs.run",
     "Run": "rbi.runs.run",
-    "improve": "rbi.algorithms.improvement",
-    "load_policy": "rbi.runtime.trained",
+    "improve": "rbi.algorithms.common.policy_improvement",
+    "load_policy": "rbi.tools.load_policy",
     "load_runs": "rbi.analysis.loading",
     "plot_runs": "rbi.analysis.plotting",
     "summarise_runs": "rbi.analysis.summary",

@@ -16,11 +16,11 @@ from rbi.config.overrides import Override, read_file
 from rbi.errors import RbiError, StoppedError
 from rbi.imports import importing
 from rbi.runs.run import Evaluation, Run
-from rbi.runtime.launch import launch
-from rbi.runtime.request import Request
-from rbi.runtime.signals import StopRequest
-from rbi.runtime.target import Target
-from rbi.runtime.text_log import messages_on_terminal
+from rbi.runtime.launch.request import Request
+from rbi.runtime.launch.run_selector import Target
+from rbi.runtime.launch.train import launch
+from rbi.runtime.system.log_handlers import messages_on_terminal
+from rbi.runtime.system.signals import StopRequest
 from rbi.settings import flatten
 
 PathLike: TypeAlias = str | os.PathLike[str]

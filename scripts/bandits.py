@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import rbi
 from rbi.interfaces import Array
-from rbi.runtime.hardware import torch_threads
+from rbi.runtime.system.devices import torch_threads
 
 MEANS = np.array([-1.0, 1.0])
 DEVIATIONS = ((1, 10), (10, 1))

@@ -16,8 +16,8 @@ from benchmarks import breakdown, clients, cluster, intake, learning, parts, run
 from benchmarks.figures import HEADER, Figure
 from benchmarks.peers import Peers
 from rbi.runs.provenance import git_commit, package_versions
-from rbi.runtime.cores import usable_cores
-from rbi.runtime.hardware import CPU, has_bfloat16, keep_freed_memory
+from rbi.runtime.system.devices import CPU, has_bfloat16, keep_freed_memory
+from rbi.runtime.system.resources import usable_cores
 
 
 def imports(_rounds: int, _peers: Peers) -> Iterator[Figure]:

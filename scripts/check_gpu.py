@@ -18,11 +18,11 @@ from benchmarks.pong import enough_for, setup_of
 from rbi.algorithms.registry import CONTINUOUS, NAMES
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
-from rbi.runtime.conveyor import make_conveyor
-from rbi.runtime.feeds import ReplayFeed
-from rbi.runtime.hardware import find_device
-from rbi.runtime.learner import Learner
-from rbi.runtime.weights import to_arrays
+from rbi.runtime.common.weights import to_arrays
+from rbi.runtime.learner.batch_sources import ReplayFeed
+from rbi.runtime.learner.device_transfer import make_conveyor
+from rbi.runtime.learner.learner import Learner
+from rbi.runtime.system.devices import find_device
 
 AIM = 50_000
 

@@ -89,7 +89,9 @@ def main() -> None:
         for name in names:
             before, after = trainer_state(old / name), trainer_state(new / name)
             changed = [
-                key for key in before | after if not np.array_equal(before.get(key), after.get(key))
+                key
+                for key in before | after
+                if not np.array_equal(before.get(key, ()), after.get(key, ()))
             ]
             print(f"{name:20} {len(changed)} of {len(before)} tensors differ")
             differing += bool(changed) or not before

@@ -23,10 +23,10 @@ from rbi.config.resolve import overridden
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
 from rbi.runs.replay_files import ReplayFiles
-from rbi.runtime import hardware
-from rbi.runtime.learner import Learner
-from rbi.runtime.setup import set_up
-from rbi.runtime.stored import stored_config
+from rbi.runtime.launch.saved_agent import stored_config
+from rbi.runtime.launch.setup import set_up
+from rbi.runtime.learner.learner import Learner
+from rbi.runtime.system import devices
 
 LARGE, SMALL = 1_000_000, 100_000
 OPTIONS = (
@@ -83,9 +83,9 @@ def speed_ratios(run: RunDirectory) -> list[float]:
         wanted = set(checkpoint.state.values["chunks"])
         chunks = ReplayFiles(run.replay, 0).load(checkpoint.manifest.replay, wanted)
         learner.restore(checkpoint.state, chunks)
-    hardware.keep_freed_memory()
+    devices.keep_freed_memory()
     ratios = []
-    with hardware.torch_threads(1):
+    with devices.torch_threads(1):
         for number in range(ROUNDS):
             seconds = {}
             for capacity in (SMALL, LARGE)[:: 1 if number % 2 else -1]:

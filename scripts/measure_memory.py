@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rbi.experience.replay import Replay
+from rbi.experience.replay_buffer import Replay
 from rbi.interfaces import ReplayPlan, Window
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import rbi
 from rbi.algorithms.registry import ACTOR_CRITICS, Q_LEARNERS
-from rbi.runtime.cores import usable_cores
+from rbi.runtime.system.resources import usable_cores
 
 
 class Task(NamedTuple):

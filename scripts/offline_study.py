@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rbi.runs.data_sets import DataSet
-from rbi.runtime.cores import usable_cores
+from rbi.runtime.system.resources import usable_cores
 
 
 class Task(NamedTuple):

@@ -118,7 +118,9 @@ def require_served(name: str, actions: ActionSpec) -> None:
 
 
 def _module(name: str) -> Any:
-    return importlib.import_module(f"rbi.algorithms.{name}")
+    families = {"q_learning.": Q_LEARNERS, "on_policy.": ON_POLICY, "actor_critic.": ACTOR_CRITICS}
+    family = next((family for family, names in families.items() if name in names), "")
+    return importlib.import_module(f"rbi.algorithms.{family}{name}")
 
 
 @functools.cache

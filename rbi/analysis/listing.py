@@ -9,7 +9,7 @@ from typing import Any
 from rbi.errors import RbiError
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
-from rbi.runs.pulse import Pulse
+from rbi.runs.live_status import Pulse
 from rbi.store.mailbox import Mailbox
 
 _log = logging.getLogger(__name__)

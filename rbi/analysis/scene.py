@@ -10,9 +10,9 @@ from rbi.analysis.panels import Panels
 from rbi.errors import RbiError
 from rbi.interfaces import Array
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.showing import Show
-from rbi.runtime.stored import Stored, newest_weights
-from rbi.runtime.waiting import Every
+from rbi.runtime.launch.saved_agent import Stored, newest_weights
+from rbi.runtime.system.timers import Every
+from rbi.tools.playback import Show
 
 _RELOAD_SECONDS = 3.0
 

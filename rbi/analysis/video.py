@@ -11,7 +11,7 @@ from PIL import Image
 
 from rbi.errors import RbiError
 from rbi.interfaces import Array
-from rbi.runtime.showing import Show
+from rbi.tools.playback import Show
 
 SUFFIXES = (".gif", ".mp4")
 _GAP = 2

@@ -10,7 +10,7 @@ import typer
 from rbi.cli.options import AllowImport, BaseDir, option
 from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError, StoppedError
-from rbi.runtime.signals import StopRequest
+from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def record(
     """Save episodes as a data set. Each checkpoint of each run plays an equal share."""
     overrides = _overrides(settings, "exploration.", "rbi.")
     with StopRequest() as stop:
-        from rbi.runtime import recording
-        from rbi.runtime.stored import Stored
+        from rbi.runtime.launch.saved_agent import Stored
+        from rbi.tools import record as recording
 
         sources = [
             stored.permitted()
@@ -63,9 +63,9 @@ def import_minari(
 ) -> None:
     """Copy a Minari data set into one that `rbi offline` reads."""
     overrides = _overrides(settings)
-    from rbi.runtime import minari
+    from rbi.tools import minari_import
 
-    _report(minari.import_minari(source, out, game, overrides, allow_import))
+    _report(minari_import.import_minari(source, out, game, overrides, allow_import))
 
 
 def _overrides(assignments: Sequence[str] | None, *more: str) -> list[Override]:

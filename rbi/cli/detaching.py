@@ -13,7 +13,7 @@ import typer
 from rbi.cli.options import Invocation
 from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
-from rbi.runtime.python import python_command, python_environment
+from rbi.runtime.system.process import python_command, python_environment
 
 _READY = "RBI_DETACHED_READY"
 

@@ -114,7 +114,7 @@ def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
         actors, evaluators = ("1", "0") if role == "multiplay" else ("0", "1")
         counts = ["--n-actors", actors, "--n-evaluators", evaluators]
         return ["actors", *names, experiment, *rest, *counts]
-    from rbi.runtime.target import Target  # Slow to import.
+    from rbi.runtime.launch.run_selector import Target  # Slow to import.
 
     found, rest = _split(rest, {"base-dir", "n-actors", "n-players", "actor-index"})
     base_dir = Path(found["base-dir"]) if "base-dir" in found else None

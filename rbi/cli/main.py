@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import typer
 
-from rbi.cli import data, joining, legacy, plotting, results, sweeping, training, watching
+from rbi.cli import attaching, data, legacy, plotting, results, sweeping, training, watching
 from rbi.cli.options import Invocation
 from rbi.cli.terminal import print_error
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError
-from rbi.runtime.leash import follow_leash
-from rbi.runtime.text_log import messages_on_terminal
+from rbi.runtime.system.log_handlers import messages_on_terminal
+from rbi.runtime.system.process import follow_leash
 
 app = typer.Typer(
     help="Reinforcement learning with one learner and many actors.",
@@ -27,8 +27,8 @@ app = typer.Typer(
 app.command()(training.train)
 app.command()(training.resume)
 app.command()(training.learner)
-app.command()(joining.actors)
-app.command()(joining.serve)
+app.command()(attaching.actors)
+app.command()(attaching.serve)
 app.command()(sweeping.sweep)
 app.command()(training.config)
 app.command()(training.algorithms)

@@ -52,7 +52,7 @@ def evaluate(
     named = {"eval.episodes": episodes, "eval.max_frames": max_frames}
     overrides = [*context.obj.overrides, *map(parse_assignment, set or ()), *_given(named)]
     overrides += _given({"env.sticky_actions": sticky_actions, "env.noop_max": noop_max})
-    from rbi.runtime.scoring import score_run
+    from rbi.tools.score import score_run
 
     report, path = score_run(found, checkpoint, seed, n_envs, overrides, allow_import, step or ())
     for mode, result in report["modes"].items():
@@ -86,8 +86,8 @@ def play(
     """Watch a trained agent in a window, or record it."""
     from rbi.analysis.video import SUFFIXES, pictures, show_in_window, write_video
     from rbi.config.resolve import overridden
-    from rbi.runtime.showing import Show
-    from rbi.runtime.stored import Stored
+    from rbi.runtime.launch.saved_agent import Stored
+    from rbi.tools.playback import Show
 
     if video and video.suffix.lower() not in SUFFIXES:
         raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
@@ -120,7 +120,7 @@ def export(
 ) -> None:
     """Write a run's weights and config as one file, for rbi.load_policy and --init-from."""
     found = Catalogue(base_dir).find(run)
-    from rbi.runtime.stored import Stored
+    from rbi.runtime.launch.saved_agent import Stored
 
     out = out or Path(f"{found.path.name}.safetensors")
     Stored.of_run(found, checkpoint, allow_import).export(out)

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from rbi.runtime.status import Status
-from rbi.runtime.text_log import say
+from rbi.runtime.metrics.status import Status
+from rbi.runtime.system.log_handlers import say
 
 _PLAIN_SECONDS = 15.0
 

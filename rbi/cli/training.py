@@ -25,12 +25,12 @@ from rbi.config.overrides import Override
 from rbi.errors import ExitCode, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.signals import StopRequest
-from rbi.runtime.status import Status
+from rbi.runtime.metrics.status import Status
+from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned
 
 if TYPE_CHECKING:
-    from rbi.runtime.target import Target
+    from rbi.runtime.launch.run_selector import Target
 
 Experiment = Annotated[str, typer.Argument(help="new, a number to resume, or last (also -1).")]
 FromBest = Annotated[
@@ -104,7 +104,7 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
     """Print the resolved config, as commented TOML that --config reads."""
     from rbi.config.render import to_toml
     from rbi.envs.games import find_game
-    from rbi.runtime.setup import default_config
+    from rbi.runtime.launch.setup import default_config
 
     print(to_toml(default_config(algorithm, find_game(game), options.overrides())), end="")
 
@@ -131,7 +131,7 @@ def _target(
     options: RunOptions,
     run_dir: Path | None,
 ) -> "Target":
-    from rbi.runtime.target import Target
+    from rbi.runtime.launch.run_selector import Target
 
     return Target(algorithm, identifier, game, experiment, options.base_dir, run_dir)
 
@@ -157,8 +157,8 @@ def _launch(
     detach_if_asked(options.detach, options.invocation, options.base_dir)
     with StopRequest() as stop, progress_display() as display:
         target = find_target()
-        from rbi.runtime.launch import launch
-        from rbi.runtime.request import Request
+        from rbi.runtime.launch.request import Request
+        from rbi.runtime.launch.train import launch
 
         def show(status: Status) -> None:
             report_ready()

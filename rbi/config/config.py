@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from rbi.algorithms.common.schedules import working_copy
 from rbi.algorithms.registry import find_recipe, require_served
-from rbi.algorithms.schedules import working_copy
 from rbi.config.keys import SCHEDULE, Key, keys_of, values_of
 from rbi.config.settings import RunSettings
 from rbi.envs.games import find_game

@@ -9,10 +9,10 @@ from ale_py import roms
 from rbi.envs import minatar
 from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs
+from rbi.envs.external import require_name
 from rbi.envs.extras import BULLET_IDS
+from rbi.envs.factory import make_gym_env
 from rbi.envs.gym import GymEnvs
-from rbi.envs.making import make_gym_env
-from rbi.envs.outside import require_name
 from rbi.envs.settings import EnvSettings
 from rbi.envs.single_atari import SingleAtari
 from rbi.errors import RbiError, did_you_mean

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rbi.envs.factory import make_gym_env
 from rbi.envs.games import find_game
-from rbi.envs.making import make_gym_env
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
 from rbi.interfaces import Array

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rbi.config.overrides import Override
 from rbi.errors import RbiError
-from rbi.runtime.messages import Cluster
-from rbi.runtime.outside import own_number
+from rbi.runtime.common.messages import Cluster
+from rbi.runtime.launch.attach import own_number
 
 _ANSWER_SECONDS = 5
 HOW_TO_JOIN = "This machine has to be a node, as after: ray start --address=HOST:PORT --num-cpus=0"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from rbi.errors import RbiError, explain
 from rbi.runs.packing import unpack
 from rbi.runs.provenance import package_versions
-from rbi.runtime.messages import Role, Session
-from rbi.runtime.seat import Source
+from rbi.runtime.actor.channel import Source
+from rbi.runtime.common.messages import Role, Session
 
 if TYPE_CHECKING:
-    from rbi.runtime.actor_games import ActorGames
+    from rbi.runtime.actor.worker import ActorGames
 
 
 class RayActor:
@@ -26,8 +26,8 @@ class RayActor:
     def join(self, session: Session, role: Role, slot: int, earlier_holders: int) -> Source:
         with _explained():
             # These load torch, which the relay does not need.
-            from rbi.runtime.actor_games import ActorGames
-            from rbi.runtime.hardware import keep_freed_memory
+            from rbi.runtime.actor.worker import ActorGames
+            from rbi.runtime.system.devices import keep_freed_memory
 
             keep_freed_memory()
             if self._games:

@@ -10,14 +10,14 @@ import ray
 
 from rbi.errors import FailedError
 from rbi.remote.cluster import HOW_TO_JOIN, why_unreachable
-from rbi.remote.stand_in import Shift, StandIn
+from rbi.remote.ray_proxy import Shift, StandIn
 from rbi.runs.directory import RunDirectory
-from rbi.runtime import worker
-from rbi.runtime.limits import allow_many_files
-from rbi.runtime.messages import Role, Session
-from rbi.runtime.seat import Newest
-from rbi.runtime.text_log import messages_on_terminal, messages_to_file
-from rbi.runtime.waiting import Every
+from rbi.runtime.actor.channel import Newest
+from rbi.runtime.common.messages import Role, Session
+from rbi.runtime.system.log_handlers import messages_on_terminal, messages_to_file
+from rbi.runtime.system.resources import allow_many_files
+from rbi.runtime.system.timers import Every
+from rbi.runtime.workers import loop as worker
 from rbi.store.mailbox import Mailbox, Slot
 
 _CENSUS_SECONDS = 15.0

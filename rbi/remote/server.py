@@ -16,16 +16,16 @@ import grpc
 from rbi.config.config import Config
 from rbi.envs.games import probe_spaces
 from rbi.errors import RbiError
-from rbi.remote.gate import Gate
-from rbi.remote.reception import Reception
+from rbi.remote.client_manager import Reception
+from rbi.remote.rpc_handler import Gate
 from rbi.remote.tokens import server_token
 from rbi.runs.directory import RunDirectory
-from rbi.runtime import hardware as machine
-from rbi.runtime.limits import allow_many_files
-from rbi.runtime.messages import Session
-from rbi.runtime.setup import takes_experience
-from rbi.runtime.signals import StopRequest
-from rbi.runtime.vigil import stay_with, wait_for_learner
+from rbi.runtime.common.messages import Session
+from rbi.runtime.launch.attach import stay_with, wait_for_learner
+from rbi.runtime.launch.setup import takes_experience
+from rbi.runtime.system import devices
+from rbi.runtime.system.resources import allow_many_files
+from rbi.runtime.system.signals import StopRequest
 
 _TEND_SECONDS = 0.1
 _FAREWELL_SECONDS = 1.0
@@ -58,7 +58,7 @@ def serve(
     """True when the run has finished, false if a signal came first."""
     reception = Reception(door.max_clients, door.silence)
     allow_many_files()
-    with StopRequest() as stop, machine.torch_threads(1):
+    with StopRequest() as stop, devices.torch_threads(1):
 
         def keep_vigil() -> bool:
             if (found := wait_for_learner(find_live, wanted, patience, stop)) is None:

@@ -1,4 +1,4 @@
-"""The learner, actors and evaluators, and the processes that they run in.
+"""The processes of a training run: the learner, actors and evaluators, and how they are launched.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+Nothing here names an algorithm. Every `__init__` is empty, so that a worker imports torch late.
 """

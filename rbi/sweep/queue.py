@@ -17,10 +17,9 @@ from rbi.config.render import to_toml
 from rbi.errors import ExitCode, FailedError, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.cores import usable_cores
-from rbi.runtime.leash import Leash
-from rbi.runtime.python import python_command, python_environment
-from rbi.runtime.signals import StopRequest
+from rbi.runtime.system.process import Leash, python_command, python_environment
+from rbi.runtime.system.resources import usable_cores
+from rbi.runtime.system.signals import StopRequest
 from rbi.store.locks import Lock
 from rbi.sweep.study import Job, runs_by_job
 

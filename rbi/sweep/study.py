@@ -17,7 +17,7 @@ from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue, require_identifier
 from rbi.runs.directory import RunDirectory
 from rbi.runs.record import Identity
-from rbi.runtime.data_checks import with_data
+from rbi.runtime.launch.setup import with_data
 
 _MOST_RUNS = 100_000
 

@@ -13,8 +13,8 @@ from benchmarks.peers import Peers
 from benchmarks.pong import play, setup_of
 from benchmarks.runs import LIKE_SB3, PRECISIONS
 from rbi.experience.chunk import Chunk
-from rbi.runtime.hardware import torch_threads
-from rbi.runtime.learner import Learner
+from rbi.runtime.learner.learner import Learner
+from rbi.runtime.system.devices import torch_threads
 
 _STEPS = {"ape": 128, "ppo": 1024}
 """Few, since reading a profile is slow."""

@@ -14,8 +14,8 @@ from benchmarks.figures import Figure
 from benchmarks.peers import Peers
 from benchmarks.pong import as_actor
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.messages import ACTOR
-from rbi.runtime.worker import find_session
+from rbi.runtime.common.messages import ACTOR
+from rbi.runtime.workers.loop import find_session
 
 STAND_INS, PERIOD = 64, 500_000
 OPTIONS = (

@@ -16,7 +16,7 @@ from benchmarks.runs import NO_EVALUATION, PEER_OF
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.packing import read_packed
 from rbi.runs.record import Identity
-from rbi.runtime.evaluator import Evaluator
+from rbi.runtime.evaluation.evaluator import Evaluator
 
 MARK, MINUTES, MOST_MINUTES, SEEDS = 18, 10, 30, (0, 1, 2)
 _IDENTIFIER = "benchmark"

@@ -13,16 +13,16 @@ from ale_py.vector_env import AtariVectorEnv
 from benchmarks.figures import Figure, in_turns, rate, speed_ratio
 from benchmarks.peers import Peers
 from benchmarks.pong import enough_for, setup_of
-from rbi.experience.replay import Replay
+from rbi.experience.replay_buffer import Replay
 from rbi.interfaces import OBSERVATION, ReplayPlan, Window
 from rbi.networks.heads import DuelingHead
 from rbi.networks.network import Network
-from rbi.runtime.actor_worker import ActorWorker
-from rbi.runtime.feeds import ReplayFeed
-from rbi.runtime.hardware import player_hardware, torch_threads
-from rbi.runtime.learner import Learner
-from rbi.runtime.messages import ACTOR, Session
-from rbi.runtime.weights import to_tensors
+from rbi.runtime.actor.worker import ActorWorker
+from rbi.runtime.common.messages import ACTOR, Session
+from rbi.runtime.common.weights import to_tensors
+from rbi.runtime.learner.batch_sources import ReplayFeed
+from rbi.runtime.learner.learner import Learner
+from rbi.runtime.system.devices import player_hardware, torch_threads
 from rbi.store.location import store_path, stores_root
 from rbi.store.mailbox import Mailbox
 

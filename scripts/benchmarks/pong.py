@@ -13,9 +13,9 @@ from rbi.config.resolve import new_config
 from rbi.envs.games import find_game, make_envs
 from rbi.experience.chunk import Chunk, encode_chunk
 from rbi.interfaces import EXPLORE
-from rbi.runtime.actor import Actor, ladder_ranks
-from rbi.runtime.hardware import player_hardware
-from rbi.runtime.setup import Setup, set_up
+from rbi.runtime.actor.actor import Actor, ladder_ranks
+from rbi.runtime.launch.setup import Setup, set_up
+from rbi.runtime.system.devices import player_hardware
 
 _PLAYED_ROWS = 640
 

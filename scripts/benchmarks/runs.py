@@ -12,7 +12,7 @@ import numpy as np
 import rbi
 from benchmarks.figures import Figure, in_turns, speed_ratio
 from benchmarks.peers import Peers
-from rbi.runtime.hardware import CPU, has_bfloat16
+from rbi.runtime.system.devices import CPU, has_bfloat16
 
 LIKE_SB3: dict[str, dict[str, Any]] = {
     "ape": {

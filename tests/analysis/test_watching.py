@@ -9,7 +9,7 @@ from PIL import Image
 
 import rbi
 from rbi.analysis.video import tile
-from rbi.envs.filming import make_filmed
+from rbi.envs.rendering import make_filmed
 from rbi.envs.settings import EnvSettings
 from rbi.envs.single_atari import as_grey_screen
 from tests.support import commands

@@ -9,7 +9,7 @@ from rbi.envs.games import make_envs, probe_spaces
 from rbi.envs.settings import EnvSettings
 from rbi.envs.spaces import to_env_action
 from rbi.interfaces import Progress
-from rbi.runtime.weights import to_tensors
+from rbi.runtime.common.weights import to_tensors
 from tests.support import commands
 from tests.support.building import FLOAT32, config_of
 from tests.support.commands import ENVS, KINDS, runs, small

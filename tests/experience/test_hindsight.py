@@ -12,9 +12,9 @@ from rbi.envs.games import make_envs
 from rbi.envs.goals import GoalRules
 from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
-from rbi.experience.replay import Replay
+from rbi.experience.replay_buffer import Replay
 from rbi.interfaces import ReplayPlan, Window
-from rbi.runtime.actor import Actor
+from rbi.runtime.actor.actor import Actor
 from tests.support.commands import CHECKOUT, ENVS, train
 from tests.support.experience import RandomPolicy
 

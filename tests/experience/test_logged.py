@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rbi.algorithms.rewards import RewardSettings, rewards_and_discounts
+from rbi.algorithms.common.rewards import RewardSettings, rewards_and_discounts
 from rbi.experience.blocks import decoded
 from rbi.experience.chunk import Chunk
 from rbi.experience.logged import LoggedSteps

@@ -7,9 +7,9 @@ import pytest
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
-from rbi.experience.replay import Replay
+from rbi.experience.replay_buffer import Replay
 from rbi.interfaces import EXPLORE, ReplayPlan
-from rbi.runtime.actor import Actor
+from rbi.runtime.actor.actor import Actor
 from tests.support.building import FLOAT32, config_of
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 from rbi.errors import DamagedError
 from rbi.experience.chunk import Chunk, Episode, Origin, Segment, encode_chunk
-from rbi.experience.replay import Replay
+from rbi.experience.replay_buffer import Replay
 from rbi.experience.sum_tree import SumTree
 from rbi.interfaces import ReplayPlan, Window
 from tests.support.building import Bench

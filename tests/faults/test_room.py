@@ -10,8 +10,7 @@ import pytest
 
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.cores import usable_cores
-from rbi.runtime.memory import tightest_memory
+from rbi.runtime.system.resources import tightest_memory, usable_cores
 from tests.support.commands import (
     ENDLESS,
     FAULTY,
@@ -170,8 +169,8 @@ def test_the_limits_of_both_versions_of_cgroups_are_found(membership, files, tmp
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr("rbi.runtime.cgroups._MOUNT", tmp_path)
-    monkeypatch.setattr("rbi.runtime.cgroups._MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("rbi.runtime.system.resources._MOUNT", tmp_path)
+    monkeypatch.setattr("rbi.runtime.system.resources._MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
     assert (tightest_memory()[:2], usable_cores()) == ((5000, 3000), 1)
 

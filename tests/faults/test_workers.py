@@ -9,7 +9,7 @@ import pytest
 from rbi.errors import FailedError
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.tables import read_table
-from rbi.runtime.failures import Failures
+from rbi.runtime.system.restarts import Failures
 from tests.support.commands import (
     ENDLESS,
     ENVS,

@@ -7,7 +7,7 @@ import pytest
 
 import rbi
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.stored import stored_config
+from rbi.runtime.launch.saved_agent import stored_config
 from tests.support import commands
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))

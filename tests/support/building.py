@@ -7,7 +7,7 @@ from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
 from rbi.envs.games import find_game
 from rbi.interfaces import EXPLORE, Hardware, ObservationSpec, Progress, Spaces
-from rbi.runtime.learner import Learner
+from rbi.runtime.learner.learner import Learner
 from tests.support.experience import FOUR_ACTIONS, ScriptedEnvs, play
 
 FLOAT32 = Hardware(torch.device("cpu"), torch.float32)

@@ -10,7 +10,7 @@ from rbi.envs.base import Outcome
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import ActionSpec, Decision
 from rbi.ops.returns import n_step_return
-from rbi.runtime.actor import Actor
+from rbi.runtime.actor.actor import Actor
 
 FOUR_ACTIONS = ActionSpec(4)
 GAMMA = 0.9

@@ -122,7 +122,7 @@ def slow_disk():
 
 
 def announcing_updates():
-    from rbi.algorithms.optimiser import Optimiser
+    from rbi.algorithms.common.optimiser import Optimiser
 
     def step(*arguments, step=Optimiser.step):
         Path("updating").touch()

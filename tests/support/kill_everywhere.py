@@ -11,10 +11,10 @@ import signal
 import sys
 import traceback
 
-import rbi.algorithms.ape
+import rbi.algorithms.q_learning.ape
 import rbi.runs.dataframes
-import rbi.runtime.evaluator
-import rbi.runtime.launch  # noqa: F401
+import rbi.runtime.evaluation.evaluator
+import rbi.runtime.launch.train  # noqa: F401
 from rbi.cli.main import main
 
 CHANGES = {"os.rename", "os.remove", "os.truncate", "os.mkdir", "open"}

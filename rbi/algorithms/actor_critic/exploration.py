@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rbi.algorithms.actor_critic.model import FEATURES, LOG_STD, MEAN, Model
 from rbi.algorithms.actor_critic.parameter_noise import action_with, perturbed
-from rbi.algorithms.exploration import divided
+from rbi.algorithms.common.exploration import divided
 from rbi.interfaces import Array, Arrays, Progress, Tree
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
-from rbi.algorithms.values import KINDS, Units
+from rbi.algorithms.common.value_losses import KINDS, Units
 from rbi.interfaces import Hardware, Spaces, Tree
 from rbi.networks.actor_heads import SdeHead, SquashedHead
 from rbi.networks.critics import Critics

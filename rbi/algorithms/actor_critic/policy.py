@@ -5,8 +5,8 @@ import torch
 
 from rbi.algorithms.actor_critic.exploration import Explorer
 from rbi.algorithms.actor_critic.model import MEAN, Model
-from rbi.algorithms.rewards import rewards_and_discounts
-from rbi.algorithms.schedules import follow_schedules
+from rbi.algorithms.common.rewards import rewards_and_discounts
+from rbi.algorithms.common.schedules import follow_schedules
 from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
 
 

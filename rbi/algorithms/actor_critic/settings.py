@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rbi.algorithms.replay_settings import OffPolicySettings
+from rbi.algorithms.common.settings import OffPolicySettings
 from rbi.settings import (
     FIXED,
     SCHEDULED,

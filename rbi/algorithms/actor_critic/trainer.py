@@ -8,12 +8,12 @@ from torch import Tensor
 
 from rbi.algorithms.actor_critic import parameter_noise
 from rbi.algorithms.actor_critic.model import LOG_STD, MEAN, Model
-from rbi.algorithms.averaging import TrailingCopy
+from rbi.algorithms.common.ema import TrailingCopy
+from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.rewards import shape_rewards
+from rbi.algorithms.common.schedules import follow_schedules
+from rbi.algorithms.common.tensor_dict import during, merge, part_of
 from rbi.algorithms.extension import Algorithm, own_loss
-from rbi.algorithms.optimiser import Optimiser
-from rbi.algorithms.rewards import shape_rewards
-from rbi.algorithms.schedules import follow_schedules
-from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.noise import forked_rng, forked_seed, sampling
 from rbi.ops.continuous import lowest, pooled, saturation, smoothed, squashed_gaussian, truncated

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from rbi.algorithms.actor_critic.algorithm import ActorCritic
+from rbi.algorithms.actor_critic.ddpg import PAPER
 from rbi.algorithms.actor_critic.presets import presets_of
-from rbi.algorithms.ddpg import PAPER
+from rbi.algorithms.common.schedules import working_copy
 from rbi.algorithms.ensemble.policy import EnsemblePolicy
 from rbi.algorithms.ensemble.settings import EnsembleSettings
 from rbi.algorithms.ensemble.trainer import EnsembleTrainer
 from rbi.algorithms.extension import Algorithm
 from rbi.algorithms.registry import Recipe
-from rbi.algorithms.schedules import working_copy
 from rbi.interfaces import EXPLORE, DataPlan, Hardware, Spaces
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rbi.algorithms.exploration import divided
-from rbi.algorithms.trees import merge, part_of
+from rbi.algorithms.common.exploration import divided
+from rbi.algorithms.common.tensor_dict import merge, part_of
 from rbi.interfaces import Array, Arrays, Decision, Policy, Progress, Tree
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from rbi.algorithms.trees import merge, part_of
+from rbi.algorithms.common.tensor_dict import merge, part_of
 from rbi.interfaces import Arrays, Progress, Trainer, Tree, Update, unhurried
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rbi.algorithms import ppo
 from rbi.algorithms.extension import Algorithm
 from rbi.algorithms.gail.discriminator import Discriminator
 from rbi.algorithms.gail.settings import GailSettings
 from rbi.algorithms.gail.trainer import GailTrainer
+from rbi.algorithms.on_policy import ppo
 from rbi.algorithms.on_policy.algorithm import OnPolicy
 from rbi.algorithms.on_policy.policy import StochasticPolicy
 from rbi.algorithms.registry import Recipe

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Annotated
 
-from rbi.algorithms.data_settings import DataSettings
+from rbi.algorithms.common.settings import DataSettings
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.settings import FIXED, NonNegative, Positive, Size, settings
 

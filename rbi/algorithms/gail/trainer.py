@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rbi.algorithms.common.optimiser import Optimiser, OptimiserSettings
+from rbi.algorithms.common.tensor_dict import during, merge, part_of
 from rbi.algorithms.gail.discriminator import Discriminator, discriminator_loss, imitation_reward
 from rbi.algorithms.gail.settings import GailSettings
 from rbi.algorithms.on_policy.trainer import OnPolicyTrainer
-from rbi.algorithms.optimiser import Optimiser, OptimiserSettings
-from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import EXPERT, Arrays, Progress, Tree, Update, unhurried
 
 

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.offline.policy import OfflinePolicy
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.offline.trainer import OfflineTrainer
 from rbi.algorithms.q_learning.presets import QUICK_IMAGES
 from rbi.algorithms.registry import Preset, Recipe
-from rbi.algorithms.rewards import rewards_and_discounts
 from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import Network

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from rbi.algorithms.exploration import draw_actions
-from rbi.algorithms.improvement import policy_of
+from rbi.algorithms.common.exploration import draw_actions
+from rbi.algorithms.common.policy_improvement import policy_of
+from rbi.algorithms.common.rewards import rewards_and_discounts
+from rbi.algorithms.common.schedules import follow_schedules
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.q_learning.policy import thoughts
-from rbi.algorithms.rewards import rewards_and_discounts
-from rbi.algorithms.schedules import follow_schedules
 from rbi.interfaces import BEHAVIOURAL, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rbi.algorithms.data_settings import DataSettings
-from rbi.algorithms.improvement import StepSettings
-from rbi.algorithms.settings import AgentSettings
+from rbi.algorithms.common.policy_improvement import StepSettings
+from rbi.algorithms.common.settings import AgentSettings, DataSettings
 from rbi.settings import FIXED, SCHEDULED, NonNegative, Size, settings
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rbi.algorithms.improvement import step_metrics
+from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.policy_improvement import step_metrics
+from rbi.algorithms.common.schedules import follow_schedules
+from rbi.algorithms.common.tensor_dict import during, merge, part_of
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.algorithms.optimiser import Optimiser
-from rbi.algorithms.schedules import follow_schedules
-from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.network import Network
 from rbi.ops.values import expected_value, of_action

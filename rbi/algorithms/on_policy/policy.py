@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from rbi.algorithms.common.rewards import rewards_and_discounts
+from rbi.algorithms.common.tensor_dict import part_of
 from rbi.algorithms.on_policy.actions import ActionModel
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.algorithms.rewards import rewards_and_discounts
-from rbi.algorithms.trees import part_of
 from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rbi.algorithms.settings import AgentSettings
+from rbi.algorithms.common.settings import AgentSettings
 from rbi.settings import (
     FIXED,
     SCHEDULED,

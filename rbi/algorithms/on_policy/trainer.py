@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.rewards import shape_rewards
+from rbi.algorithms.common.schedules import follow_schedules
+from rbi.algorithms.common.tensor_dict import during, merge, part_of
 from rbi.algorithms.extension import Algorithm, own_loss
 from rbi.algorithms.on_policy.actions import ActionModel
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.algorithms.optimiser import Optimiser
-from rbi.algorithms.rewards import shape_rewards
-from rbi.algorithms.schedules import follow_schedules
-from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import OBSERVATION, STATE, Arrays, Progress, Tree, Update, unhurried
 from rbi.networks.inputs import RunningMoments
 from rbi.networks.network import Network

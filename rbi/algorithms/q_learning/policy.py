@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbi.algorithms.exploration import explore, ladder_epsilon, uniform_policy
+from rbi.algorithms.common.exploration import explore, ladder_epsilon, uniform_policy
+from rbi.algorithms.common.rewards import rewards_and_discounts
+from rbi.algorithms.common.schedules import follow_schedules
 from rbi.algorithms.extension import Algorithm, own_policy
 from rbi.algorithms.q_learning.rule import QRule
-from rbi.algorithms.rewards import rewards_and_discounts
-from rbi.algorithms.schedules import follow_schedules
 from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Decision, Progress, Tree
 from rbi.networks.network import Network
 from rbi.networks.noise import sampling

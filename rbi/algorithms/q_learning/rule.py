@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from rbi.algorithms.common.rewards import shape_rewards
+from rbi.algorithms.common.value_losses import KINDS, Units
 from rbi.algorithms.q_learning.settings import QSettings
-from rbi.algorithms.rewards import shape_rewards
-from rbi.algorithms.values import KINDS, Units
 from rbi.interfaces import Array, Arrays, Progress, Tree
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import HeadFactory

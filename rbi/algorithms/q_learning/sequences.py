@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbi.algorithms.trees import during
+from rbi.algorithms.common.tensor_dict import during
 from rbi.interfaces import STATE, Tree, Window
 from rbi.networks.network import Network
 

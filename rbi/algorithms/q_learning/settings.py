@@ -3,8 +3,8 @@
 from dataclasses import field
 from typing import Annotated, Literal
 
-from rbi.algorithms.exploration import ExplorationSettings
-from rbi.algorithms.replay_settings import OffPolicySettings, ReplaySettings
+from rbi.algorithms.common.exploration import ExplorationSettings
+from rbi.algorithms.common.settings import OffPolicySettings, ReplaySettings
 from rbi.settings import (
     FIXED,
     Fraction,

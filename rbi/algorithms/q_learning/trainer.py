@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbi.algorithms.averaging import WeightAverage
+from rbi.algorithms.common.ema import WeightAverage
+from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.schedules import follow_schedules
+from rbi.algorithms.common.tensor_dict import during, merge, part_of
 from rbi.algorithms.extension import Algorithm, own_loss
-from rbi.algorithms.optimiser import Optimiser
 from rbi.algorithms.q_learning.rule import Bootstrap, QRule
 from rbi.algorithms.q_learning.sequences import at_places, padded_rollouts, unroll
-from rbi.algorithms.schedules import follow_schedules
-from rbi.algorithms.trees import during, merge, part_of
 from rbi.interfaces import STATE, Arrays, Progress, Tree, Update, Window, unhurried
 from rbi.networks.network import Network
 from rbi.networks.noise import forked_rng, forked_seed, sampling

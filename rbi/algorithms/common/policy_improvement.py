@@ -1,0 +1,154 @@
+"""The step from a policy beta to a better policy pi, given action values."""
+
+from typing import Annotated, Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+from torch import Tensor
+
+from rbi.algorithms.common.exploration import uniform_policy
+from rbi.errors import RbiError, did_you_mean
+from rbi.interfaces import BEHAVIOURAL, Step, Tree
+from rbi.ops import improvement
+from rbi.ops.distributions import entropy
+from rbi.ops.values import expected_value
+from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, settings
+
+_SUM_TOLERANCE = 0.01
+"""Wide enough for probabilities that were rounded to bfloat16."""
+
+
+@settings
+class StepSettings:
+    """The step from beta to pi."""
+
+    step: Annotated[Step, FIXED] = "reroute"
+    """Within bounds on pi/beta, a total variation, PPO's clip, a KL penalty, or no bound at all."""
+    c_min: Annotated[float, SCHEDULED] = 0.1
+    """Reroute's floor on pi/beta for every action; 1 pins pi to beta."""
+    c_max: Annotated[float, SCHEDULED] = 2.0
+    """Its ceiling on pi/beta; higher is greedier and trusts Q more."""
+    beta_floor: Fraction = 0.0
+    """The share of the uniform policy mixed into beta in that floor."""
+    delta: Annotated[Fraction, SCHEDULED] = 0.25
+    """The probability that "tv" may move."""
+    epsilon: Annotated[NonNegative, SCHEDULED] = 0.5
+    """"ppo" gains nothing from a pi/beta above 1 plus this."""
+    temperature: Annotated[Positive, SCHEDULED] = 1.0
+    """"kl" multiplies beta by exp(Q / this), with Q in the rewards that are learnt from."""
+    c_greedy: Annotated[Fraction, SCHEDULED] = 0.1
+    """After any step, the share of pi that goes to the best action."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.c_min <= 1 <= self.c_max:
+            raise ValueError(
+                f"c_min={self.c_min}, c_max={self.c_max} are not valid bounds on "
+                "pi/beta. Set c_min in [0, 1] and c_max to 1 or more"
+            )
+
+    @property
+    def eval_modes(self) -> tuple[str, str]:
+        return "rerouted" if self.step == "reroute" else self.step, BEHAVIOURAL
+
+
+def policy_of(outputs: Tree, mode: str, settings: StepSettings) -> Tensor:
+    """Beta or pi [..., A], from a network's `logits`, and its `q` in the units of the rewards."""
+    beta = outputs["logits"].softmax(dim=-1)
+    if mode == BEHAVIOURAL:
+        return beta
+    floor = beta.lerp(uniform_policy(outputs), settings.beta_floor)
+    return _take_step(beta, outputs["q"], settings, floor)
+
+
+@torch.no_grad()
+def step_metrics(outputs: Tree, settings: StepSettings) -> dict[str, Tensor]:
+    """How far pi lies from beta at these outputs [..., A], and what Q says that is worth [...]."""
+    pi, beta = (policy_of(outputs, mode, settings) for mode in settings.eval_modes)
+    return {
+        "policy/beta_entropy": entropy(beta),
+        "step/distance": (pi - beta).abs().sum(dim=-1) / 2,
+        "step/predicted_gain": expected_value(pi - beta, outputs["q"]),
+    }
+
+
+def improve(
+    beta: Tensor | ArrayLike,
+    q: Tensor | ArrayLike,
+    step: str = "reroute",
+    *,
+    c_min: float = StepSettings.c_min,
+    c_max: float = StepSettings.c_max,
+    delta: float = StepSettings.delta,
+    epsilon: float = StepSettings.epsilon,
+    temperature: float = StepSettings.temperature,
+    c_greedy: float = 0.0,
+) -> Any:
+    """The policy pi [..., A] that one improvement step makes of beta.
+
+    Args:
+        beta: [..., A], probabilities.
+        q: [..., A], action values. Its leading axes and beta's are broadcast.
+        step: "reroute" (c_min, c_max), "tv" (delta), "ppo" (epsilon), "kl" (temperature) or
+            "greedy". The numbers mean what the config keys `rbi.*` do.
+
+    Returns:
+        A tensor if either input is one, and otherwise a numpy array.
+    """
+    if step not in (steps := get_args(Step)):
+        offer = did_you_mean(str(step), steps)
+        raise RbiError(f"There is no step {step!r}.{offer} The steps are {', '.join(steps)}.")
+    given: dict[str, Any] = {"step": step, "c_min": c_min, "c_max": c_max, "c_greedy": c_greedy}
+    given |= {"delta": delta, "epsilon": epsilon, "temperature": temperature}
+    try:
+        checked = StepSettings(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        raise RbiError(": ".join([*map(str, first["loc"]), problem]) + ".") from None
+    pi = _take_step(*_as_tensors(beta, q), checked)
+    return pi if torch.is_tensor(beta) or torch.is_tensor(q) else pi.numpy()
+
+
+def _take_step(
+    beta: Tensor, q: Tensor, settings: StepSettings, floor: Tensor | None = None
+) -> Tensor:
+    best = improvement.greedy(q)
+    match settings.step:
+        case "reroute":
+            pi = improvement.max_reroute(beta, q, settings.c_min, settings.c_max, floor)
+        case "tv":
+            pi = improvement.max_total_variation(beta, q, settings.delta)
+        case "ppo":
+            pi = improvement.max_ppo(beta, q, settings.epsilon)
+        case "kl":
+            pi = improvement.forward_kl(beta, q, settings.temperature)
+        case "greedy":
+            pi = best
+    return pi.lerp(best, settings.c_greedy)
+
+
+def _as_tensors(*inputs: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
+    """A user's beta and q, checked, and of one shape, type and device."""
+    like = next((one for one in inputs if isinstance(one, Tensor)), torch.zeros(()).double())
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    beta, q = (
+        (one if isinstance(one, Tensor) else torch.tensor(np.array(one, float))).to(
+            like.device, dtype
+        )
+        for one in inputs
+    )
+    sides = zip(reversed(beta.shape), reversed(q.shape), strict=False)
+    same_actions = beta.ndim > 0 and beta.shape[-1:] == q.shape[-1:]
+    if not same_actions or any(a != b and 1 not in (a, b) for a, b in sides):
+        raise RbiError(
+            f"beta has shape {tuple(beta.shape)} and q has {tuple(q.shape)}. Give both the actions "
+            "as their last axis, and leading axes that broadcast."
+        )
+    total = beta.sum(dim=-1, keepdim=True)
+    if not ((beta >= 0).all() and ((total - 1).abs() <= _SUM_TOLERANCE).all()):
+        raise RbiError("beta has to be probabilities that sum to 1. Take the softmax of logits.")
+    if not q.isfinite().all():
+        raise RbiError("q holds NaN or infinity. Give a forbidden action a low, finite value.")
+    return torch.broadcast_tensors(beta / total, q)

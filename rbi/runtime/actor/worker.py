@@ -1,0 +1,80 @@
+"""An actor with environments of its own: weights in, chunks out, wherever it runs."""
+
+import json
+
+import numpy as np
+
+from rbi.config.config import Config
+from rbi.envs.games import make_envs
+from rbi.interfaces import EXPLORE
+from rbi.runs.packing import unpack
+from rbi.runtime.actor.actor import Actor, ladder_ranks, new_streams
+from rbi.runtime.actor.channel import Newest, Seat, Source
+from rbi.runtime.common.messages import ACTOR, Role, Session
+from rbi.runtime.common.seeds import env_seeds, generator
+from rbi.runtime.system.devices import player_hardware
+from rbi.store.mailbox import Mailbox, Slot
+
+
+def actor_generator(session: Session, slot: int, earlier_holders: int) -> np.random.Generator:
+    """No two holders of a slot, in any launch, get the same."""
+    place = (session.launch, session.generation, slot, earlier_holders)
+    return generator(session.config["seed"], ACTOR, *place)
+
+
+class ActorGames:
+    def __init__(self, session: Session, role: Role, slot: int, earlier_holders: int) -> None:
+        values = session.config | json.loads(role.exploration)
+        config = Config.from_values(session.algorithm, session.game_id, values)
+        settings, rng = config.run.actors, actor_generator(session, slot, earlier_holders)
+        count = role.players or settings.players
+        self._envs = make_envs(config.game, count, config.run.env)
+        spaces = self._envs.spaces
+        algorithm = config.build(spaces)
+        hardware = player_hardware(config.run, spaces, role.device or settings.device)
+        policy, streams = algorithm.policy(EXPLORE, hardware, rng), new_streams(rng, count)
+        self.source = Source(streams[0], algorithm.window.draw == "fresh")
+        self.actor = Actor(
+            policy,
+            algorithm.window,
+            config.run.env.stack,
+            spaces.actions,
+            streams=streams,
+            rank=ladder_ranks(slot, count),
+            observation=self._envs.reset(env_seeds(rng, count)),
+            slot=slot,
+        )
+        self._chunk_steps = settings.chunk_steps
+
+    def step(self) -> bytes | None:
+        """Step every environment once. Returns the chunk, if that completes one."""
+        self.actor.observe(self._envs.step(self.actor.act()))
+        return self.actor.flush() if self.actor.unsent_steps == self._chunk_steps else None
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+_AS_CONFIGURED = Role(name=ACTOR)
+
+
+class ActorWorker:
+    def __init__(
+        self, mailbox: Mailbox, session: Session, slot: Slot, role: Role = _AS_CONFIGURED
+    ) -> None:
+        self._games = ActorGames(session, role, slot.number, slot.earlier_holders)
+        self._seat = Seat(mailbox, session, self._games.source, Newest(mailbox, unpack))
+        self.has_delivered = False
+
+    def work(self) -> bool:
+        """Step every environment once. False if the actor has to wait."""
+        actor = self._games.actor
+        if not actor.unsent_steps and not self._seat.begin_chunk(actor.load):
+            return False
+        if chunk := self._games.step():
+            self._seat.send(chunk)
+            self.has_delivered = True
+        return True
+
+    def close(self) -> None:
+        self._games.close()

@@ -1,0 +1,74 @@
+"""A learner's state, to and from the run directory."""
+
+import math
+from collections.abc import Callable
+
+from rbi.errors import NoRoomError
+from rbi.runs.checkpoints import Checkpoint, Checkpoints
+from rbi.runs.directory import RunDirectory
+from rbi.runs.manifest import Manifest, Moment, Standing
+from rbi.runs.replay_files import ReplayFiles
+from rbi.runs.tables import rewind_logs
+from rbi.runtime.learner.learner import Learner
+from rbi.store.files import write_whole
+
+
+class Saver:
+    def __init__(self, run: RunDirectory, launch: int, learner: Learner, with_replay: bool) -> None:
+        self._run, self._launch, self._learner = run, launch, learner
+        self._with_replay = with_replay
+        self._checkpoints = Checkpoints(run)
+        self._replay_files = ReplayFiles(run.replay, launch)
+
+    def restore(self, checkpoint: Checkpoint) -> Manifest:
+        """Return the learner and the logs to a checkpoint."""
+        manifest, state = checkpoint
+        held = set(state.values["chunks"])
+        self._learner.restore(state, self._replay_files.load(manifest.replay, held))
+        if not self._with_replay:  # On a disk that replay has filled, no save could free it.
+            self._replay_files.remove_all()
+        self._checkpoints.prune()
+        rewind_logs(self._run, manifest.log_sizes)
+        return manifest
+
+    def snapshot(self) -> str:
+        """Write the weights as they are now, and return the file's name."""
+        learner = self._learner
+        name = f"step-{learner.steps}-update-{learner.updates}-launch-{self._launch}.safetensors"
+        if not (self._run.snapshots / name).exists():
+            write_whole(self._run.snapshots / name, [learner.weights()])
+        return name
+
+    def save(
+        self,
+        moment: Moment,
+        evaluations: Standing,
+        log_sizes: dict[str, int],
+        deadline: Callable[[], float] = lambda: math.inf,
+    ) -> Manifest:
+        """Write the model's state, then new replay until the deadline, and commit them.
+
+        If only the replay does not fit the disk, the rest is committed before that is raised.
+        """
+        chunks, full = self._learner.feed.chunks if self._with_replay else (), None
+        try:
+            path, weights = self._checkpoints.write_state(self._learner.state()), self.snapshot()
+            try:
+                packs = self._replay_files.save(chunks, deadline)
+            except NoRoomError as error:
+                packs, full = self._replay_files.save(chunks, lambda: -math.inf), error
+            manifest = Manifest(
+                moment=moment,
+                weights=weights,
+                evaluations=evaluations,
+                replay=packs,
+                log_sizes=log_sizes,
+            )
+            manifest.write(path)
+        except NoRoomError:
+            self._checkpoints.discard_unfinished()
+            raise
+        self._checkpoints.prune()
+        if full:
+            raise full
+        return manifest

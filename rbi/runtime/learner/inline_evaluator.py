@@ -1,0 +1,89 @@
+"""The learner as an evaluation player, when it would otherwise only wait for one."""
+
+import math
+from contextlib import suppress
+from typing import Protocol
+
+from rbi.errors import NoRoomError, explain
+from rbi.runtime.common.messages import Job, Played, Result
+from rbi.runtime.evaluation.worker import EvaluatorWorker
+from rbi.runtime.metrics.logger import Journal
+from rbi.runtime.system.restarts import Failures, hung_here
+from rbi.runtime.system.watchdog import Hung, Watchdog
+from rbi.store.mailbox import Mailbox
+
+
+class Player(Protocol):
+    @property
+    def is_playing(self) -> bool: ...
+
+    def work(self, even_if_claimed: bool) -> bool:
+        """Do a little of a job. False if there is none."""
+
+    def close(self) -> None: ...
+
+
+class OwnPlayer:
+    """A fault of its environment counts as it would in a worker, and does not end the learner."""
+
+    def __init__(self, worker: EvaluatorWorker, watchdog: Watchdog, timeout: float) -> None:
+        self._worker, self._watchdog, self._timeout = worker, watchdog, timeout
+        self._failures = Failures("The learner's own evaluation")
+
+    @property
+    def is_playing(self) -> bool:
+        return self._worker.is_playing
+
+    def work(self, even_if_claimed: bool) -> bool:
+        if not self._failures.may_start:
+            return False
+        try:
+            with self._watchdog.over(self._timeout):
+                worked = self._worker.work(even_if_claimed)
+        except NoRoomError:
+            raise
+        except Hung as error:
+            return self._fail(hung_here(error, self._timeout))
+        except (Exception, SystemExit) as error:
+            return self._fail(f"failed:\n{explain(error)}")
+        if self._worker.has_delivered:
+            self._worker.has_delivered = False
+            self._failures.forget()
+        return worked
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _fail(self, fault: str) -> bool:
+        with suppress(Exception, Hung), self._watchdog.over(self._timeout):
+            self._worker.close()
+        self._failures.add(fault)
+        return False
+
+
+CLIENTS = "clients"
+"""The one mode of such a run."""
+
+
+class Scorekeeper:
+    """Answers each evaluation job with the episodes that the thin clients played last."""
+
+    is_playing = False
+
+    def __init__(self, mailbox: Mailbox, journal: Journal, episodes: int) -> None:
+        self._mailbox, self._journal, self._episodes = mailbox, journal, episodes
+
+    def work(self, even_if_claimed: bool) -> bool:
+        played = [
+            Played(one.score, one.length, one.capped, math.nan, math.nan, dict(one.info))
+            for one in self._journal.latest_episodes(self._episodes)
+        ]
+        for name in (names := self._mailbox.waiting("jobs")):
+            if data := self._mailbox.read("jobs", name):
+                result = Result(job=Job.model_validate_json(data), episodes=played)
+                self._mailbox.send("reports", result.encode())
+            self._mailbox.discard("jobs", name)
+        return bool(names)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,112 @@
+"""Watches the learner's loop, and tells the terminal and `rbi status` how it goes."""
+
+import logging
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+from rbi.experience.chunk import Chunk
+from rbi.runs.live_status import Process, Pulse
+from rbi.runs.manifest import Moment, Standing
+from rbi.runtime.common.messages import ACTOR, EVALUATOR
+from rbi.runtime.learner.learner import Learner
+from rbi.runtime.metrics.status import Speedometer, Status
+from rbi.runtime.system.timers import Every
+from rbi.store.mailbox import Mailbox
+
+Activity = Literal["learner", "actors", "evaluation"]
+
+_LONELY_SECONDS = 3.0
+_HOLDS_UP = 0.25
+"""Whatever the learner waits for during this share of its time counts as the bottleneck."""
+_log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(
+        self,
+        learner: Learner,
+        standing: Standing,
+        mailbox: Mailbox,
+        show: Callable[[Status], None],
+        no_actors_advice: str | None,
+    ) -> None:
+        self._learner, self._standing, self._mailbox = learner, standing, mailbox
+        self._show, self._advice = show, no_actors_advice
+        self._speedometer, self._pulse_timer = Speedometer(), Every(1.0)
+        self._last_spent = time.monotonic()
+        self._activity: Activity = "actors"
+        self._lonely_at = self._last_spent + _LONELY_SECONDS  # Minus infinity once that is said.
+
+    def spent_on(self, activity: Activity) -> None:
+        """Book the time since the last call: to the learner's work, or to what it waited for."""
+        now = time.monotonic()
+        self._speedometer.totals[activity] += now - self._last_spent
+        self._last_spent, self._activity = now, activity
+
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """The time booked to each activity so far."""
+        return self._speedometer.totals
+
+    def count(self, chunk: Chunk) -> None:
+        self._speedometer.totals[f"{ACTOR} {chunk.origin.actor}"] += chunk.steps
+
+    def report(self, now: Moment, deadline: float, training_score: float | None) -> None:
+        fraction, last = self._learner.progress.fraction, self._standing.last
+        self._speedometer.totals.update(steps=now.step, updates=now.updates, fraction=fraction)
+        rates = self._speedometer.read()
+        left = (1 - fraction) / rates["fraction"] if rates["fraction"] else math.inf
+        left = max(min(left, deadline - time.monotonic()), 0)
+        status = Status(
+            moment=now,
+            fraction=fraction,
+            phase=self._phase(),
+            speed=rates["steps"],
+            seconds_left=left if left < math.inf else None,
+            training_score=training_score,
+            evaluation_score=last.score if last else None,
+        )
+        self._show(status)
+        if self._pulse_timer.due():
+            self._mailbox.post("pulse", self._pulse(status, rates).model_dump_json().encode())
+
+    def _phase(self) -> str:
+        if self._activity == "evaluation":
+            return "evaluating"
+        if self._advice is None or self._mailbox.workers(ACTOR):
+            self._lonely_at = time.monotonic() + _LONELY_SECONDS
+        elif time.monotonic() > self._lonely_at:
+            if self._lonely_at > -math.inf:
+                _log.info("Waiting for actors. %s", self._advice)
+            self._lonely_at = -math.inf
+            return "waiting for actors"
+        return "training" if self._learner.feed.is_warm else "warming up"
+
+    def _pulse(self, status: Status, rates: defaultdict[str, float]) -> Pulse:
+        speeds = {"steps_per_second": status.speed, "updates_per_second": rates["updates"]}
+        processes = [Process(role="learner", number=0, pid=os.getpid(), **speeds)]
+        for role in (ACTOR, EVALUATOR):
+            for number, pid in self._mailbox.workers(role).items():
+                speed = rates[f"{role} {number}"] if role == ACTOR else None
+                processes.append(Process(role=role, number=number, pid=pid, steps_per_second=speed))
+        waits: dict[Activity, float] = {
+            "actors": rates["actors"],
+            "evaluation": rates["evaluation"],
+        }
+        if not status.speed:
+            waits = {"evaluation" if self._activity == "evaluation" else "actors": 1.0}
+        longest, best = max(waits, key=waits.__getitem__), self._standing.best
+        return Pulse(
+            steps=status.moment.step,
+            phase=status.phase,
+            seconds_left=status.seconds_left,
+            score=status.evaluation_score,
+            best_score=best.score if best else None,
+            learner_waiting=min(sum(waits.values()), 1.0),
+            bottleneck=longest if waits[longest] >= _HOLDS_UP else "learner",
+            processes=processes,
+        )

@@ -1,0 +1,84 @@
+"""Settings that say "auto", resolved for this machine."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from rbi.config.settings import RunSettings
+from rbi.errors import RbiError
+from rbi.interfaces import Hardware, Spaces
+from rbi.runtime.system.resources import usable_cores
+
+CPU = torch.device("cpu")
+_GPU_DECODERS = 2
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda") if torch.cuda.is_available() else CPU
+    device, count = torch.device(name), torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= count:
+        raise RbiError(
+            f"There is no device {name}: torch {torch.__version__} sees {count} GPU(s) here. "
+            "Use --device cpu or --device auto (likewise --actor-device), or install a CUDA build "
+            "of torch."
+        )
+    return device
+
+
+def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces) -> Hardware:
+    """Where a CPU lacks the instructions, bfloat16 is emulated and much slower than float32."""
+    precision = settings.learner.precision
+    if precision == "auto":
+        precision = "bfloat16" if spaces.has_images and has_bfloat16(device) else "float32"
+    return Hardware(device, getattr(torch, precision), settings.learner.compile)
+
+
+def player_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
+    """For actors and evaluators."""
+    if not has_bfloat16(found := find_device(device)):
+        return Hardware(found, torch.float32)
+    return Hardware(found, choose_hardware(found, settings, spaces).dtype)
+
+
+def decoder_threads(settings: RunSettings, hardware: Hardware) -> int:
+    if not settings.learner.prefetch:
+        return 0
+    return 1 if hardware.device == CPU else _GPU_DECODERS
+
+
+def describe(hardware: Hardware, threads: int) -> str:
+    precision = str(hardware.dtype).removeprefix("torch.")
+    if hardware.device.type == "cuda":
+        return f"{hardware.device} ({torch.cuda.get_device_name(hardware.device)}), {precision}"
+    return f"cpu ({threads} of {usable_cores()} cores), {precision}"
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's pages to the kernel, only to fault them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(trim_threshold, 2**29)
+        mallopt(mmap_threshold, 2**25)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    with suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False

@@ -1,0 +1,4 @@
+"""Starting, supervising and restarting the actor and evaluator processes.
+
+What those processes do is in `actor/` and `evaluation/`.
+"""

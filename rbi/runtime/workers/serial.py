@@ -1,0 +1,64 @@
+"""The workers that a learner's own command brings along."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from rbi.errors import FailedError
+from rbi.runtime.actor.worker import ActorWorker
+from rbi.runtime.common.messages import ACTOR, Session
+from rbi.runtime.system.restarts import hung_here
+from rbi.runtime.system.watchdog import Hung, Watchdog
+from rbi.store.mailbox import Mailbox, Slot
+
+
+class Crew(Protocol):
+    def tend(self) -> None:
+        """Start the workers that are missing."""
+
+    def work(self) -> bool:
+        """Use the time in which the learner has nothing to do. False if there is no use for it."""
+
+    def close(self) -> None: ...
+
+
+class SerialCrew:
+    """Actors in the learner's process. They take turns at a chunk whenever the learner is idle."""
+
+    def __init__(self, store: Path, count: int, watchdog: Watchdog, timeout: float) -> None:
+        self._store, self._count = store, count
+        self._watchdog, self._timeout = watchdog, timeout
+        self._session: bytes | None = None
+        self._actors: list[tuple[ActorWorker, Slot]] = []
+
+    def tend(self) -> None:
+        data = Mailbox(self._store).notice("session")
+        if data is None or data == self._session:
+            return
+        self.close()
+        self._session = data
+        for _ in range(self._count):
+            mailbox = Mailbox(self._store)
+            if slot := mailbox.take_slot(ACTOR):
+                with self._watched():
+                    worker = ActorWorker(mailbox, Session.model_validate_json(data), slot)
+                self._actors.append((worker, slot))
+
+    def work(self) -> bool:
+        with self._watched():
+            return any([worker.work() for worker, _ in self._actors])  # noqa: C419
+
+    def close(self) -> None:
+        for worker, slot in self._actors:
+            worker.close()
+            slot.lock.release()
+        self._actors = []
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            with self._watchdog.over(self._timeout):
+                yield
+        except Hung as error:
+            raise FailedError(f"An actor {hung_here(error, self._timeout)}") from error

@@ -1,0 +1,122 @@
+"""Episodes of trained agents, played as actors would play them, into a data set."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from rbi.config.config import Config
+from rbi.config.overrides import Override
+from rbi.config.resolve import overridden
+from rbi.envs.eval_envs import SeparateEnvs
+from rbi.envs.games import make_envs
+from rbi.errors import RbiError
+from rbi.experience.episodes import EpisodeWriter, Recorded
+from rbi.interfaces import Array, Arrays, Policy, Spaces
+from rbi.runs.data_sets import DataSetWriter, Setting
+from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.seeds import env_seeds, generator
+from rbi.runtime.common.weights import exploring_policy
+from rbi.runtime.evaluation.episodes import play_round
+from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.system.devices import torch_threads
+from rbi.runtime.system.timers import Every
+
+_AT_ONCE = 16
+_FLUSH_SECONDS = 60.0
+_log = logging.getLogger(__name__)
+
+
+def record(
+    sources: Sequence[Stored],
+    episodes: int,
+    out: Path,
+    seed: int,
+    overrides: Sequence[Override],
+    is_stopped: Callable[[], object],
+) -> DataSetWriter:
+    """The sources take turns, so a recording that is stopped is still a mix."""
+    if episodes < len(sources):
+        raise RbiError(f"{len(sources)} sets of weights need --episodes {len(sources)} or more.")
+    configs = [overridden(source.config, overrides) for source in sources]
+    first, rng = configs[0], generator(seed, "recording")
+    count = min(_AT_ONCE, -(-episodes // len(sources)))
+    envs = SeparateEnvs(lambda: make_envs(first.game, 1, first.run.env), count)
+    with closing(envs), torch_threads(1):
+        setting = _shared_setting(sources, configs, envs.spaces)
+        policies = [
+            exploring_policy(config, envs.spaces, source.weights, rng)
+            for config, source in zip(configs, sources, strict=True)
+        ]
+        names = [f"{one.source.name} at {one.weights.values['steps']:,} steps" for one in sources]
+        with DataSetWriter(out, setting, names) as writer:
+            done, timer = 0, Every(_FLUSH_SECONDS)
+            for source, ranks in _rounds(episodes, len(sources), count, rng):
+                start = envs.reset(env_seeds(rng, count))
+                played = _play(
+                    envs, configs[source], policies[source], start, ranks, done, is_stopped
+                )
+                for recorded in played:
+                    writer.add(source, recorded)
+                if is_stopped():
+                    break
+                done += len(ranks)
+                if timer.due():
+                    writer.flush()
+                    _log.info("Recorded %s of %s episodes.", f"{done:,}", f"{episodes:,}")
+    return writer
+
+
+def _rounds(
+    episodes: int, sources: int, at_once: int, rng: np.random.Generator
+) -> Iterator[tuple[int, Array]]:
+    """Who plays, and at which ranks [E]. Each source's episodes cover the ladder evenly."""
+    shares = [len(range(source, episodes, sources)) for source in range(sources)]
+    ranks = [(rng.permutation(share) + 0.5) / share for share in shares]
+    for start in range(0, shares[0], at_once):
+        for source, own in enumerate(ranks):
+            if len(part := own[start : start + at_once]):
+                yield source, part
+
+
+def _play(
+    envs: SeparateEnvs,
+    config: Config,
+    policy: Policy,
+    start: Arrays,
+    ranks: Array,
+    first_stream: int,
+    is_stopped: Callable[[], object],
+) -> list[Recorded]:
+    """A round that is stopped is left out whole: its finished episodes are the short ones."""
+    run, count = config.run, len(next(iter(start.values())))
+    writers = [EpisodeWriter(first_stream + env, _of(start, env)) for env in range(len(ranks))]
+    agent = Agent(policy, run.env.stack, envs.spaces.actions, np.resize(ranks, count), start)
+    for decision, outcome, playing, _ in play_round(envs, agent, len(ranks), run.env.max_frames):
+        if is_stopped():
+            return []
+        step = {**outcome.reached, "action": decision.action, **outcome.step_fields()}
+        for env in playing:
+            writers[env].add(_of(step, env))
+    return [writer.finish(rank) for writer, rank in zip(writers, ranks.tolist(), strict=True)]
+
+
+def _of(arrays: Arrays, env: int) -> Arrays:
+    return {name: values[env].copy() for name, values in arrays.items()}
+
+
+def _shared_setting(
+    sources: Sequence[Stored], configs: Sequence[Config], spaces: Spaces
+) -> Setting:
+    first, *others = (Setting.of(config.game, config.values(), spaces) for config in configs)
+    for source, other in zip(sources[1:], others, strict=True):
+        ours, theirs = ({"the game": one.game_id} | one.env for one in (first, other))
+        if key := next((key for key in ours if ours[key] != theirs[key]), None):
+            remedy = "Record them apart" + ("" if key == "the game" else f", or --set {key}")
+            raise RbiError(
+                f"{sources[0].source} and {source.source} differ in {key}: {ours[key]!r} and "
+                f"{theirs[key]!r}. A data set has one environment. {remedy}."
+            )
+    return first

@@ -1,0 +1,98 @@
+"""Evaluating a run's stored weights, on request."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from rbi.config.config import Config
+from rbi.config.overrides import Override
+from rbi.config.resolve import overridden
+from rbi.envs.games import probe_spaces
+from rbi.errors import RbiError
+from rbi.interfaces import BEHAVIOURAL, Spaces, Step
+from rbi.runs.directory import RunDirectory
+from rbi.runtime.evaluation.evaluator import Evaluator
+from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.setup import require_same_spaces
+from rbi.runtime.system.devices import torch_threads
+from rbi.store.files import write_whole
+
+_OWN_OCCASIONS = 2**60
+"""Above any step count, so that these games differ from those that picked the best weights."""
+
+
+def score_run(
+    run: RunDirectory,
+    checkpoint: str,
+    seed: int,
+    at_once: int,
+    overrides: Sequence[Override],
+    allow_import: bool,
+    steps: Sequence[str] = (),
+) -> tuple[dict[str, Any], Path]:
+    """Play every mode, and write eval.json. Its top level describes the first mode.
+
+    With `steps`, the modes are those improvement steps, and the policy that they start from.
+    """
+    stored = Stored.of_run(run, checkpoint, allow_import).permitted()
+    for key, _, origin, _ in overrides:
+        if key == "env.stack" or key.startswith("network."):
+            raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
+    config = overridden(stored.config, overrides)
+    spaces = probe_spaces(stored.config.game, stored.config.run.env)
+    require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
+    modes: dict[str, dict[str, Any]] = {}
+    for mode, own in _configs_by_mode(config, spaces, steps).items():
+        evaluator = Evaluator(own, stored.weights, mode, _OWN_OCCASIONS + seed, at_once)
+        with torch_threads(1), closing(evaluator):
+            while evaluator.step():
+                pass
+        scores, lengths, capped, *_, infos = zip(*evaluator.episodes, strict=True)
+        spread = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
+        modes[mode] = spread | {
+            "scores": scores,
+            "lengths": lengths,
+            "capped": capped,
+            "infos": infos,
+        }
+    for mode in modes.keys() - {BEHAVIOURAL} if BEHAVIOURAL in modes else ():
+        modes[mode]["gain"] = _gain(modes[mode]["scores"], modes[BEHAVIOURAL]["scores"])
+    shown = ("env.", "eval.", "rbi.")
+    settings = {key: value for key, value in config.values().items() if key.startswith(shown)}
+    report = {
+        **next(iter(modes.values())),
+        "modes": modes,
+        "checkpoint": checkpoint,
+        "step": stored.weights.values["steps"],
+        "seed": seed,
+        "n_envs": at_once,
+        "settings": settings,
+    }
+    path = run.path / "eval.json"
+    write_whole(path, [json.dumps(report, indent=1).encode()])
+    return report, path
+
+
+def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> dict[str, Config]:
+    modes = config.build(spaces).eval_modes
+    if not steps:
+        return dict.fromkeys(modes, config)
+    if BEHAVIOURAL not in modes:
+        raise RbiError(
+            f"{config.algorithm} has no policy beta to take a step from. Leave out --step, or name "
+            "a run of rbi, rbi_rnn or offline."
+        )
+    names = [name for step in steps for name in (get_args(Step) if step == "all" else [step])]
+    configs = [overridden(config, [Override("rbi.step", name, f"--step {name}")]) for name in names]
+    return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
+
+
+def _gain(after: Sequence[float], before: Sequence[float]) -> dict[str, float | None]:
+    """Episodes with the same start are paired."""
+    gains = np.subtract(after, before)
+    error = float(gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else None
+    return {"mean": float(gains.mean()), "error": error}

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from rbi.errors import RbiError
+from rbi.experience.replay_buffer import Replay
+from rbi.experience.sum_tree import SumTree
+from rbi.interfaces import ReplayPlan, Window
+from tests.support.experience import RandomPolicy, ScriptedEnvs, check_against_twin, play
+
+
+def filled(seed, n=3, stack=4, images=False, capacity=10_000, chunks=12, batch=1024, **plan):
+    rng = np.random.default_rng(seed)
+    envs, policy = ScriptedEnvs(3, rng, images), RandomPolicy(rng)
+    window = Window(batch=batch, after=n, draw="prioritised")
+    replay = Replay(window, ReplayPlan(capacity=capacity, **plan), stack, rng)
+    return envs, policy, replay, play(envs, policy, window, stack, rng.integers(1, 12, chunks))
+
+
+@pytest.mark.parametrize("images", [False, True])
+@pytest.mark.parametrize("n, stack", [(1, 1), (3, 4), (7, 2)])
+@pytest.mark.parametrize("capacity", [10_000, 97])
+def test_targets_and_stacks_match_a_naive_twin(images, n, stack, capacity):
+    envs, _, replay, chunks = filled(n, n, stack, images, capacity, chunks=25, batch=256)
+    checked = 0
+    for chunk in chunks:
+        replay.add(chunk)
+        if replay.can_sample:
+            checked += len(check_against_twin(envs, replay.sample().batch, n, stack))
+    assert checked > 500
+
+
+def test_the_policy_sees_the_stacks_that_the_learner_does():
+    envs, policy, _, chunks = filled(0, images=True)
+    list(chunks)
+    for seen in policy.seen:
+        for i, labels in enumerate(envs.labels_of(seen["observation"]).tolist()):
+            story, t = envs.places[labels[-1]]
+            assert labels == story.stack(t, 4)
+            assert seen["first"][i] == (t == 0)
+            assert seen["last_action"][i] == (story.actions[t - 1] if t else 0)
+            assert seen["last_reward"][i] == (story.rewards[t - 1] if t else 0)
+
+
+def test_every_step_but_the_newest_can_be_drawn():
+    envs, _, replay, chunks = filled(1)
+    for chunk in chunks:
+        replay.add(chunk)
+    drawn = check_against_twin(envs, replay.sample().batch, 3, 4)
+    acted = {label for label, (story, t) in envs.places.items() if t < len(story.rewards)}
+    assert drawn <= acted
+    assert len(acted - drawn) <= 3 * 3  # Each stream's last n windows are not complete.
+
+
+def test_a_lost_chunk_counts_as_a_time_out():
+    envs, _, replay, chunks = filled(2, chunks=20)
+    for number, chunk in enumerate(chunks):
+        if number % 4 != 2:
+            replay.add(chunk)
+    assert len(check_against_twin(envs, replay.sample().batch, 3, 4, may_break_off=True)) > 150
+
+
+def test_draws_and_weights_follow_the_formula():
+    _, _, replay, chunks = filled(3, chunks=4, priority_exponent=0.6)
+    for chunk in chunks:
+        replay.add(chunk)
+    keys = np.unique(replay.sample().keys)
+    priorities = np.random.default_rng(0).uniform(0.01, 10, len(keys))
+    replay.update_priorities(keys, priorities)
+    chance = priorities**0.6 / (priorities**0.6).sum()
+
+    samples = [replay.sample() for _ in range(50)]
+
+    drawn = np.searchsorted(keys, np.concatenate([sample.keys for sample in samples]))
+    assert chisquare(np.bincount(drawn), chance * len(drawn)).pvalue > 0.01
+    weight = 1 / (len(keys) * chance[drawn[:1024]])
+    np.testing.assert_allclose(samples[0].batch["weight"], weight / weight.max(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("priority", [np.nan, np.inf, -1.0, 0.0])
+def test_an_unusable_priority_is_ignored(priority):
+    _, _, replay, chunks = filled(4, priority_exponent=1.0)
+    for chunk in chunks:
+        replay.add(chunk)
+    keys = replay.sample().keys
+    replay.update_priorities(keys, np.full(len(keys), priority))
+    assert set(replay.sample().batch["priority"]) == {1.0}
+
+
+def test_a_late_priority_does_not_reach_the_slots_new_row():
+    _, _, replay, chunks = filled(5, capacity=80, chunks=30, priority_exponent=1.0)
+    for number, chunk in enumerate(chunks):
+        replay.add(chunk)
+        if number == 5:
+            old_keys = replay.sample().keys
+    replay.update_priorities(old_keys, np.full(len(old_keys), 50.0))
+    assert set(replay.sample().batch["priority"]) == {1.0}
+
+
+def test_a_chunk_larger_than_replay_is_refused():
+    _, _, replay, chunks = filled(6, capacity=5)
+    with pytest.raises(RbiError, match=r"Raise replay\.capacity"):
+        replay.add(next(chunks))
+
+
+def test_a_half_full_tree_never_gives_an_empty_slot():
+    rng, tree = np.random.default_rng(0), SumTree(5000)
+    slots = np.arange(1200, 3700)
+    for _ in range(50):
+        tree.set(slots, 10 ** rng.uniform(-8, 8, len(slots)))
+    tree.set(slots, np.full(len(slots), 1e-6))
+    assert tree.find(np.array([0.0, 1.0])).tolist() == [1200, 3699]
+    assert tree.total == pytest.approx(2500e-6, rel=1e-12)
