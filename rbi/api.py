@@ -16,8 +16,8 @@ from rbi.config.overrides import Override, read_file
 from rbi.errors import RbiError, StoppedError
 from rbi.imports import importing
 from rbi.runs.run import Evaluation, Run
-from rbi.runtime.launch.request import Request
-from rbi.runtime.launch.run_selector import Target
+from rbi.runtime.launch.request import LaunchOptions
+from rbi.runtime.launch.run_selector import RunSelector
 from rbi.runtime.launch.train import launch
 from rbi.runtime.system.log_handlers import messages_on_terminal
 from rbi.runtime.system.signals import StopRequest
@@ -70,7 +70,7 @@ def train(
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]
     algorithm, game = _name(algorithm, serial), _name(game, serial)
-    target = Target(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
+    target = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
     stop, raised = StopRequest(), []
 
     def on_evaluation(evaluation: Evaluation) -> None:
@@ -84,7 +84,7 @@ def train(
     with ExitStack() as surroundings:
         surroundings.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
         surroundings.enter_context(messages_on_terminal(quiet))
-        request = Request(
+        request = LaunchOptions(
             overrides=overrides,
             workers="serial" if serial else "own",
             store_dir=_path(store_dir),

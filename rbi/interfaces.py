@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
-Tree: TypeAlias = Mapping[str, "torch.Tensor"]
+Tensors: TypeAlias = Mapping[str, "torch.Tensor"]
 LearntRewards: TypeAlias = Callable[[Arrays], tuple[Array, Array]]
 """From raw steps to the rewards and the discounts that a value sums."""
 ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box"]
-Step: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
+ImprovementKind: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
 
 OBSERVATION = "observation"
 """The name of an observation's field, or the prefix of its parts' names."""
 MASK = "action_mask"
 """The actions [A] that an observation allows. It is stored and stacked like a part of it."""
-STATE = "state"
+HIDDEN_STATE = "state"
 """A recurrent policy's field: its state before it saw the observation that it acted on."""
 EXPERT = "expert"
 """The prefix of the fields that a data set adds to a fresh batch."""
@@ -40,7 +40,7 @@ BEHAVIOURAL = "behavioural"
 """The mode of the policy that the first mode is meant to improve on, if there is one."""
 
 
-def unhurried() -> bool:
+def never() -> bool:
     return False
 
 
@@ -115,7 +115,7 @@ class Hardware:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Window:
+class BatchSpec:
     """What an algorithm wants from experience: B stretches of T = `length + after` steps.
 
     A batch holds, each as [T, B, ...]: `action`, `reward`, `terminated`, `life_lost`, the
@@ -130,22 +130,26 @@ class Window:
     batch: int
     length: int = 1
     """Steps trained on."""
-    after: int = 0
+    n_step: int = 0
     """Further steps that the returns look ahead to."""
     unrolled: bool = False
     """Give all that a policy saw, [before + T + 1, B, ...], in place of the two observations, and
     its `state` [B, ...] at the start. Such windows run on across the ends of episodes."""
-    before: int = 0
+    burn_in: int = 0
     """Observations ahead of the first step, for burn-in."""
     stride: int = 1
     """The spacing of a stream's windows."""
-    draw: Literal["uniform", "prioritised", "fresh"] = "uniform"
+    sampler: Literal["uniform", "prioritised", "fresh"] = "uniform"
     """"fresh" hands each step over once, as soon as there are `batch` of them. Each unrolled window
     is then all that one environment did, padded to the longest."""
     max_lag: int = 0
     """Fresh steps are dropped if their weights are more than this many updates old."""
     whole_episodes: bool = False
     """Fresh steps wait until their episode has ended, however old they are by then."""
+
+    @property
+    def on_policy(self) -> bool:
+        return self.sampler == "fresh"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,14 +187,14 @@ class DataPlan:
 
 
 @dataclass(frozen=True)
-class Decision:
+class PolicyOutput:
     """A policy's answer for E environments; every array is [E, ...]."""
 
     action: Array
     state: Arrays
-    fields: Arrays = field(default_factory=dict)
+    extras: Arrays = field(default_factory=dict)
     """Stored with the step, for the trainer."""
-    notes: Arrays = field(default_factory=dict)
+    info: Arrays = field(default_factory=dict)
     """In an actor, kept for `Policy.priorities`. In an evaluation mode, what the policy thinks:
     `value`, `policy` [E, A] (chances, or mean actions), and maybe `advantage` and `beta`."""
 
@@ -199,19 +203,19 @@ class Decision:
 class Update:
     """The outcome of training on one batch."""
 
-    metrics: Tree
+    metrics: Tensors
     priorities: torch.Tensor | None = None
 
 
 class Policy(Protocol):
     """Chooses actions, in actors and evaluators."""
 
-    def load(self, weights: Tree, progress: Progress) -> None: ...
+    def load(self, weights: Tensors, progress: Progress) -> None: ...
 
     def initial_state(self, rank: Array) -> Arrays:
         """The state of E new environments, whose places on the ladder are `rank` [E] in (0, 1)."""
 
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         """Decide from observations [E, *shape, stack], `first`, `last_action`, `last_reward`."""
 
     def priorities(self, windows: Arrays) -> Array | None:
@@ -227,7 +231,7 @@ class Trainer(Protocol):
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         """See experience [N, ...] once, as it arrives. A field is decoded only if it is read."""
 
-    def groundwork(self) -> Callable[[Tree], Tree]:
+    def groundwork(self) -> Callable[[Tensors], Tensors]:
         """The part of an update that does not depend on the updates just before it.
 
         Another thread may apply it to a batch, while earlier updates go on. `update` takes a batch
@@ -235,33 +239,33 @@ class Trainer(Protocol):
         """
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         """An update of several gradient steps leaves the rest out once `hurry()` is true."""
 
-    def weights(self) -> Tree:
+    def weights(self) -> Tensors:
         """All that a policy needs."""
 
-    def load_weights(self, weights: Tree) -> None:
+    def load_weights(self, weights: Tensors) -> None:
         """Train on from these weights."""
 
-    def state_dict(self) -> Tree:
+    def state_dict(self) -> Tensors:
         """All that a resumed trainer needs."""
 
-    def load_state_dict(self, state: Tree) -> None: ...
+    def load_state_dict(self, state: Tensors) -> None: ...
 
 
 class DataTrainer(Trainer, Protocol):
     """The trainer of an algorithm that has a `DataPlan`."""
 
-    def validate(self, batch: Tree) -> Tree:
+    def validate(self, batch: Tensors) -> Tensors:
         """Metrics [B] of held-out steps. It changes nothing."""
 
 
-class Algorithm(Protocol):
+class AlgorithmBuilder(Protocol):
     """Built from its settings, the environment's spaces and the depth of the frame stack."""
 
-    window: Window
+    batch_spec: BatchSpec
     replay: ReplayPlan | None
     """None if its windows are fresh, or come from `data`."""
     data: DataPlan | None

@@ -19,8 +19,8 @@ from rbi.algorithms.registry import CONTINUOUS, NAMES
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.runtime.common.weights import to_arrays
-from rbi.runtime.learner.batch_sources import ReplayFeed
-from rbi.runtime.learner.device_transfer import make_conveyor
+from rbi.runtime.learner.batch_sources import ReplaySource
+from rbi.runtime.learner.device_transfer import make_transfer
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.system.devices import find_device
 
@@ -33,24 +33,24 @@ def nature_learner(device: str, values: Mapping[str, Any] = {}) -> Iterator[Lear
     setup = setup_of("paper", given | dict(values))
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
         for chunk in enough_for("paper", 10_000):
-            learner.take(chunk)
+            learner.add_chunk(chunk)
         yield learner
 
 
 def batches_arrive_unchanged(device: str) -> None:
     with nature_learner("cpu") as learner:
-        assert isinstance(learner.feed, ReplayFeed)
-        batches = [learner.feed.replay.draw()[0] for _ in range(8)]
-    conveyor = make_conveyor(find_device(device), setup_of("paper").algorithm.window)
+        assert isinstance(learner.source, ReplaySource)
+        batches = [learner.source.replay.sample_compressed()[0] for _ in range(8)]
+    transfer = make_transfer(find_device(device), setup_of("paper").algorithm.batch_spec)
     # All are sent first, so that a pinned block that is used again too soon shows.
-    for batch, shipment in [(batch, conveyor.send(batch)) for batch in batches]:
-        np.testing.assert_equal(to_arrays(conveyor.receive(shipment)), decoded(batch))
+    for batch, pending in [(batch, transfer.send(batch)) for batch in batches]:
+        np.testing.assert_equal(to_arrays(transfer.receive(pending)), decoded(batch))
 
 
 def both_precisions_agree_with_the_cpu(device: str) -> None:
     def first_loss(on: str, precision: str) -> float:
         with nature_learner(on, {"learner.precision": precision}) as learner:
-            return next(filter(None, iter(learner.train, None)))["loss/total"]
+            return next(filter(None, iter(learner.step, None)))["loss/total"]
 
     expected = first_loss("cpu", "float32")
     for precision, tolerance in (("float32", 0.01), ("bfloat16", 0.1)):
@@ -60,11 +60,11 @@ def both_precisions_agree_with_the_cpu(device: str) -> None:
 def updates_never_wait_for_the_device(device: str) -> None:
     for kind in ("adam", "rmsprop"):
         with nature_learner(device, {"optimiser.kind": kind}) as learner:
-            learner.train()
+            learner.step()
             torch.cuda.set_sync_debug_mode("error")
             try:
                 for _ in range(10):
-                    learner.train()
+                    learner.step()
             finally:
                 torch.cuda.set_sync_debug_mode("default")
 
@@ -111,8 +111,8 @@ def main() -> None:
     for compiles in (False, True):
         with nature_learner(device, {"learner.compile": compiles}) as learner:
             for _ in range(3):
-                learner.train()
-            speed = rate(learner.train, size=512, seconds=5)()
+                learner.step()
+            speed = rate(learner.step, size=512, seconds=5)()
         print(f"learner.compile = {compiles}: {speed:,.0f} samples/s; the aim is {AIM:,}.")
 
 

@@ -91,7 +91,7 @@ def speed_ratios(run: RunDirectory) -> list[float]:
             for capacity in (SMALL, LARGE)[:: 1 if number % 2 else -1]:
                 started = time.perf_counter()
                 for _ in range(UPDATES):
-                    learners[capacity].train()
+                    learners[capacity].step()
                 seconds[capacity] = time.perf_counter() - started
             ratios.append(seconds[SMALL] / seconds[LARGE])
     return ratios

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rbi.experience.replay_buffer import Replay
-from rbi.interfaces import ReplayPlan, Window
+from rbi.experience.replay_buffer import ReplayBuffer
+from rbi.interfaces import BatchSpec, ReplayPlan
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
 from rbi.runs.replay_files import ReplayFiles
@@ -52,10 +52,13 @@ def replay_bytes_per_step(run: RunDirectory) -> float:
     """Everything that Python allocates for a replay that the run's steps just fill."""
     manifest = Checkpoints(run).newest_manifest()
     assert manifest is not None
-    window, plan = Window(batch=1, after=3, draw="prioritised"), ReplayPlan(capacity=STEPS + 500)
+    window, plan = (
+        BatchSpec(batch=1, n_step=3, sampler="prioritised"),
+        ReplayPlan(capacity=STEPS + 500),
+    )
     np.unique(0)  # Numpy imports a megabyte of modules on first use.
     tracemalloc.start()
-    replay = Replay(window, plan, 4, np.random.default_rng(0))
+    replay = ReplayBuffer(window, plan, 4, np.random.default_rng(0))
     for _, chunk in ReplayFiles(run.replay, 0).load(manifest.replay, range(STEPS)):
         replay.add(chunk)
     size, _ = tracemalloc.get_traced_memory()

@@ -48,7 +48,7 @@ class Soak:
         self._live: dict[str, psutil.Popen] = {}
         self._saved_steps = 0
 
-    def tend(self, seconds: float) -> bool:
+    def poll(self, seconds: float) -> bool:
         """Keep the commands going for a while. False once the run has finished."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
@@ -98,7 +98,7 @@ class Soak:
                 self._inspect()
 
     def finish(self) -> None:
-        while self.tend(1):
+        while self.poll(1):
             pass
         for process in self._live.values():
             process.terminate()
@@ -198,7 +198,7 @@ def main() -> None:
             while done < due:
                 split = (index + seed) % 2 == 1
                 soak = Soak(algorithm, seed, split, folder, tally)
-                while done + soak.kills < due and soak.tend(rng.uniform(0.1, LONGEST_CALM)):
+                while done + soak.kills < due and soak.poll(rng.uniform(0.1, LONGEST_CALM)):
                     soak.kill_one(rng)
                 soak.finish()
                 print(describe(soak, split), flush=True)

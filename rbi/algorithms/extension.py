@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from rbi.errors import RbiError
-from rbi.interfaces import MASK, STATE, Tree
+from rbi.interfaces import HIDDEN_STATE, MASK, Tensors
 from rbi.networks.heads import Head
 from rbi.networks.network import SHARED, HeadFactory
 from rbi.settings import SCHEDULED, Table, settings
@@ -37,11 +37,11 @@ class Algorithm:
         """Further outputs of the network: their names, and how many numbers each gives."""
         return {}
 
-    def policy(self, outputs: Tree, chances: Tensor, explores: bool) -> Tensor:
+    def policy(self, outputs: Tensors, chances: Tensor, explores: bool) -> Tensor:
         """Each action's chance [E, A]. `chances` are the base's; `explores` is true in actors."""
         return chances
 
-    def loss(self, steps: Any) -> Tensor | Tree:
+    def loss(self, steps: Any) -> Tensor | Tensors:
         """The loss of each step, shaped like `steps.loss`, which is the base's.
 
         It may be a dict with that as "loss", maybe a "priority", and other values to log.
@@ -75,7 +75,7 @@ def with_own_heads(
 ) -> dict[str, HeadFactory]:
     added = own.heads(actions) if own else {}
     for name, size in added.items():
-        is_free = name not in (*heads, SHARED, STATE, MASK, *dir(nn.ModuleDict()))
+        is_free = name not in (*heads, SHARED, HIDDEN_STATE, MASK, *dir(nn.ModuleDict()))
         if not (is_free and str(name).isidentifier() and isinstance(size, int) and size > 0):
             raise RbiError(
                 f"{type(own).__name__}.heads can't add {name!r} of size {size!r}. Give a positive "
@@ -84,7 +84,7 @@ def with_own_heads(
     return heads | {name: partial(Head, outputs=size) for name, size in added.items()}
 
 
-def own_policy(own: Algorithm, outputs: Tree, chances: Tensor, explores: bool) -> Tensor:
+def own_policy(own: Algorithm, outputs: Tensors, chances: Tensor, explores: bool) -> Tensor:
     """Whatever it returns, a forbidden action is never played."""
     pi = _shaped(own, "policy", own.policy(outputs, chances, explores), chances).float()
     if not ((pi >= 0).all() and ((pi.sum(dim=-1) - 1).abs() < 0.01).all()):

@@ -10,7 +10,7 @@ from typing import Any
 
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import find_named
-from rbi.interfaces import ActionKind, ActionSpec, Algorithm, Spaces
+from rbi.interfaces import ActionKind, ActionSpec, AlgorithmBuilder, Spaces
 
 Q_LEARNERS = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
 ON_POLICY = ("ppo", "reinforce", "a2c", "a3c")
@@ -69,11 +69,11 @@ class Preset:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class AlgorithmSpec:
     """What an algorithm's module offers, as its `RECIPE`."""
 
     settings: type
-    build: Callable[..., Algorithm]
+    build: Callable[..., AlgorithmBuilder]
     """Takes the settings, the spaces, the depth of the frame stack, and maybe a user's `own`."""
     presets: Mapping[str, Preset]
     action_kinds: tuple[ActionKind, ...] = ("Discrete",)
@@ -87,7 +87,7 @@ def require_known(name: str) -> None:
         )
 
 
-def find_recipe(name: str) -> Recipe:
+def find_algorithm(name: str) -> AlgorithmSpec:
     """`name` may be a user's `module:name`, which this imports."""
     require_known(name)
     if ":" not in name:
@@ -110,8 +110,8 @@ def rule_of(name: str) -> Mapping[str, Any]:
 
 
 def require_served(name: str, actions: ActionSpec) -> None:
-    if actions.kind not in find_recipe(name).action_kinds:
-        able = [other for other in NAMES if actions.kind in find_recipe(other).action_kinds]
+    if actions.kind not in find_algorithm(name).action_kinds:
+        able = [other for other in NAMES if actions.kind in find_algorithm(other).action_kinds]
         raise RbiError(
             f"{name} can't serve this game's {actions.kind} action space. Use {', '.join(able)}."
         )
@@ -124,14 +124,14 @@ def _module(name: str) -> Any:
 
 
 @functools.cache
-def _own_recipe(own: Any) -> Recipe:
+def _own_recipe(own: Any) -> AlgorithmSpec:
     from rbi.algorithms.extension import settings_class
 
     if own.base not in (bases := [name for name in ALL_NAMES if name != OFFLINE]):
         raise RbiError(f"{own.__name__}.base can't be {own.base!r}. Use {', '.join(bases)}.")
-    base = find_recipe(own.base)
+    base = find_algorithm(own.base)
 
-    def build(settings: Any, spaces: Spaces, stack: int) -> Algorithm:
+    def build(settings: Any, spaces: Spaces, stack: int) -> AlgorithmBuilder:
         return base.build(settings, spaces, stack, own(settings))
 
     presets = {

@@ -9,8 +9,8 @@ from typing import Any
 from rbi.errors import RbiError
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
-from rbi.runs.live_status import Pulse
-from rbi.store.mailbox import Mailbox
+from rbi.runs.live_status import LiveStatus
+from rbi.store.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +47,6 @@ def _describe(run: RunDirectory) -> dict[str, Any]:
     }
     if state == "running":
         with suppress(RbiError, OSError):  # The store may be another user's, or another machine's.
-            if data := Mailbox(Path(launch.store)).notice("pulse"):
-                described |= Pulse.model_validate_json(data).model_dump()
+            if data := Store(Path(launch.store)).get("pulse"):
+                described |= LiveStatus.model_validate_json(data).model_dump()
     return described

@@ -11,7 +11,7 @@ from PIL import Image
 
 from rbi.errors import RbiError
 from rbi.interfaces import Array
-from rbi.tools.playback import Show
+from rbi.tools.playback import Playback
 
 SUFFIXES = (".gif", ".mp4")
 _GAP = 2
@@ -33,14 +33,14 @@ def tile(screens: Sequence[Array]) -> Array:
     return sheet.repeat(zoom, axis=0).repeat(zoom, axis=1)
 
 
-def pictures(show: Show, episodes: float, scores: list[float]) -> Iterator[Array]:
+def pictures(show: Playback, episodes: float, scores: list[float]) -> Iterator[Array]:
     """Play until each environment has had so many episodes, whose scores are added to `scores`."""
     ended = np.zeros((), int)
     while ended.min() < episodes and not show.ran_too_long:
         yield tile(show.envs.screens())
-        _, outcome, score = show.step()
-        scores += score[outcome.done & (ended < episodes)].tolist()
-        ended = ended + outcome.done
+        _, time_step, score = show.step()
+        scores += score[time_step.done & (ended < episodes)].tolist()
+        ended = ended + time_step.done
 
 
 def write_video(frames: Iterator[Array], path: Path, per_second: float) -> None:

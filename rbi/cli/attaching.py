@@ -41,11 +41,11 @@ def actors(
     EXPERIMENT is a number, last (also -1), or new for whichever learner is live.
     """
     from rbi.remote.cluster import find_cluster
-    from rbi.runtime.launch.attach import Hiring, run_workers
+    from rbi.runtime.launch.attach import WorkerOptions, run_workers
 
     find_live, wanted = _named_run(names, options.base_dir, run_dir)
     overrides = options.overrides()
-    hiring = Hiring.from_overrides(overrides, n_evaluators, actor_index, patience)
+    hiring = WorkerOptions.from_overrides(overrides, n_evaluators, actor_index, patience)
     if ray is not None:
         hiring = dataclasses.replace(hiring, cluster=find_cluster(ray, overrides))
     if options.max_minutes is not None or options.serial or options.store_dir:
@@ -101,7 +101,7 @@ def serve(
     detach_if_asked(detach, context.obj, base_dir)
     from rbi.remote import server
 
-    door = server.Door(
+    door = server.ServerOptions(
         host=host,
         port=port,
         token_file=token_file,
@@ -125,8 +125,8 @@ def _named_run(
         return (lambda: run if run.is_live else None), str(run.path)
     if len(names) not in (3, 4):
         raise typer.BadParameter("Give ALGORITHM IDENTIFIER GAME EXPERIMENT, or one RUN.")
-    from rbi.runtime.launch.run_selector import Target
+    from rbi.runtime.launch.run_selector import RunSelector
 
     algorithm, identifier, game, experiment, *_ = *names, "new"
-    target = Target(algorithm, identifier, game, experiment, base_dir, run_dir)
+    target = RunSelector(algorithm, identifier, game, experiment, base_dir, run_dir)
     return target.find_live, str(target)

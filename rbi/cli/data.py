@@ -38,14 +38,14 @@ def record(
     """Save episodes as a data set. Each checkpoint of each run plays an equal share."""
     overrides = _overrides(settings, "exploration.", "rbi.")
     with StopRequest() as stop:
-        from rbi.runtime.launch.saved_agent import Stored
+        from rbi.runtime.launch.saved_agent import SavedAgent
         from rbi.tools import record as recording
 
         sources = [
             stored.permitted()
             for run in runs
             for which in checkpoint or ["last"]
-            for stored in Stored.find_all(run, base_dir, which, allow_import)
+            for stored in SavedAgent.find_all(run, base_dir, which, allow_import)
         ]
         _report(recording.record(sources, episodes, out, seed, overrides, lambda: stop.reason))
     if stop.reason:

@@ -114,11 +114,11 @@ def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
         actors, evaluators = ("1", "0") if role == "multiplay" else ("0", "1")
         counts = ["--n-actors", actors, "--n-evaluators", evaluators]
         return ["actors", *names, experiment, *rest, *counts]
-    from rbi.runtime.launch.run_selector import Target  # Slow to import.
+    from rbi.runtime.launch.run_selector import RunSelector  # Slow to import.
 
     found, rest = _split(rest, {"base-dir", "n-actors", "n-players", "actor-index"})
     base_dir = Path(found["base-dir"]) if "base-dir" in found else None
-    run = Target(algorithm, identifier, game, experiment, base_dir).find_existing()
+    run = RunSelector(algorithm, identifier, game, experiment, base_dir).find_existing()
     if run is None:
         raise RbiError(f"--{role} needs an existing experiment. Give --resume a number, or -1.")
     return ["eval" if role == "play" else role, str(run.path), *rest]

@@ -13,7 +13,7 @@ from rbi.cli.options import Invocation
 from rbi.cli.terminal import print_error
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError
 from rbi.runtime.system.log_handlers import messages_on_terminal
-from rbi.runtime.system.process import follow_leash
+from rbi.runtime.system.process import exit_with_parent
 
 app = typer.Typer(
     help="Reinforcement learning with one learner and many actors.",
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     debug = "--debug" in arguments
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
-    follow_leash(signal.SIGTERM)  # A sweep's runs save and leave if it dies.
+    exit_with_parent(signal.SIGTERM)  # A sweep's runs save and leave if it dies.
     try:
         with messages_on_terminal():
             translated, overrides = legacy.translate([one for one in arguments if one != "--debug"])

@@ -86,16 +86,16 @@ def play(
     """Watch a trained agent in a window, or record it."""
     from rbi.analysis.video import SUFFIXES, pictures, show_in_window, write_video
     from rbi.config.resolve import overridden
-    from rbi.runtime.launch.saved_agent import Stored
-    from rbi.tools.playback import Show
+    from rbi.runtime.launch.saved_agent import SavedAgent
+    from rbi.tools.playback import Playback
 
     if video and video.suffix.lower() not in SUFFIXES:
         raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
-    stored = Stored.find(run, base_dir, checkpoint, allow_import).permitted()
+    stored = SavedAgent.find(run, base_dir, checkpoint, allow_import).permitted()
     config = overridden(stored.config, _given({"eval.max_frames": max_frames}))
     scores: list[float] = []
     with closing(
-        Show(replace(stored, config=config), n_envs or (1 if video else 4), mode, seed)
+        Playback(replace(stored, config=config), n_envs or (1 if video else 4), mode, seed)
     ) as show:
         frames = pictures(show, episodes or (1 if video else math.inf), scores)
         if video:
@@ -120,10 +120,10 @@ def export(
 ) -> None:
     """Write a run's weights and config as one file, for rbi.load_policy and --init-from."""
     found = Catalogue(base_dir).find(run)
-    from rbi.runtime.launch.saved_agent import Stored
+    from rbi.runtime.launch.saved_agent import SavedAgent
 
     out = out or Path(f"{found.path.name}.safetensors")
-    Stored.of_run(found, checkpoint, allow_import).export(out)
+    SavedAgent.of_run(found, checkpoint, allow_import).export(out)
     print(out.resolve())
 
 

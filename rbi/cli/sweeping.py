@@ -36,7 +36,7 @@ def sweep(
     """Run a study. Run again, it skips what has finished and resumes what was cut off."""
     catalogue = Catalogue(base_dir)
     detach_if_asked(in_background, context.obj, base_dir)
-    from rbi.sweep.queue import Seat, lay_seats, run_jobs, standing_of, warn_of_changes
+    from rbi.sweep.queue import JobSlot, lay_seats, run_jobs, state_of, warn_of_changes
     from rbi.sweep.study import read_study, runs_by_job
 
     numbered = list(enumerate(read_study(study, allow_import)))
@@ -46,13 +46,13 @@ def sweep(
         )
     numbered = numbered if index is None else numbered[index : index + 1]
     runs = runs_by_job(catalogue)
-    standings = {number: standing_of(job, runs.get(job.key)) for number, job in numbered}
+    standings = {number: state_of(job, runs.get(job.key)) for number, job in numbered}
     for _, job in numbered:
         warn_of_changes(job, runs.get(job.key))
     open_jobs = [job for number, job in numbered if standings[number] != "finished"]
     as_given = index is not None and cores is None and gpus is None
     seats = (
-        [Seat()]
+        [JobSlot()]
         if as_given
         else lay_seats(cores, _gpu_ids(gpus), runs_per_gpu, cores_per_run, len(open_jobs))
     )

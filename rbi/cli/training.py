@@ -30,7 +30,7 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned
 
 if TYPE_CHECKING:
-    from rbi.runtime.launch.run_selector import Target
+    from rbi.runtime.launch.run_selector import RunSelector
 
 Experiment = Annotated[str, typer.Argument(help="new, a number to resume, or last (also -1).")]
 FromBest = Annotated[
@@ -66,7 +66,7 @@ def offline(
 ) -> None:
     """Fit a policy and its action values to a data set. `rbi eval --step` then improves on it."""
 
-    def target() -> "Target":
+    def target() -> "RunSelector":
         from rbi.algorithms.registry import OFFLINE
         from rbi.runs.data_sets import DataSet
 
@@ -111,11 +111,11 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
 
 def algorithms() -> None:
     """List the algorithms, with the action spaces that they serve and their presets."""
-    from rbi.algorithms.registry import ALL_NAMES, find_recipe, summary_of
+    from rbi.algorithms.registry import ALL_NAMES, find_algorithm, summary_of
 
     rows = [["Name", "Actions", "Presets"]]
     for name in ALL_NAMES:
-        recipe = find_recipe(name)
+        recipe = find_algorithm(name)
         rows.append([name, ", ".join(recipe.action_kinds), ", ".join(recipe.presets)])
     header, *lines = aligned(rows, left=3).splitlines()
     print(header)
@@ -130,14 +130,14 @@ def _target(
     experiment: str,
     options: RunOptions,
     run_dir: Path | None,
-) -> "Target":
-    from rbi.runtime.launch.run_selector import Target
+) -> "RunSelector":
+    from rbi.runtime.launch.run_selector import RunSelector
 
-    return Target(algorithm, identifier, game, experiment, options.base_dir, run_dir)
+    return RunSelector(algorithm, identifier, game, experiment, options.base_dir, run_dir)
 
 
 def _launch(
-    find_target: "Callable[[], Target | RunDirectory]",
+    find_target: "Callable[[], RunSelector | RunDirectory]",
     options: RunOptions,
     workers: Literal["own", "outside"],
     from_best: bool = False,
@@ -157,14 +157,14 @@ def _launch(
     detach_if_asked(options.detach, options.invocation, options.base_dir)
     with StopRequest() as stop, progress_display() as display:
         target = find_target()
-        from rbi.runtime.launch.request import Request
+        from rbi.runtime.launch.request import LaunchOptions
         from rbi.runtime.launch.train import launch
 
         def show(status: Status) -> None:
             report_ready()
             display(status)
 
-        request = Request(
+        request = LaunchOptions(
             overrides=overrides,
             workers="serial" if options.serial else workers,
             cluster=cluster,

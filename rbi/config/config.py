@@ -7,13 +7,13 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from rbi.algorithms.common.schedules import working_copy
-from rbi.algorithms.registry import find_recipe, require_served
+from rbi.algorithms.registry import find_algorithm, require_served
 from rbi.config.keys import SCHEDULE, Key, keys_of, values_of
 from rbi.config.settings import RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
-from rbi.interfaces import Algorithm, Spaces
+from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.settings import nest
 
 
@@ -40,7 +40,7 @@ class Config:
         origins = origins or {}
         values = dict(values)
         preset = values.pop("preset")
-        classes = (RunSettings, find_recipe(algorithm).settings)
+        classes = (RunSettings, find_algorithm(algorithm).settings)
         keys = all_keys(algorithm)
         for key, value in values.items():
             if key not in keys:
@@ -59,10 +59,10 @@ class Config:
         assert self.run.seed != "random", "a run's seed is picked before it starts"
         return self.run.seed
 
-    def build(self, spaces: Spaces) -> Algorithm:
+    def build(self, spaces: Spaces) -> AlgorithmBuilder:
         require_served(self.algorithm, spaces.actions)
         settings = working_copy(self.agent)
-        return find_recipe(self.algorithm).build(settings, spaces, self.run.env.stack)
+        return find_algorithm(self.algorithm).build(settings, spaces, self.run.env.stack)
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:
         env, evaluation = self.run.env, self.run.eval
@@ -78,7 +78,7 @@ class Config:
 
 
 def all_keys(algorithm: str) -> dict[str, Key]:
-    run, agent = keys_of(RunSettings), keys_of(find_recipe(algorithm).settings)
+    run, agent = keys_of(RunSettings), keys_of(find_algorithm(algorithm).settings)
     if clash := agent.keys() & {"preset", *(key.partition(".")[0] for key in run)}:
         raise RbiError(f"{algorithm} has a setting {min(clash)!r}, as every run has. Rename it.")
     return run | agent

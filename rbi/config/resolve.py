@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from rbi.algorithms.registry import MINATAR, find_recipe
+from rbi.algorithms.registry import MINATAR, find_algorithm
 from rbi.config.config import Config, all_keys
 from rbi.config.keys import SCHEDULE, split_open_table
 from rbi.config.overrides import Override
@@ -23,7 +23,7 @@ def new_config(
 ) -> Config:
     """Later overrides win over earlier ones, and all of them over the preset."""
     algorithm = absolute_reference(algorithm)
-    presets = find_recipe(algorithm).presets
+    presets = find_algorithm(algorithm).presets
     name = last_value(overrides, "preset", default_preset)
     if not isinstance(name, str) or name not in presets:
         raise RbiError(

@@ -5,7 +5,7 @@ from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.envs.settings import EnvSettings
 from rbi.interfaces import OBSERVATION, ActionSpec, Array, Arrays, ObservationSpec, Spaces
 
@@ -48,7 +48,7 @@ class AtariEnvs:
         self._lives = info["lives"]
         return {OBSERVATION: frames[:, 0]}
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array) -> TimeStep:
         # ALE hangs on an action that it does not have.
         if actions.min() < 0 or actions.max() >= self.spaces.actions.size:
             raise ValueError(f"Actions {actions} are not all below {self.spaces.actions.size}.")
@@ -64,8 +64,8 @@ class AtariEnvs:
             frames, info = self._env.reset(options={"reset_mask": cut})
             truncated = truncated | cut
         self._lives = info["lives"]
-        return Outcome(
-            reached={OBSERVATION: reached[:, 0]},
+        return TimeStep(
+            final_observation={OBSERVATION: reached[:, 0]},
             observation={OBSERVATION: frames[:, 0]},
             reward=reward.astype(np.float32),
             terminated=terminated,

@@ -8,10 +8,10 @@ from rbi.interfaces import Array, Arrays, Spaces
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TimeStep:
     """What followed an action in each of E environments; every array is [E, ...] and raw."""
 
-    reached: Arrays
+    final_observation: Arrays
     """The observation that the action led to: the episode's last, where it ended."""
     observation: Arrays
     """The observation to act on: a new episode's first, where one ended."""
@@ -38,6 +38,6 @@ class Envs(Protocol):
 
     def reset(self, seeds: Array) -> Arrays: ...
 
-    def step(self, actions: Array) -> Outcome: ...
+    def step(self, actions: Array) -> TimeStep: ...
 
     def close(self) -> None: ...

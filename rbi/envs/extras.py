@@ -52,9 +52,9 @@ class QuietStart(gymnasium.Wrapper[Any, Any, Any, Any]):
 def _silenced(descriptor: int) -> Iterator[None]:
     """For what C code prints."""
     flush, saved = ctypes.CDLL(None).fflush, os.dup(descriptor)
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+    with open(os.devnull, "wb") as sentinel:  # noqa: PTH123
         flush(None)
-        os.dup2(nowhere.fileno(), descriptor)
+        os.dup2(sentinel.fileno(), descriptor)
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.envs.masks import checked_mask, find_mask
 from rbi.envs.settings import EnvSettings
 from rbi.envs.spaces import action_spec, observation_specs, to_arrays, to_env_action
@@ -35,7 +35,7 @@ class GymEnvs:
         pairs = zip(self._envs, seeds.tolist(), strict=True)
         return _stack([self._convert(env, *env.reset(seed=seed)) for env, seed in pairs])
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array) -> TimeStep:
         count = len(self._envs)
         reward = np.zeros(count, np.float32)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
@@ -48,8 +48,8 @@ class GymEnvs:
                 logged[i] = info_numbers(info, self._info_keys)
             observation.append(self._convert(env, *env.reset()) if i in logged else reached[-1])
         _require_finite({"reward": reward})
-        return Outcome(
-            reached=_stack(reached),
+        return TimeStep(
+            final_observation=_stack(reached),
             observation=_stack(observation),
             reward=reward,
             terminated=terminated,

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.atari import AtariEnvs
-from rbi.envs.base import Envs, Outcome
+from rbi.envs.base import Envs, TimeStep
 from rbi.envs.factory import make_gym_env
 from rbi.envs.games import find_game
 from rbi.envs.gym import GymEnvs
@@ -56,7 +56,7 @@ class _FilmedAtari(AtariEnvs):
         self._seen = self._twin.reset(seeds)
         return super().reset(seeds)
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array) -> TimeStep:
         self._seen = self._twin.step(actions).observation
         return super().step(actions)
 
@@ -90,10 +90,10 @@ class _FilmedGym(GymEnvs):
         self._seen = super().reset(seeds)
         return self._seen
 
-    def step(self, actions: Array) -> Outcome:
-        outcome = super().step(actions)
-        self._seen = outcome.observation
-        return outcome
+    def step(self, actions: Array) -> TimeStep:
+        time_step = super().step(actions)
+        self._seen = time_step.observation
+        return time_step
 
     def screens(self) -> list[Array]:
         try:

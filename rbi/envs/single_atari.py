@@ -28,9 +28,9 @@ class SingleAtari(gymnasium.Env[Array, int]):
         return self._envs.reset(seeds)[OBSERVATION][0], {}
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        outcome = self._envs.step(np.array([action]))
-        ends = bool(outcome.terminated[0]), bool(outcome.truncated[0])
-        return outcome.reached[OBSERVATION][0], float(outcome.reward[0]), *ends, {}
+        time_step = self._envs.step(np.array([action]))
+        ends = bool(time_step.terminated[0]), bool(time_step.truncated[0])
+        return time_step.final_observation[OBSERVATION][0], float(time_step.reward[0]), *ends, {}
 
     def close(self) -> None:
         self._envs.close()

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from rbi.errors import DamagedError
-from rbi.interfaces import STATE, Array, Arrays
+from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
 VERSION = 1
 BLOCK_ROWS = 8
@@ -104,7 +104,9 @@ def encode_chunk(
     block_ends = np.cumsum(_block_rows(segments))[:-1]
     fields, parts = {}, []
     for name, values in rows.items():
-        if (values.dtype == np.uint8 or name == STATE) and values[0].nbytes >= _SMALLEST_PACKED_ROW:
+        if (values.dtype == np.uint8 or name == HIDDEN_STATE) and values[
+            0
+        ].nbytes >= _SMALLEST_PACKED_ROW:
             blocks = np.split(np.ascontiguousarray(values), block_ends)
             packed = [lz4.block.compress(block, store_size=False) for block in blocks]
             sizes = np.array([len(block) for block in packed], "<u4")

@@ -26,14 +26,14 @@ def relabel(
     batch[_DESIRED][:, chosen] = goal[..., None]
 
     # A window's last step only leads to the observation that it bootstraps from.
-    time, window = np.nonzero(np.logical_and.accumulate(batch["valid"][:-1, chosen]))
-    steps = time, chosen[window]
+    time, batch_spec = np.nonzero(np.logical_and.accumulate(batch["valid"][:-1, chosen]))
+    steps = time, chosen[batch_spec]
     reached = rows[1:][steps]
-    batch["reward"][steps] = rules.reward(achieved[reached], goal[window])
+    batch["reward"][steps] = rules.reward(achieved[reached], goal[batch_spec])
     # An end that the old goal brought about is undone; one of another cause stays.
     ended = batch["terminated"][steps]
     ended[ended] = ~rules.terminated(achieved[reached[ended]], desired[reached[ended]])
-    batch["terminated"][steps] = ended | rules.terminated(achieved[reached], goal[window])
+    batch["terminated"][steps] = ended | rules.terminated(achieved[reached], goal[batch_spec])
 
 
 def _later_row(ring: Ring, rows: Array, most: int, rng: np.random.Generator) -> Array:

@@ -14,7 +14,7 @@ from rbi.experience.hindsight import relabel
 from rbi.experience.ring import Ring
 from rbi.experience.sum_tree import SumTree
 from rbi.experience.windows import Gathered, gather_observations, gather_seen, gather_steps
-from rbi.interfaces import Array, Arrays, ReplayPlan, Window
+from rbi.interfaces import Array, Arrays, BatchSpec, ReplayPlan
 
 
 class Sample(NamedTuple):
@@ -23,12 +23,12 @@ class Sample(NamedTuple):
     """[B], to hand back with new priorities."""
 
 
-class Replay:
+class ReplayBuffer:
     """A window is known by its first row, and can be drawn once its last row has arrived."""
 
     def __init__(
         self,
-        window: Window,
+        batch_spec: BatchSpec,
         plan: ReplayPlan,
         stack: int,
         rng: np.random.Generator,
@@ -36,11 +36,11 @@ class Replay:
     ) -> None:
         self.ring = Ring(plan.capacity)
         self._plan, self._goals = plan, goals
-        self._window, self._stack, self._rng = window, stack, rng
-        self._span = window.length + window.after
-        self._history = window.before + stack - 1
+        self._batch_spec, self._stack, self._rng = batch_spec, stack, rng
+        self._span = batch_spec.length + batch_spec.n_step
+        self._history = batch_spec.burn_in + stack - 1
         self._on_stride = np.zeros(plan.capacity + 1, bool)
-        self._exponent = plan.priority_exponent if window.draw == "prioritised" else 0.0
+        self._exponent = plan.priority_exponent if batch_spec.sampler == "prioritised" else 0.0
         self._priority = np.zeros(plan.capacity + 1, np.float32)  # 0 where no window starts.
         self._highest_priority = 1.0
         self._tree = SumTree(plan.capacity)
@@ -65,7 +65,7 @@ class Replay:
         while ring.rows + chunk.rows > ring.capacity:
             self._evict()
         slots, broken_off = ring.append(chunk)
-        stride = self._window.stride
+        stride = self._batch_spec.stride
         self._on_stride[slots] = stride == 1 or chunk.row_indices() % stride == 0
         given = chunk[PRIORITY] if PRIORITY in chunk else np.zeros(chunk.rows)
         self._open(ring.walk(ring.previous, slots, self._span)[-1], given)
@@ -75,23 +75,25 @@ class Replay:
             self._open(waiting, np.zeros(len(waiting)))
 
     def sample(self) -> Sample:
-        """A batch as `Window` describes it."""
-        batch, keys = self.draw()
+        """A batch as `BatchSpec` describes it."""
+        batch, keys = self.sample_compressed()
         return Sample(decoded(batch), keys)
 
-    def draw(self) -> tuple[Gathered, Array]:
+    def sample_compressed(self) -> tuple[Gathered, Array]:
         """A sample whose frames are still packed: one from each equal share of the total mass."""
-        ring, window = self.ring, self._window
-        quantiles = (np.arange(window.batch) + self._rng.random(window.batch)) / window.batch
+        ring, batch_spec = self.ring, self._batch_spec
+        quantiles = (
+            np.arange(batch_spec.batch) + self._rng.random(batch_spec.batch)
+        ) / batch_spec.batch
         starts = self._tree.find(quantiles)
         rows = ring.walk(ring.following, starts, self._span)
         steps = gather_steps(ring.columns, rows)
-        if window.unrolled:
-            earlier = ring.walk(ring.previous, starts, window.before)[:0:-1]
+        if batch_spec.unrolled:
+            earlier = ring.walk(ring.previous, starts, batch_spec.burn_in)[:0:-1]
             batch = gather_seen(ring, np.concatenate([earlier, rows]), self._stack)
         else:
-            horizon = np.logical_and.accumulate(steps["valid"][: window.after]).sum(axis=0)
-            seen = np.stack([starts, rows[horizon, np.arange(window.batch)]])
+            horizon = np.logical_and.accumulate(steps["valid"][: batch_spec.n_step]).sum(axis=0)
+            seen = np.stack([starts, rows[horizon, np.arange(batch_spec.batch)]])
             batch = gather_observations(ring, seen, self._stack)
         mass = self._tree.get(starts)
         batch["weight"] = (mass.min() / mass).astype(np.float32)
@@ -143,7 +145,7 @@ class Replay:
         ring = self.ring
         on_stride = self._on_stride[starts]
         starts, priorities = starts[on_stride], priorities[on_stride]
-        trained = ring.walk(ring.following, starts, self._window.length)[1:]
+        trained = ring.walk(ring.following, starts, self._batch_spec.length)[1:]
         keep = ~ring.columns["first"][trained].all(axis=0) & self._has_history(starts)
         priorities = np.where(_usable(priorities), priorities, self._highest_priority)
         self._set(starts[keep], priorities[keep])
@@ -151,14 +153,14 @@ class Replay:
     def _has_history(self, starts: Array) -> Array:
         """Whether the rows that a window looks back on are held, as far as its episode's start."""
         path = self.ring.walk(self.ring.previous, starts, self._history)
-        held = path != self.ring.nowhere
+        held = path != self.ring.sentinel
         return held[-1] | (held & self.ring.columns["first"][path]).any(axis=0)
 
     def _evict(self) -> None:
         ring = self.ring
         gone, orphans = ring.evict()
         near = ring.walk(ring.following, orphans, self._history).ravel()
-        closed = np.concatenate([gone, near[(near != ring.nowhere) & ~self._has_history(near)]])
+        closed = np.concatenate([gone, near[(near != ring.sentinel) & ~self._has_history(near)]])
         self._set(closed, np.zeros(len(closed)))
 
     def _set(self, slots: Array, priorities: Array) -> None:

@@ -12,7 +12,7 @@ from rbi.experience.chunk import Chunk, FieldSpec
 from rbi.interfaces import Array
 
 
-class Held(NamedTuple):
+class StoredChunk(NamedTuple):
     """A chunk in the ring. Rows and chunks are numbered in order of arrival."""
 
     number: int
@@ -27,19 +27,19 @@ class Ring:
     """Rows in a circular buffer of slots, each linked to its neighbours in its stream.
 
     Small fields are copied into columns. Frames stay compressed in the chunk's own bytes. One
-    extra slot, `nowhere`, stands for every missing row: it is all zeros, starts an episode and
+    extra slot, `sentinel`, stands for every missing row: it is all zeros, starts an episode and
     links to itself, so that walking and gathering need no special case.
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = self.nowhere = capacity
-        self.chunks: deque[Held] = deque()
+        self.capacity = self.sentinel = capacity
+        self.chunks: deque[StoredChunk] = deque()
         self.next_row = self.next_chunk = self.steps = 0
         self.columns: dict[str, Array] = {}
         self.specs: dict[str, FieldSpec] = {}
         self.previous = np.zeros(capacity + 1, np.int32)
         self.following = np.zeros(capacity + 1, np.int32)
-        self.previous[self.nowhere] = self.following[self.nowhere] = self.nowhere
+        self.previous[self.sentinel] = self.following[self.sentinel] = self.sentinel
         self._blocks: dict[str, Blocks] = {}
         self._tails: dict[int, tuple[int, int]] = {}  # Stream: its last row, its next index.
         self.chunk_bytes = 0
@@ -60,7 +60,7 @@ class Ring:
         each += sum(blocks.bytes_per_row for blocks in self._blocks.values())
         return self.chunk_bytes + self.rows * each
 
-    def slots_of(self, held: Held) -> Array:
+    def slots_of(self, held: StoredChunk) -> Array:
         return np.arange(held.first_row, held.first_row + held.rows) % self.capacity
 
     def row_numbers(self, slots: Array) -> Array:
@@ -80,7 +80,9 @@ class Ring:
         if not self.specs:
             self._allocate(chunk)
         streams = np.array([segment.stream for segment in chunk.segments])
-        held = Held(self.next_chunk, self.next_row, chunk.rows, chunk.steps, chunk.data, streams)
+        held = StoredChunk(
+            self.next_chunk, self.next_row, chunk.rows, chunk.steps, chunk.data, streams
+        )
         slots = self.slots_of(held)
         for name, column in self.columns.items():
             column[slots] = chunk[name]
@@ -100,8 +102,8 @@ class Ring:
         slots = self.slots_of(held)
         successors = self.following[slots]
         is_outside = (successors - slots[0]) % self.capacity >= held.rows
-        orphans = successors[is_outside & (successors != self.nowhere)]
-        self.previous[orphans] = self.nowhere
+        orphans = successors[is_outside & (successors != self.sentinel)]
+        self.previous[orphans] = self.sentinel
         for blocks in self._blocks.values():
             blocks.drop(slots)
         for stream in held.streams.tolist():
@@ -120,9 +122,9 @@ class Ring:
         return path
 
     def walk_to_end(self, slots: Array) -> Array:
-        """`slots` [B] and all that follow them, as [T, B], padded with `nowhere`."""
+        """`slots` [B] and all that follow them, as [T, B], padded with `sentinel`."""
         path = [slots]
-        while ((following := self.following[path[-1]]) != self.nowhere).any():
+        while ((following := self.following[path[-1]]) != self.sentinel).any():
             path.append(following)
         return np.stack(path).astype(np.int64)
 
@@ -155,7 +157,7 @@ class Ring:
                 self.columns[name] = np.zeros((self.capacity + 1, *spec.shape), spec.dtype)
             else:
                 self._blocks[name] = Blocks(name, spec, self.capacity)
-        self.columns["first"][self.nowhere] = True
+        self.columns["first"][self.sentinel] = True
 
     def _link(self, chunk: Chunk, slots: Array) -> Array:
         self.previous[slots[1:]], self.following[slots[:-1]] = slots[:-1], slots[1:]
@@ -171,7 +173,7 @@ class Ring:
             row += rows
             lasts.append((row - 1) % capacity)
             self._tails[stream] = (row - 1, start + rows)
-        self.previous[firsts] = self.following[lasts] = self.nowhere
+        self.previous[firsts] = self.following[lasts] = self.sentinel
         if joins:
             tails, heads = np.array(joins).T
             self.previous[heads], self.following[tails] = tails, heads

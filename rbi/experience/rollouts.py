@@ -52,7 +52,7 @@ class Rollouts:
         self._sources[chunk.source] = source
 
     def take(self) -> Gathered:
-        """All fresh steps, as the unrolled windows that `Window` describes."""
+        """All fresh steps, as the unrolled windows that `BatchSpec` describes."""
         sources = [source for source in (*self._closed, *self._sources.values()) if source.fresh]
         ring = Ring(sum(chunk.rows for one in sources for chunk in one.history + one.fresh))
         starts = []

@@ -77,11 +77,11 @@ class WholeEpisodes:
         """The ended episodes, as an unrolled window for each environment that has any."""
         sources = [source for source in self._sources.values() if source.steps]
         ring = Ring(sum(chunk.rows for source in sources for chunk in source.chunks))
-        windows = [window for source in sources for window in _hand_over(source, ring)]
+        windows = [batch_spec for source in sources for batch_spec in _hand_over(source, ring)]
         self._batches += 1
         oldest = self._batches - FORGET_AFTER
         self._sources = {key: one for key, one in self._sources.items() if one.last_batch > oldest}
-        rows = np.array(list(itertools.zip_longest(*windows, fillvalue=ring.nowhere)))
+        rows = np.array(list(itertools.zip_longest(*windows, fillvalue=ring.sentinel)))
         return {**gather_steps(ring.columns, rows), **gather_seen(ring, rows, self._stack)}
 
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from rbi.experience.blocks import PackedStacks
 from rbi.experience.fields import PRIORITY, is_observation
 from rbi.experience.ring import Ring
-from rbi.interfaces import STATE, Array, Arrays
+from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
 Gathered: TypeAlias = dict[str, Array | PackedStacks]
 
@@ -16,7 +16,7 @@ def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:
     steps = {
         name: column[reached]
         for name, column in columns.items()
-        if name not in ("first", PRIORITY, STATE) and not is_observation(name)
+        if name not in ("first", PRIORITY, HIDDEN_STATE) and not is_observation(name)
     }
     return steps | {"valid": ~columns["first"][reached]}
 
@@ -34,6 +34,6 @@ def gather_seen(ring: Ring, rows: Array, stack: int) -> Gathered:
         "last_action": columns["action"][rows],
         "last_reward": columns["reward"][rows],
     }
-    if STATE in ring.specs:  # Like the action, it lies in the row that the step led to.
-        seen[STATE] = ring.at(STATE, rows[1])
+    if HIDDEN_STATE in ring.specs:  # Like the action, it lies in the row that the step led to.
+        seen[HIDDEN_STATE] = ring.at(HIDDEN_STATE, rows[1])
     return seen

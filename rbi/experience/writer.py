@@ -8,7 +8,7 @@ import numpy as np
 from rbi.experience.chunk import Episode, Origin, Segment, encode_chunk
 from rbi.experience.fields import PRIORITY, is_observation
 from rbi.experience.windows import gather_steps
-from rbi.interfaces import STATE, Array, Arrays, Window
+from rbi.interfaces import HIDDEN_STATE, Array, Arrays, BatchSpec
 
 Prioritise = Callable[[Arrays], Array | None]
 
@@ -25,9 +25,11 @@ class _Rows:
 class ChunkWriter:
     """Call `begin` when episodes start, `add` after each step, and `flush` for a chunk."""
 
-    def __init__(self, streams: Sequence[int], window: Window, prioritise: Prioritise) -> None:
+    def __init__(
+        self, streams: Sequence[int], batch_spec: BatchSpec, prioritise: Prioritise
+    ) -> None:
         self._streams = streams
-        self._window = window
+        self._batch_spec = batch_spec
         self._prioritise = prioritise
         self._next_index = np.zeros(len(streams), np.int64)
         self._pending: list[_Rows] = []
@@ -53,15 +55,15 @@ class ChunkWriter:
 
     def finish(self, observation: Arrays) -> None:
         """End the streams with empty episodes, so that no window waits for rows that never come."""
-        for _ in range(self._window.length + self._window.after):
+        for _ in range(self._batch_spec.length + self._batch_spec.n_step):
             self.begin(np.ones(len(self._streams), bool), observation)
 
     def flush(self, origin: Origin) -> bytes:
         rows = _join(self._pending)
         fields = {name: v for name, v in rows.fields.items() if name not in self._note_names}
-        if STATE in fields:
-            fields[STATE][~self._keeps_state(rows)] = 0  # Zeros compress to almost nothing.
-        if self._window.draw == "prioritised":
+        if HIDDEN_STATE in fields:
+            fields[HIDDEN_STATE][~self._keeps_state(rows)] = 0  # Zeros compress to almost nothing.
+        if self._batch_spec.sampler == "prioritised":
             fields[PRIORITY] = self._first_priorities(rows)
         counts = np.bincount(rows.env)
         starts = self._next_index - counts
@@ -79,18 +81,18 @@ class ChunkWriter:
 
     def _keeps_state(self, rows: _Rows) -> Array:
         """The rows whose step can be the first that the learner unrolls."""
-        window = self._window
-        if window.draw != "fresh":
-            return (rows.index - 1 + window.before) % window.stride == 0
+        batch_spec = self._batch_spec
+        if not batch_spec.on_policy:
+            return (rows.index - 1 + batch_spec.burn_in) % batch_spec.stride == 0
         return np.diff(rows.env, prepend=-1) > 0
 
     def _first_priorities(self, new: _Rows) -> Array:
         """For each new row, the priority of the window that it completes; 0 leaves it open."""
-        span = self._window.length + self._window.after
+        span = self._batch_spec.length + self._batch_spec.n_step
         light = {
             name: values
             for name, values in new.fields.items()
-            if name != STATE and not is_observation(name)
+            if name != HIDDEN_STATE and not is_observation(name)
         }
         rows = _join([*self._tail, _Rows(new.env, new.index, light)])
         recent = rows.index >= self._next_index[rows.env] - span
@@ -98,7 +100,7 @@ class ChunkWriter:
         self._tail = [_Rows(rows.env[recent], rows.index[recent], tail_fields)]
 
         priorities = np.zeros(len(new.env), np.float32)
-        completing = (new.index >= span) & ((new.index - span) % self._window.stride == 0)
+        completing = (new.index >= span) & ((new.index - span) % self._batch_spec.stride == 0)
         if completing.any():
             stream_ends = np.cumsum(np.bincount(rows.env))
             last = ((stream_ends - self._next_index)[new.env] + new.index)[completing]

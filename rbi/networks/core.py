@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rbi.interfaces import ActionSpec, Tree
+from rbi.interfaces import ActionSpec, Tensors
 from rbi.networks.settings import NetworkSettings
 
 
@@ -21,7 +21,7 @@ class LstmCore(nn.Module):
         # An open forget gate lets a memory, and its gradient, last from the first update on.
         self.lstm.get_parameter("bias_ih_l0").data.chunk(4)[1].add_(1)
 
-    def forward(self, features: Tensor, seen: Tree, state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, seen: Tensors, state: Tensor) -> tuple[Tensor, Tensor]:
         """Features [T, B, D] and a state [B, 2, H] to outputs [T, B, size] and the next state."""
         features, first = features.float(), seen["first"]
         action = encoded_action(seen["last_action"], self._actions)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 from rbi.networks.batched import batched
 from rbi.networks.encoders import Encoder, hidden_layers
 from rbi.networks.heads import Head
@@ -38,7 +38,7 @@ class Critics(nn.Module):
     def parts_holding(parameter: str) -> list[str]:
         return ["value"] if parameter.startswith("head.") else ["value", "encoder"]
 
-    def forward(self, inputs: Tree, action: Tensor) -> dict[str, Tensor]:
+    def forward(self, inputs: Tensors, action: Tensor) -> dict[str, Tensor]:
         """From `inputs` and `action` [1, B, ...], a Q head's outputs [C, B, 1] for one action."""
         with computing_on(self._hardware):
             features = self.encoder([inputs[name] for name in self._input_names])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import MASK, STATE, Arrays, Hardware, Spaces, Tree
+from rbi.interfaces import HIDDEN_STATE, MASK, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder, compiled_forward
 from rbi.networks.inputs import Input
@@ -86,7 +86,7 @@ class Network(nn.Module):
     def initial_state(self, count: int) -> Arrays:
         """`state` [E, torsos, 2, H], or nothing without an LSTM."""
         shape = (count, len(self.cores), 2, self._state_size)
-        return {STATE: np.zeros(shape, np.float32)} if self.cores else {}
+        return {HIDDEN_STATE: np.zeros(shape, np.float32)} if self.cores else {}
 
     def observe(self, rows: Arrays) -> None:
         """Add raw observations [N, *shape] to the normalisers."""
@@ -94,12 +94,12 @@ class Network(nn.Module):
             if part.moments is not None:
                 part.moments.add(rows[name])
 
-    def seen_in(self, batch: Tree) -> dict[str, Tensor]:
+    def seen_in(self, batch: Tensors) -> dict[str, Tensor]:
         """What this network reads of a batch, each [T, B, ...]."""
         return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
 
     def prepare(
-        self, seen: Tree, shift: int = 0, rng: np.random.Generator | None = None
+        self, seen: Tensors, shift: int = 0, rng: np.random.Generator | None = None
     ) -> dict[str, Tensor]:
         """Inputs from raw observations [T, B, *shape, stack]; a target network can share them.
 
@@ -120,7 +120,7 @@ class Network(nn.Module):
         )
 
     def forward(
-        self, inputs: Tree, state: Tensor | None = None, heads: Collection[str] | None = None
+        self, inputs: Tensors, state: Tensor | None = None, heads: Collection[str] | None = None
     ) -> dict[str, Tensor]:
         """The outputs [T, B, ...] of the named heads, or of all.
 
@@ -148,13 +148,17 @@ class Network(nn.Module):
             outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)  # Padding.
             for name in filter(outputs.__contains__, _HEADS_OVER_ACTIONS):
                 outputs[name] = outputs[name].masked_fill(~allowed, _FORBIDDEN)
-        return outputs | ({STATE: torch.stack(list(states.values()), dim=1)} if states else {})
+        return outputs | (
+            {HIDDEN_STATE: torch.stack(list(states.values()), dim=1)} if states else {}
+        )
 
     def step(
         self, seen: Arrays, state: Arrays, heads: Collection[str] | None = None
     ) -> tuple[dict[str, Tensor], Arrays]:
         """One step of E environments: outputs [E, ...] on the CPU, and the next `initial_state`."""
-        before = torch.from_numpy(state[STATE]).to(self.hardware.device) if self.cores else None
+        before = (
+            torch.from_numpy(state[HIDDEN_STATE]).to(self.hardware.device) if self.cores else None
+        )
         outputs = self(self.prepare_step(seen), before, heads)
-        after = {STATE: outputs.pop(STATE).cpu().numpy()} if self.cores else {}
+        after = {HIDDEN_STATE: outputs.pop(HIDDEN_STATE).cpu().numpy()} if self.cores else {}
         return {name: values[0].cpu() for name, values in outputs.items()}, after

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from rbi.networks.noise import generator_on
-from rbi.ops.distributional import Returns, midpoints
+from rbi.ops.distributional import ValueDistribution, midpoints
 
-Mean = Callable[[Returns], Tensor]
+Mean = Callable[[ValueDistribution], Tensor]
 
 _COSINES = 64
 
@@ -29,7 +29,7 @@ class CategoricalHead(nn.Module):
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         logits = self.body(features).unflatten(-1, (-1, len(self.support)))
-        mean = self._mean(Returns(self.support, logits.softmax(dim=-1)))
+        mean = self._mean(ValueDistribution(self.support, logits.softmax(dim=-1)))
         return {"": mean, "logits": logits, "atoms": self.support.expand_as(logits)}
 
 
@@ -44,7 +44,11 @@ class QuantileHead(nn.Module):
         fractions = self._fractions(features)
         atoms = self._quantiles(features, fractions)
         fractions = fractions.expand(*features.shape[:-1], -1)
-        return {"": self._mean(Returns.evenly(atoms)), "atoms": atoms, "fractions": fractions}
+        return {
+            "": self._mean(ValueDistribution.uniform(atoms)),
+            "atoms": atoms,
+            "fractions": fractions,
+        }
 
     def _fractions(self, features: Tensor) -> Tensor:
         return midpoints(self._count, features.device)

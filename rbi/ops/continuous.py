@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rbi.ops.distributional import Returns
+from rbi.ops.distributional import ValueDistribution
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,19 +32,19 @@ def smoothed(action: Tensor, noise: Tensor, limit: float) -> Tensor:
     return (action + noise.clamp(-limit, limit)).clamp(-1, 1)
 
 
-def lowest(returns: Returns) -> Returns:
+def lowest(returns: ValueDistribution) -> ValueDistribution:
     """From C critics' returns [C, B, N], the whole [B, N] of the one whose mean is lowest."""
     critic = returns.mean.argmin(dim=0)[None, :, None]
-    return Returns(*(part.take_along_dim(critic, dim=0)[0] for part in returns))
+    return ValueDistribution(*(part.take_along_dim(critic, dim=0)[0] for part in returns))
 
 
-def pooled(returns: Returns) -> Returns:
+def pooled(returns: ValueDistribution) -> ValueDistribution:
     """The even mixture [B, C * N] of C critics' returns [C, B, N]."""
     atoms, masses = (torch.cat(part.unbind(), dim=-1) for part in returns)
-    return Returns(atoms, masses / len(returns.atoms))
+    return ValueDistribution(atoms, masses / len(returns.atoms))
 
 
-def truncated(returns: Returns, drop: int) -> Returns:
+def truncated(returns: ValueDistribution, drop: int) -> ValueDistribution:
     """TQC's target (Kuznetsov et al. 2020): of quantiles [C, B, N], the lowest C * (N - drop)."""
     atoms = pooled(returns).atoms.sort(dim=-1).values
-    return Returns.evenly(atoms[:, : atoms.shape[-1] - drop * len(returns.atoms)])
+    return ValueDistribution.uniform(atoms[:, : atoms.shape[-1] - drop * len(returns.atoms)])

@@ -7,31 +7,31 @@ from torch import Tensor
 from torch.nn import functional
 
 
-class Returns(NamedTuple):
+class ValueDistribution(NamedTuple):
     """Point `masses` at `atoms`, each [..., N]. A plain value is one atom."""
 
     atoms: Tensor
     masses: Tensor
 
     @classmethod
-    def evenly(cls, atoms: Tensor) -> "Returns":
+    def uniform(cls, atoms: Tensor) -> "ValueDistribution":
         return cls(atoms, atoms.new_full((), 1 / atoms.shape[-1]).expand_as(atoms))
 
     @property
     def mean(self) -> Tensor:
         return (self.atoms * self.masses).sum(dim=-1)
 
-    def of_action(self, action: Tensor) -> "Returns":
+    def of_action(self, action: Tensor) -> "ValueDistribution":
         """From [..., A, N], that of `action` [...]."""
-        return Returns(*(atoms_of_action(part, action) for part in self))
+        return ValueDistribution(*(atoms_of_action(part, action) for part in self))
 
-    def under(self, pi: Tensor) -> "Returns":
+    def under(self, pi: Tensor) -> "ValueDistribution":
         """From [..., A, N], the mixture [..., A * N] that the policy `pi` [..., A] makes."""
-        return Returns(self.atoms.flatten(-2), (pi[..., None] * self.masses).flatten(-2))
+        return ValueDistribution(self.atoms.flatten(-2), (pi[..., None] * self.masses).flatten(-2))
 
-    def after(self, reward: Tensor, discount: Tensor) -> "Returns":
+    def after(self, reward: Tensor, discount: Tensor) -> "ValueDistribution":
         """The Bellman backup; `reward` and `discount` are [...]."""
-        return Returns(reward[..., None] + discount[..., None] * self.atoms, self.masses)
+        return ValueDistribution(reward[..., None] + discount[..., None] * self.atoms, self.masses)
 
 
 def atoms_of_action(values: Tensor, action: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def atoms_of_action(values: Tensor, action: Tensor) -> Tensor:
     return values.take_along_dim(action.long()[..., None, None], dim=-2).squeeze(-2)
 
 
-def projected(returns: Returns, low: float, high: float, count: int) -> Tensor:
+def projected(returns: ValueDistribution, low: float, high: float, count: int) -> Tensor:
     """C51's projection (Bellemare et al. 2017): masses [..., count] on an even grid.
 
     Each atom is shared between the two ends of its cell, so one on a grid point keeps its mass.
@@ -51,7 +51,9 @@ def projected(returns: Returns, low: float, high: float, count: int) -> Tensor:
     return masses.scatter_add_(-1, cell, returns.masses - upper).scatter_add_(-1, cell + 1, upper)
 
 
-def quantile_loss(quantiles: Tensor, fractions: Tensor, target: Returns, huber: float) -> Tensor:
+def quantile_loss(
+    quantiles: Tensor, fractions: Tensor, target: ValueDistribution, huber: float
+) -> Tensor:
     """Quantile regression (Dabney et al. 2018), summed over the predictions.
 
     Args:

@@ -5,34 +5,34 @@ import logging
 from rbi.config.config import Config
 from rbi.errors import RbiError
 from rbi.interfaces import Arrays
-from rbi.remote.client_session import Guest, Sitting, own_config
+from rbi.remote.client_session import ClientSession, ServerState, own_config
 from rbi.remote.translation import Translator
 from rbi.remote.wire import ACTION, Call, Reply
 from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import unpack
-from rbi.runtime.actor.channel import Newest
-from rbi.runtime.common.messages import ACTOR, Tally
+from rbi.runtime.actor.channel import WeightsCache
+from rbi.runtime.common.messages import ACTOR, ClientStats
 from rbi.runtime.workers.loop import find_session, is_current
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 _log = logging.getLogger(__name__)
 
 
-class Reception:
+class ClientManager:
     """One thread alone may use it, but for setting `run` and `is_finished`."""
 
     def __init__(self, most_clients: int, silence: float) -> None:
         self.run: RunDirectory | None = None
         self.is_finished = False
         self._most_clients, self._silence = most_clients, silence
-        self._sitting: Sitting | None = None
-        self._guests: dict[str, Guest] = {}
+        self._sitting: ServerState | None = None
+        self._guests: dict[str, ClientSession] = {}
 
     @property
     def is_empty(self) -> bool:
         return not self._guests
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Call this several times a second."""
         self._follow_learner()
         for name, guest in list(self._guests.items()):
@@ -44,9 +44,9 @@ class Reception:
                     self._silence,
                 )
                 self._guests.pop(name).leave()
-        if (sitting := self._sitting) and sitting.is_live and sitting.tally != Tally():
+        if (sitting := self._sitting) and sitting.is_live and sitting.tally != ClientStats():
             sitting.store.send("reports", sitting.tally.encode())
-            sitting.tally = Tally()
+            sitting.tally = ClientStats()
 
     def hear(self, call: Call, sent: Arrays) -> None:
         """Take in a call. One that is wrong is raised, and changes nothing."""
@@ -57,9 +57,9 @@ class Reception:
         elif sitting := self._sitting:
             step, translator = call.step, sitting.translator
             seen = translator.observation(sent, terminated=bool(step and step.terminated))
-            outcome = translator.outcome(seen, step) if step else None
+            time_step = translator.time_step(seen, step) if step else None
             if guest := self._guests.get(call.client) or self._admit(sitting, call):
-                guest.take(call, seen, outcome)
+                guest.take(call, seen, time_step)
 
     def answer(self, call: Call) -> tuple[Reply, Arrays] | None:
         """For a call that was heard. None if its client has to wait."""
@@ -82,18 +82,18 @@ class Reception:
     def close(self) -> None:
         while self._guests:
             self._guests.popitem()[1].leave()
-        self.tend()
+        self.poll()
 
-    def _admit(self, sitting: Sitting, call: Call) -> Guest | None:
+    def _admit(self, sitting: ServerState, call: Call) -> ClientSession | None:
         if len(self._guests) >= self._most_clients:
             raise RbiError(f"The server has {len(self._guests)} clients. Raise its --max-clients.")
         config = own_config(sitting.config, call)
         held = {guest.slot.number for guest in self._guests.values()}
-        slot = Mailbox(sitting.store.path).take_slot(ACTOR, held=held) if sitting.is_live else None
+        slot = Store(sitting.store.path).take_slot(ACTOR, held=held) if sitting.is_live else None
         if slot is None:
             return None
         try:
-            guest = self._guests[call.client] = Guest(sitting, config, call, slot)
+            guest = self._guests[call.client] = ClientSession(sitting, config, call, slot)
         except BaseException:
             slot.lock.release()
             raise
@@ -108,7 +108,9 @@ class Reception:
             return
         store, session = found
         config = Config.from_values(session.algorithm, session.game_id, session.config)
-        self._sitting = Sitting(store, session, config, Translator(config), Newest(store, unpack))
+        self._sitting = ServerState(
+            store, session, config, Translator(config), WeightsCache(store, unpack)
+        )
         while self._guests:
             self._guests.popitem()[1].leave(goes_on=True)
-        self._sitting.tally = before.tally if before else Tally()
+        self._sitting.tally = before.tally if before else ClientStats()

@@ -8,31 +8,31 @@ import numpy as np
 from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.experience.chunk import Chunk, Episode
 from rbi.interfaces import EXPLORE, Array, Arrays
 from rbi.remote.translation import Translator
 from rbi.remote.wire import Call, Step
 from rbi.runs.packing import Packed
-from rbi.runtime.actor.actor import Actor, ladder_ranks, new_streams
-from rbi.runtime.actor.channel import Newest, Seat, Source
+from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
+from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
 from rbi.runtime.actor.worker import actor_generator
-from rbi.runtime.common.messages import Session, Tally
-from rbi.runtime.system.devices import player_hardware
+from rbi.runtime.common.messages import ClientStats, Session
+from rbi.runtime.system.devices import actor_hardware
 from rbi.runtime.system.timers import Stopwatch
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 
 @dataclass
-class Sitting:
+class ServerState:
     """What the guests of one session share."""
 
-    store: Mailbox
+    store: Store
     session: Session
     config: Config
     translator: Translator
-    weights: Newest[Packed]
-    tally: Tally = field(default_factory=Tally)
+    weights: WeightsCache[Packed]
+    tally: ClientStats = field(default_factory=ClientStats)
     unread: dict[int, list[str]] = field(default_factory=dict)
     """By slot, so that a client that comes anew for each episode is paced too."""
     is_live: bool = True
@@ -47,20 +47,22 @@ def own_config(config: Config, call: Call) -> Config:
     return overridden(config, [Override(key, v, "exploration") for key, v in keys.items()])
 
 
-class Guest:
-    def __init__(self, sitting: Sitting, config: Config, call: Call, slot: Slot) -> None:
+class ClientSession:
+    def __init__(self, sitting: ServerState, config: Config, call: Call, slot: Slot) -> None:
         self._sitting, self.slot, self._is_paced = sitting, slot, not call.real_time
         self._rng = actor_generator(sitting.session, slot.number, slot.earlier_holders)
         spaces, self._chunk_steps = sitting.translator.spaces, config.run.actors.chunk_steps
         algorithm = config.build(spaces)
-        policy = algorithm.policy(EXPLORE, player_hardware(config.run, spaces), self._rng)
-        self._rank = ladder_ranks(slot.number, 1) if call.rank is None else np.array([call.rank])
-        window, stack = algorithm.window, config.run.env.stack
-        self._new_actor: Callable[[list[int], Arrays], Actor] = lambda streams, seen: Actor(
-            policy, window, stack, spaces.actions, streams, self._rank, seen, slot.number
+        policy = algorithm.policy(EXPLORE, actor_hardware(config.run, spaces), self._rng)
+        self._rank = (
+            exploration_ranks(slot.number, 1) if call.rank is None else np.array([call.rank])
         )
-        self._is_on_policy = window.draw == "fresh"
-        self._playing: tuple[Actor, Seat[Packed]] | None = None
+        batch_spec, stack = algorithm.batch_spec, config.run.env.stack
+        self._new_actor: Callable[[list[int], Arrays], Actor] = lambda streams, seen: Actor(
+            policy, batch_spec, stack, spaces.actions, streams, self._rank, seen, slot.number
+        )
+        self._is_on_policy = batch_spec.on_policy
+        self._playing: tuple[Actor, ActorChannel[Packed]] | None = None
         self._reached: Arrays | None = None  # None until the stream has a step.
         self._so_far: Episode | None = None
         self.is_in_episode = False
@@ -70,24 +72,24 @@ class Guest:
         self.dropped_steps = 0
         self.silence = Stopwatch()
 
-    def take(self, call: Call, seen: Arrays, outcome: Outcome | None) -> None:
+    def take(self, call: Call, seen: Arrays, time_step: TimeStep | None) -> None:
         """Record what a call tells, unless it is a repeat."""
         self.silence.restart()
         if call.number <= self._number:
             return
         self._number, step = call.number, call.step
-        if step is None or outcome is None:
+        if step is None or time_step is None:
             self._start(seen)
         elif self._action is not None:
-            self._record(seen, outcome, self._episode(step, outcome))
+            self._record(seen, time_step, self._episode(step, time_step))
         else:  # Its action came from an earlier guest, so the step's beginning is lost.
             self._count_dropped(1)
-            if outcome.done[0]:
-                self._log(self._episode(step, outcome))
+            if time_step.done[0]:
+                self._log(self._episode(step, time_step))
                 self.is_in_episode, self._so_far = False, None
             else:
                 self._start(seen)
-                self._so_far = self._episode(step, outcome)
+                self._so_far = self._episode(step, time_step)
 
     def action(self) -> Array | None:
         """[1, ...], in an episode. None while the client has to wait."""
@@ -113,18 +115,18 @@ class Guest:
         else:  # Starts without a step between them would let a chunk grow without end.
             self._retire()
             sitting, streams = self._sitting, new_streams(self._rng, 1)
-            source = Source(streams[0], self._is_on_policy)
+            source = StreamInfo(streams[0], self._is_on_policy)
             unread = sitting.unread.setdefault(self.slot.number, [])
-            seat = Seat(sitting.store, sitting.session, source, sitting.weights, unread)
+            seat = ActorChannel(sitting.store, sitting.session, source, sitting.weights, unread)
             self._playing, self._has_begun_chunk = (self._new_actor(streams, seen), seat), False
         self.is_in_episode, self._action = True, None
 
-    def _record(self, seen: Arrays, outcome: Outcome, episode: Episode) -> None:
+    def _record(self, seen: Arrays, time_step: TimeStep, episode: Episode) -> None:
         assert self._playing
         actor = self._playing[0]
-        actor.record(outcome)
+        actor.record(time_step)
         self._reached, self._so_far, self._action = seen, episode, None
-        if outcome.done[0]:
+        if time_step.done[0]:
             actor.end(0, episode)
             self.is_in_episode, self._so_far = False, None
         if actor.unsent_steps == self._chunk_steps:
@@ -154,9 +156,9 @@ class Guest:
         for episode in Chunk(chunk).episodes:
             self._log(episode)
 
-    def _episode(self, step: Step, outcome: Outcome) -> Episode:
-        capped, rank = bool(outcome.truncated[0]), float(self._rank[0])
-        return Episode(0, step.score, step.length, capped, rank, outcome.info[0])
+    def _episode(self, step: Step, time_step: TimeStep) -> Episode:
+        capped, rank = bool(time_step.truncated[0]), float(self._rank[0])
+        return Episode(0, step.score, step.length, capped, rank, time_step.info[0])
 
     def _log(self, episode: Episode) -> None:
         self._sitting.tally.episodes.append((self.slot.number, episode))

@@ -12,36 +12,36 @@ from ray.exceptions import ActorDiedError, RayActorError, RayError, RayTaskError
 from rbi.errors import RbiError
 from rbi.remote.ray_actor import RayActor
 from rbi.runs.provenance import package_versions
-from rbi.runtime.actor.channel import Newest, Seat, Source
+from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
 from rbi.runtime.common.messages import ACTOR, Role, Session
-from rbi.runtime.system.restarts import Failures, hung
+from rbi.runtime.system.restarts import RestartPolicy, hung
 from rbi.runtime.system.timers import Stopwatch
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 _RayActor: Any = ray.remote(num_cpus=1, max_restarts=-1)(RayActor)
 
 
 @dataclass
-class Shift:
+class RelayState:
     """What the stand-ins of one session share."""
 
     role: Role
-    store: Mailbox
+    store: Store
     session: Session
-    weights: Newest[Any]
+    weights: WeightsCache[Any]
     """Each version is one object, which Ray copies once to each node that needs it."""
     held_slots: set[int] = field(default_factory=set)
 
 
-class StandIn:
+class RayActorProxy:
     """It holds the actor's slot and seat, and orders a chunk whenever there is room for one."""
 
     def __init__(self, number: int) -> None:
         self._handle = _RayActor.remote()
-        self._failures = Failures(f"Remote actor {number}")
-        self._calls: deque[tuple[Any, Callable[[Shift, Any], None]]] = deque()
+        self._failures = RestartPolicy(f"Remote actor {number}")
+        self._calls: deque[tuple[Any, Callable[[RelayState, Any], None]]] = deque()
         self._slot: Slot | None = None
-        self._seat: Seat[Any] | None = None
+        self._seat: ActorChannel[Any] | None = None
         self._host = "the cluster"
         self._answered_at = self._joined_at = 0.0
         self._silence = Stopwatch()
@@ -56,7 +56,7 @@ class StandIn:
     def is_placed(self) -> bool:
         return self._slot is not None
 
-    def work(self, shift: Shift, is_answered: bool) -> bool:
+    def work(self, shift: RelayState, is_answered: bool) -> bool:
         """False if there was nothing to do. Too many failures in a row are raised."""
         timeout = shift.session.config["actors.timeout"]
         if is_answered:
@@ -73,7 +73,7 @@ class StandIn:
             return True
         return is_answered
 
-    def stand_up(self, shift: Shift) -> None:
+    def stand_up(self, shift: RelayState) -> None:
         """Give up the slot, and the chunks that are under way."""
         if self._slot:
             self._slot.lock.release()
@@ -81,12 +81,12 @@ class StandIn:
         self._slot = self._seat = None
         self._calls.clear()
 
-    def _call(self, method: Any, then: Callable[[Shift, Any], None], *arguments: Any) -> None:
+    def _call(self, method: Any, then: Callable[[RelayState, Any], None], *arguments: Any) -> None:
         if not self._calls:
             self._silence.restart()
         self._calls.append((method.remote(*arguments), then))
 
-    def _take_answer(self, shift: Shift) -> None:
+    def _take_answer(self, shift: RelayState) -> None:
         call, then = self._calls.popleft()
         self._answered_at = time.monotonic()
         self._silence.restart()
@@ -104,30 +104,30 @@ class StandIn:
         else:
             then(shift, answer)
 
-    def _join(self, shift: Shift, introduction: tuple[str, str | None]) -> None:
+    def _join(self, shift: RelayState, introduction: tuple[str, str | None]) -> None:
         (self._host, theirs), ours = introduction, package_versions().get("rbi")
         if theirs and ours and theirs != ours:
             self._fail(
                 shift, f"has rbi {theirs}, and the learner {ours}. Install the same on both."
             )
             return
-        self._mailbox = Mailbox(shift.store.path)
-        self._slot = slot = self._mailbox.take_slot(ACTOR, shift.role.first_slot, shift.held_slots)
+        self._store = Store(shift.store.path)
+        self._slot = slot = self._store.take_slot(ACTOR, shift.role.first_slot, shift.held_slots)
         if slot:
             shift.held_slots.add(slot.number)
             place = slot.number, slot.earlier_holders
             self._call(self._handle.join, self._sit_down, shift.session, shift.role, *place)
 
-    def _sit_down(self, shift: Shift, source: Source) -> None:
-        self._seat = Seat(self._mailbox, shift.session, source, shift.weights)
+    def _sit_down(self, shift: RelayState, source: StreamInfo) -> None:
+        self._seat = ActorChannel(self._store, shift.session, source, shift.weights)
         self._joined_at = time.monotonic()
 
-    def _deliver(self, shift: Shift, chunk: bytes) -> None:
+    def _deliver(self, shift: RelayState, chunk: bytes) -> None:
         assert self._seat
         self._seat.send(chunk)
         self.has_delivered = True
 
-    def _fail(self, shift: Shift, fault: str) -> None:
+    def _fail(self, shift: RelayState, fault: str) -> None:
         worked_for = self._answered_at - self._joined_at if self._seat else 0.0
         self.stand_up(shift)
         try:

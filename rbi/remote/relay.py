@@ -10,15 +10,15 @@ import ray
 
 from rbi.errors import FailedError
 from rbi.remote.cluster import HOW_TO_JOIN, why_unreachable
-from rbi.remote.ray_proxy import Shift, StandIn
+from rbi.remote.ray_proxy import RayActorProxy, RelayState
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.actor.channel import Newest
+from rbi.runtime.actor.channel import WeightsCache
 from rbi.runtime.common.messages import Role, Session
 from rbi.runtime.system.log_handlers import messages_on_terminal, messages_to_file
 from rbi.runtime.system.resources import allow_many_files
 from rbi.runtime.system.timers import Every
 from rbi.runtime.workers import loop as worker
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 _CENSUS_SECONDS = 15.0
 _log = logging.getLogger(__name__)
@@ -33,13 +33,13 @@ def serve(role: Role, run_path: Path, heartbeat: Callable[[bool], None]) -> None
         count = role.cluster.actors or max(int(ray.available_resources().get("CPU", 0)), 1)
         _log.info("Starting %d actor(s) on the Ray cluster at %s.", count, role.cluster.address)
         # They outlast a learner's resume.
-        actors = [StandIn(number) for number in range(count)]
+        actors = [RayActorProxy(number) for number in range(count)]
 
-        def hire(role: Role, _: RunDirectory, store: Mailbox, session: Session, __: Slot) -> Relay:
+        def spawn(role: Role, _: RunDirectory, store: Store, session: Session, __: Slot) -> Relay:
             on_cpu = role.model_copy(update={"device": "cpu"})
-            return Relay(actors, Shift(on_cpu, store, session, Newest(store, ray.put)))
+            return Relay(actors, RelayState(on_cpu, store, session, WeightsCache(store, ray.put)))
 
-        worker.serve(role, run_path, heartbeat, hire)
+        worker.serve(role, run_path, heartbeat, spawn)
 
 
 def _connect(address: str, heartbeat: Callable[[bool], None]) -> None:
@@ -59,7 +59,7 @@ def _connect(address: str, heartbeat: Callable[[bool], None]) -> None:
 class Relay:
     """An actor that keeps failing is left out, since its node may be all that is wrong."""
 
-    def __init__(self, actors: list[StandIn], shift: Shift) -> None:
+    def __init__(self, actors: list[RayActorProxy], shift: RelayState) -> None:
         self._actors, self._shift = actors, shift
         self._census, self._unplaced = Every(_CENSUS_SECONDS), 0
 

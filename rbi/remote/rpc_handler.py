@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from rbi.errors import DamagedError, RbiError
 from rbi.interfaces import Arrays
 from rbi.remote import wire
-from rbi.remote.client_manager import Reception
+from rbi.remote.client_manager import ClientManager
 from rbi.remote.wire import Call, Reply
 from rbi.runs.packing import pack, unpack
 from rbi.runtime.system.timers import Backoff
@@ -23,7 +23,7 @@ _WARN_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Allowance:
+class TokenBucket:
     """So many calls a second, of which a second's worth may be saved up."""
 
     def __init__(self, rate: float) -> None:
@@ -37,10 +37,10 @@ class Allowance:
         return allowed
 
 
-class Gate(grpc.GenericRpcHandler):  # type: ignore[misc]
-    def __init__(self, reception: Reception, token: str, rate: float) -> None:
+class RpcHandler(grpc.GenericRpcHandler):  # type: ignore[misc]
+    def __init__(self, reception: ClientManager, token: str, rate: float) -> None:
         self._reception, self._token = reception, token.encode()
-        self._calls, self._warnings = Allowance(rate), Allowance(1 / _WARN_SECONDS)
+        self._calls, self._warnings = TokenBucket(rate), TokenBucket(1 / _WARN_SECONDS)
         self._step = grpc.unary_unary_rpc_method_handler(self._answer)
         # As streams, these answer before a message is read.
         self._stranger = grpc.stream_unary_rpc_method_handler(self._refuse_stranger)

@@ -16,12 +16,12 @@ import grpc
 from rbi.config.config import Config
 from rbi.envs.games import probe_spaces
 from rbi.errors import RbiError
-from rbi.remote.client_manager import Reception
-from rbi.remote.rpc_handler import Gate
+from rbi.remote.client_manager import ClientManager
+from rbi.remote.rpc_handler import RpcHandler
 from rbi.remote.tokens import server_token
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.common.messages import Session
-from rbi.runtime.launch.attach import stay_with, wait_for_learner
+from rbi.runtime.launch.attach import run_until_learner_exits, wait_for_learner
 from rbi.runtime.launch.setup import takes_experience
 from rbi.runtime.system import devices
 from rbi.runtime.system.resources import allow_many_files
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Door:
+class ServerOptions:
     """Where clients come in, and on what terms. The options of `rbi serve` describe them."""
 
     host: str
@@ -51,12 +51,12 @@ class Door:
 def serve(
     find_live: Callable[[], RunDirectory | None],
     wanted: str,
-    door: Door,
+    door: ServerOptions,
     patience: float,
     on_open: Callable[[], None],
 ) -> bool:
     """True when the run has finished, false if a signal came first."""
-    reception = Reception(door.max_clients, door.silence)
+    reception = ClientManager(door.max_clients, door.silence)
     allow_many_files()
     with StopRequest() as stop, devices.torch_threads(1):
 
@@ -65,14 +65,14 @@ def serve(
                 return False
             _require_playable(found[1])
             reception.run = run = found[0]
-            return stay_with(run, lambda: None, patience, stop, until_finished=True)
+            return run_until_learner_exits(run, lambda: None, patience, stop, until_finished=True)
 
         return asyncio.run(_serve(reception, door, keep_vigil, stop, on_open))
 
 
 async def _serve(
-    reception: Reception,
-    door: Door,
+    reception: ClientManager,
+    door: ServerOptions,
     keep_vigil: Callable[[], bool],
     stop: StopRequest,
     on_open: Callable[[], None],
@@ -82,14 +82,14 @@ async def _serve(
     vigil = asyncio.ensure_future(asyncio.to_thread(keep_vigil))
     try:
         while not vigil.done():
-            reception.tend()
+            reception.poll()
             await asyncio.sleep(_TEND_SECONDS)
         reception.is_finished = vigil.result()
         earliest = time.monotonic() + _FAREWELL_SECONDS
         while reception.is_finished and stop.reason is None:
             if reception.is_empty and time.monotonic() > earliest:
                 break
-            reception.tend()
+            reception.poll()
             await asyncio.sleep(_TEND_SECONDS)
         return reception.is_finished
     finally:
@@ -98,7 +98,7 @@ async def _serve(
         reception.close()
 
 
-async def _open(reception: Reception, door: Door) -> Any:
+async def _open(reception: ClientManager, door: ServerOptions) -> Any:
     token, place = server_token(door.token_file)
     credentials = _credentials(door.tls_cert, door.tls_key)
     is_loopback = _require_free(door.host, door.port)
@@ -106,7 +106,7 @@ async def _open(reception: Reception, door: Door) -> Any:
         "grpc.max_receive_message_length": int(door.max_message_mb * 2**20),
         "grpc.so_reuseport": 0,  # Or a second server would silently get half of the calls.
     }
-    gate = Gate(reception, token, door.max_rate)
+    gate = RpcHandler(reception, token, door.max_rate)
     server = grpc.aio.server(handlers=[gate], options=list(options.items()))
     host = f"[{door.host}]" if ":" in door.host else door.host
     if credentials:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rbi.config.config import Config
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.envs.games import make_single_env, probe_spaces
 from rbi.envs.gym import info_numbers
 from rbi.envs.masks import checked_mask
@@ -35,13 +35,13 @@ class Translator:
             arrays[MASK] = checked_mask(mask, self.spaces.actions, terminated)
         return {name: values[None] for name, values in arrays.items()}
 
-    def outcome(self, reached: Arrays, step: Step) -> Outcome:
+    def time_step(self, reached: Arrays, step: Step) -> TimeStep:
         with np.errstate(over="ignore"):
             reward = np.array([step.reward], np.float32)
         _require_finite({"reward": reward})
         terminated = np.array([step.terminated])
         truncated, info = step.truncated & ~terminated, info_numbers(step.info, self._info_keys)
-        return Outcome(
+        return TimeStep(
             reached, reached, reward, terminated, truncated, np.zeros(1, bool), {0: info}
         )
 

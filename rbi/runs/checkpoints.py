@@ -111,11 +111,11 @@ class Checkpoints:
                 path.unlink(missing_ok=True)
 
     def _snapshot(self, manifest: Manifest, which: str) -> str:
-        run, standing = self._run, manifest.evaluations
+        run, eval_state = self._run, manifest.evaluations
         names = {"last": manifest.weights} | (
-            {"best": standing.best.snapshot} if standing.best else {}
+            {"best": eval_state.best.snapshot} if eval_state.best else {}
         )
-        names |= {str(kept.moment.step): kept.snapshot for kept in standing.kept}
+        names |= {str(kept.moment.step): kept.snapshot for kept in eval_state.kept}
         if (name := names.get(which.replace(",", "").replace("_", ""))) is None:
             raise RbiError(f"{run.path} has no weights {which!r}. Choose from {', '.join(names)}.")
         return name

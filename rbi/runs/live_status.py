@@ -13,7 +13,7 @@ class Process(BaseModel):
     updates_per_second: float | None = None
 
 
-class Pulse(BaseModel):
+class LiveStatus(BaseModel):
     steps: int
     phase: str
     seconds_left: float | None

@@ -11,7 +11,7 @@ Packs: TypeAlias = dict[FileName, Annotated[list[tuple[int, int]], Field(min_len
 """Replay files, each with the number and the size of its chunks."""
 
 
-class Moment(NamedTuple):
+class Counters(NamedTuple):
     """A point in a run. The seconds are those spent running, over all launches."""
 
     step: int
@@ -19,10 +19,10 @@ class Moment(NamedTuple):
     seconds: float
 
 
-class Candidate(BaseModel):
+class EvalSnapshot(BaseModel):
     """Weights that were put up for evaluation, and the mean score of each mode once it is known."""
 
-    moment: Moment
+    moment: Counters
     snapshot: FileName
     means: dict[str, float] = {}
 
@@ -31,20 +31,20 @@ class Candidate(BaseModel):
         return next(iter(self.means.values()))
 
 
-class Standing(BaseModel):
+class EvalState(BaseModel):
     """Where evaluation stands."""
 
-    pending: list[Candidate] = []
-    last: Candidate | None = None
-    best: Candidate | None = None
-    kept: list[Candidate] = []
+    pending: list[EvalSnapshot] = []
+    last: EvalSnapshot | None = None
+    best: EvalSnapshot | None = None
+    kept: list[EvalSnapshot] = []
     """The periodic snapshots."""
 
 
 class Manifest(Checksummed):
-    moment: Moment
+    moment: Counters
     weights: FileName
-    evaluations: Standing
+    evaluations: EvalState
     replay: Packs
     log_sizes: dict[str, int]
     """The bytes that each log file held."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rbi.errors import DamagedError, NoRoomError
 from rbi.experience.chunk import Chunk
-from rbi.experience.ring import Held
+from rbi.experience.ring import StoredChunk
 from rbi.runs.manifest import Packs
 from rbi.store.files import read_whole, write_whole
 
@@ -42,7 +42,7 @@ class ReplayFiles:
                 message = "%d chunk(s) of the replay file %s are left out: %s."
                 _log.warning(message, len(damaged), path, damaged[0])
 
-    def save(self, chunks: Iterable[Held], deadline: Callable[[], float]) -> Packs:
+    def save(self, chunks: Iterable[StoredChunk], deadline: Callable[[], float]) -> Packs:
         """Write the new chunks while there is time. Returns the files that hold any of `chunks`.
 
         If one does not fit the disk, the others of this call are removed again, and the error is
@@ -79,8 +79,8 @@ class ReplayFiles:
         self._packs = {}
 
 
-def _packs_of(chunks: Iterable[Held]) -> Iterator[list[Held]]:
-    pack: list[Held] = []
+def _packs_of(chunks: Iterable[StoredChunk]) -> Iterator[list[StoredChunk]]:
+    pack: list[StoredChunk] = []
     size = 0
     for chunk in chunks:
         pack.append(chunk)

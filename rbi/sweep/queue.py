@@ -17,19 +17,19 @@ from rbi.config.render import to_toml
 from rbi.errors import ExitCode, FailedError, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.system.process import Leash, python_command, python_environment
+from rbi.runtime.system.process import ParentDeathPipe, python_command, python_environment
 from rbi.runtime.system.resources import usable_cores
 from rbi.runtime.system.signals import StopRequest
 from rbi.store.locks import Lock
 from rbi.sweep.study import Job, runs_by_job
 
-Standing = Literal["new", "to resume", "running", "finished"]
+JobState = Literal["new", "to resume", "running", "finished"]
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Seat:
+class JobSlot:
     """Room for one run. Its settings that say "auto" then fit these cores."""
 
     cores: Sequence[int] = ()
@@ -39,15 +39,15 @@ class Seat:
 
 def lay_seats(
     cores: int | None, gpus: Sequence[str], runs_per_gpu: int, cores_per_run: int, jobs: int
-) -> list[Seat]:
+) -> list[JobSlot]:
     if (cores := cores or usable_cores()) > usable_cores():
         raise RbiError(f"--cores {cores} is more than the {usable_cores()} here. Give fewer.")
     ids = sorted(os.sched_getaffinity(0))[:cores] if hasattr(os, "sched_getaffinity") else []
     count = min(len(gpus) * runs_per_gpu or cores // cores_per_run, cores, jobs) or 1
-    return [Seat(ids[i::count], gpus[i % len(gpus)] if gpus else "") for i in range(count)]
+    return [JobSlot(ids[i::count], gpus[i % len(gpus)] if gpus else "") for i in range(count)]
 
 
-def standing_of(job: Job, run: RunDirectory | None) -> Standing:
+def state_of(job: Job, run: RunDirectory | None) -> JobState:
     if run is None:
         return "new"
     stored, state = run.record().latest.config, run.state
@@ -73,7 +73,9 @@ def warn_of_changes(job: Job, run: RunDirectory | None) -> None:
 
 
 class _Running:
-    def __init__(self, job: Job, run: RunDirectory | None, seat: Seat, more: Sequence[str]) -> None:
+    def __init__(
+        self, job: Job, run: RunDirectory | None, seat: JobSlot, more: Sequence[str]
+    ) -> None:
         self.job, self.seat, self.held = job, seat, ExitStack()
         self._folder = Path(self.held.enter_context(tempfile.TemporaryDirectory()))
         if run:
@@ -83,7 +85,7 @@ class _Running:
             (self._folder / "config.toml").write_text(to_toml(job.config), encoding="utf-8")
             arguments = ["train", job.config.algorithm, job.identity.identifier, job.config.game]
             arguments += [f"--config={self._folder}/config.toml"]
-        leash = self.held.enter_context(closing(Leash()))
+        leash = self.held.enter_context(closing(ParentDeathPipe()))
         devices = {} if seat.gpu is None else {"CUDA_VISIBLE_DEVICES": seat.gpu}
         with (self._folder / "errors").open("w") as errors:
             self.process = subprocess.Popen(
@@ -103,7 +105,7 @@ class _Running:
 
 
 def run_jobs(
-    jobs: Sequence[Job], seats: Sequence[Seat], catalogue: Catalogue, more: Sequence[str]
+    jobs: Sequence[Job], seats: Sequence[JobSlot], catalogue: Catalogue, more: Sequence[str]
 ) -> bool:
     """True if none was stopped. A failed job does not hold the others up; it is raised last."""
     waiting, free = deque(jobs), list(seats)
@@ -137,18 +139,18 @@ def run_jobs(
     return all_finished and not waiting
 
 
-def _start(job: Job, seat: Seat, catalogue: Catalogue, more: Sequence[str]) -> _Running | None:
+def _start(job: Job, seat: JobSlot, catalogue: Catalogue, more: Sequence[str]) -> _Running | None:
     """The lock keeps a second sweep from making the same run before this one shows."""
     with catalogue.writing():
         lock = Lock.acquire(catalogue.results / f".sweep-{zlib.crc32(str(job).encode()):08x}.lock")
     run = runs_by_job(catalogue).get(job.key)
-    standing = standing_of(job, run) if lock else "running"
-    if lock is None or standing in ("running", "finished"):
-        _log.info("Skipped %s, which is %s.", job, standing)
+    state = state_of(job, run) if lock else "running"
+    if lock is None or state in ("running", "finished"):
+        _log.info("Skipped %s, which is %s.", job, state)
         if lock:
             lock.release()
         return None
-    _log.info("%s %s.", "Starting" if standing == "new" else "Resuming", job)
+    _log.info("%s %s.", "Starting" if state == "new" else "Resuming", job)
     started = _Running(job, run, seat, [f"--base-dir={catalogue.results.parent}", *more])
     started.held.enter_context(lock)
     return started

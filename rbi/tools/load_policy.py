@@ -9,16 +9,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.envs.games import find_game, make_single_env, probe_spaces
 from rbi.envs.masks import checked_mask
 from rbi.envs.single_atari import as_grey_screen
 from rbi.envs.spaces import to_arrays, to_env_action
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.weights import loaded_policy
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.saved_agent import SavedAgent
 
 
 def load_policy(
@@ -40,14 +40,14 @@ def load_policy(
         allow_import: Import the code that a run or file of someone else's names.
     """
     base = Path(base_dir) if base_dir else None
-    stored = Stored.find(os.fspath(source), base, str(checkpoint), allow_import)
+    stored = SavedAgent.find(os.fspath(source), base, str(checkpoint), allow_import)
     return TrainedPolicy(stored.permitted(), mode, seed)
 
 
 class TrainedPolicy:
     """Plays one environment. It stacks frames, normalises and keeps its memory by itself."""
 
-    def __init__(self, stored: Stored, mode: str | None, seed: int | None) -> None:
+    def __init__(self, stored: SavedAgent, mode: str | None, seed: int | None) -> None:
         self._config = stored.config
         self._is_atari = find_game(self._config.game).is_atari
         self._spaces = probe_spaces(self._config.game, self._config.run.env)
@@ -55,7 +55,7 @@ class TrainedPolicy:
         self._policy = loaded_policy(self._config, self._spaces, stored.weights, mode, rng)
         with closing(self.make_env()) as env:
             self._observation_space, self._action_space = env.observation_space, env.action_space
-        self._playing: tuple[Agent, Array] | None = None
+        self._playing: tuple[PolicyRunner, Array] | None = None
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
         """A Gymnasium environment like those of training, with the same preprocessing."""
@@ -84,12 +84,12 @@ class TrainedPolicy:
         seen = {name: values[None] for name, values in arrays.items()}
         if self._playing is None:
             stack = self._config.run.env.stack
-            agent = Agent(self._policy, stack, self._spaces.actions, np.ones(1), seen)
+            agent = PolicyRunner(self._policy, stack, self._spaces.actions, np.ones(1), seen)
         else:
             (agent, last_action), no = self._playing, np.zeros(1, bool)
             agent.observe(
-                last_action, Outcome(seen, seen, np.array([reward], np.float32), no, no, no)
+                last_action, TimeStep(seen, seen, np.array([reward], np.float32), no, no, no)
             )
-        action = agent.decide().action
+        action = agent.act().action
         self._playing = agent, action
         return to_env_action(self._action_space, action[0])

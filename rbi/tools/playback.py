@@ -4,30 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.envs.rendering import make_filmed
-from rbi.interfaces import Array, Decision
+from rbi.interfaces import Array, PolicyOutput
 from rbi.runs.packing import Packed
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds
 from rbi.runtime.common.weights import load_weights, loaded_policy
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.system.devices import torch_threads
 
 
 class Move(NamedTuple):
     """One step of E environments."""
 
-    decision: Decision
-    outcome: Outcome
+    decision: PolicyOutput
+    time_step: TimeStep
     score: Array
     """[E], of the episodes so far, this step included."""
 
 
-class Show:
+class Playback:
     """It keeps to one core, so as not to slow a run on the same machine."""
 
-    def __init__(self, stored: Stored, count: int, mode: str | None, seed: int | None) -> None:
+    def __init__(self, stored: SavedAgent, count: int, mode: str | None, seed: int | None) -> None:
         config, rng = stored.config, np.random.default_rng(seed)
         game, settings = config.evaluation_game()
         self.envs = make_filmed(game, count, settings)
@@ -36,7 +36,9 @@ class Show:
         self._max_steps = settings.max_frames
         observation = self.envs.reset(env_seeds(rng, count))
         actions = self.envs.spaces.actions
-        self._agent = Agent(self.policy, settings.stack, actions, np.ones(count), observation)
+        self._agent = PolicyRunner(
+            self.policy, settings.stack, actions, np.ones(count), observation
+        )
 
     @property
     def ran_too_long(self) -> bool:
@@ -48,10 +50,10 @@ class Show:
 
     def step(self) -> Move:
         with torch_threads(1):
-            decision = self._agent.decide()
-        outcome = self.envs.step(decision.action)
-        self._agent.observe(decision.action, outcome)
-        return Move(decision, outcome, self._agent.score)
+            decision = self._agent.act()
+        time_step = self.envs.step(decision.action)
+        self._agent.observe(decision.action, time_step)
+        return Move(decision, time_step, self._agent.score)
 
     def close(self) -> None:
         self.envs.close()

@@ -16,11 +16,11 @@ from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
 from rbi.interfaces import Array, Arrays, Policy, Spaces
 from rbi.runs.data_sets import DataSetWriter, Setting
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import exploring_policy
-from rbi.runtime.evaluation.episodes import play_round
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.evaluation.episodes import run_episodes
+from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.system.devices import torch_threads
 from rbi.runtime.system.timers import Every
 
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 def record(
-    sources: Sequence[Stored],
+    sources: Sequence[SavedAgent],
     episodes: int,
     out: Path,
     seed: int,
@@ -93,11 +93,13 @@ def _play(
     """A round that is stopped is left out whole: its finished episodes are the short ones."""
     run, count = config.run, len(next(iter(start.values())))
     writers = [EpisodeWriter(first_stream + env, _of(start, env)) for env in range(len(ranks))]
-    agent = Agent(policy, run.env.stack, envs.spaces.actions, np.resize(ranks, count), start)
-    for decision, outcome, playing, _ in play_round(envs, agent, len(ranks), run.env.max_frames):
+    agent = PolicyRunner(policy, run.env.stack, envs.spaces.actions, np.resize(ranks, count), start)
+    for decision, time_step, playing, _ in run_episodes(
+        envs, agent, len(ranks), run.env.max_frames
+    ):
         if is_stopped():
             return []
-        step = {**outcome.reached, "action": decision.action, **outcome.step_fields()}
+        step = {**time_step.final_observation, "action": decision.action, **time_step.step_fields()}
         for env in playing:
             writers[env].add(_of(step, env))
     return [writer.finish(rank) for writer, rank in zip(writers, ranks.tolist(), strict=True)]
@@ -108,7 +110,7 @@ def _of(arrays: Arrays, env: int) -> Arrays:
 
 
 def _shared_setting(
-    sources: Sequence[Stored], configs: Sequence[Config], spaces: Spaces
+    sources: Sequence[SavedAgent], configs: Sequence[Config], spaces: Spaces
 ) -> Setting:
     first, *others = (Setting.of(config.game, config.values(), spaces) for config in configs)
     for source, other in zip(sources[1:], others, strict=True):

@@ -13,10 +13,10 @@ from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import probe_spaces
 from rbi.errors import RbiError
-from rbi.interfaces import BEHAVIOURAL, Spaces, Step
+from rbi.interfaces import BEHAVIOURAL, ImprovementKind, Spaces
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluation.evaluator import Evaluator
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.launch.setup import require_same_spaces
 from rbi.runtime.system.devices import torch_threads
 from rbi.store.files import write_whole
@@ -38,7 +38,7 @@ def score_run(
 
     With `steps`, the modes are those improvement steps, and the policy that they start from.
     """
-    stored = Stored.of_run(run, checkpoint, allow_import).permitted()
+    stored = SavedAgent.of_run(run, checkpoint, allow_import).permitted()
     for key, _, origin, _ in overrides:
         if key == "env.stack" or key.startswith("network."):
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
@@ -86,7 +86,9 @@ def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> di
             f"{config.algorithm} has no policy beta to take a step from. Leave out --step, or name "
             "a run of rbi, rbi_rnn or offline."
         )
-    names = [name for step in steps for name in (get_args(Step) if step == "all" else [step])]
+    names = [
+        name for step in steps for name in (get_args(ImprovementKind) if step == "all" else [step])
+    ]
     configs = [overridden(config, [Override("rbi.step", name, f"--step {name}")]) for name in names]
     return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
 

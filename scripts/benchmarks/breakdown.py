@@ -48,9 +48,9 @@ def _milliseconds_a_step(
 
     def learn(played: list[Chunk]) -> None:
         for chunk in played:
-            learner.take(chunk)
-            while learner.feed.must_train:
-                learner.train()
+            learner.add_chunk(chunk)
+            while learner.source.must_train:
+                learner.step()
 
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
         while not learner.updates:

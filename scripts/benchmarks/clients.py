@@ -88,9 +88,9 @@ def _play(address: str, token: str, game: str, seed: int, real_time: bool) -> li
             client.start(*env.reset())
             goes_on = True
             while goes_on:
-                outcome = env.step(client.act())
+                time_step = env.step(client.act())
                 time.sleep(0.002 * real_time)
                 started = time.perf_counter()
-                goes_on = client.report(*outcome)
+                goes_on = client.report(*time_step)
                 waits.append(time.perf_counter() - started)
     return waits

@@ -59,9 +59,9 @@ def intake(rounds: int, _peers: Peers) -> Iterator[Figure]:
 def _send(run: RunDirectory, chunks: list[bytes]) -> None:
     found = find_session(run)
     assert found is not None
-    mailbox, unread = found[0], list[str]()
-    _slot = mailbox.take_slot(ACTOR)
+    store, unread = found[0], list[str]()
+    _slot = store.take_slot(ACTOR)
     for data in itertools.cycle(chunks):
-        while len(unread) == 2 and mailbox.holds("chunks", unread[0]):
+        while len(unread) == 2 and store.holds("chunks", unread[0]):
             time.sleep(0.02)
-        unread = [*unread[-1:], mailbox.send("chunks", data)]
+        unread = [*unread[-1:], store.send("chunks", data)]

@@ -13,18 +13,18 @@ from ale_py.vector_env import AtariVectorEnv
 from benchmarks.figures import Figure, in_turns, rate, speed_ratio
 from benchmarks.peers import Peers
 from benchmarks.pong import enough_for, setup_of
-from rbi.experience.replay_buffer import Replay
-from rbi.interfaces import OBSERVATION, ReplayPlan, Window
+from rbi.experience.replay_buffer import ReplayBuffer
+from rbi.interfaces import OBSERVATION, BatchSpec, ReplayPlan
 from rbi.networks.heads import DuelingHead
 from rbi.networks.network import Network
 from rbi.runtime.actor.worker import ActorWorker
 from rbi.runtime.common.messages import ACTOR, Session
 from rbi.runtime.common.weights import to_tensors
-from rbi.runtime.learner.batch_sources import ReplayFeed
+from rbi.runtime.learner.batch_sources import ReplaySource
 from rbi.runtime.learner.learner import Learner
-from rbi.runtime.system.devices import player_hardware, torch_threads
+from rbi.runtime.system.devices import actor_hardware, torch_threads
 from rbi.store.location import store_path, stores_root
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 PRESETS = {"quick": "`quick` network", "paper": "Nature network"}
 REPLAY_STEPS = 100_000
@@ -56,11 +56,11 @@ def replay(rounds: int, peers: Peers) -> Iterator[Figure]:
     plan = ReplayPlan(capacity=capacity, priority_exponent=0.6)
     names = {"cpprb": "cpprb", "torchrl": "TorchRL"}
     for batch in (64, 512):
-        ours = Replay(Window(batch=batch, after=3, draw="prioritised"), plan, 4, rng)
+        ours = ReplayBuffer(BatchSpec(batch=batch, n_step=3, sampler="prioritised"), plan, 4, rng)
         for chunk in enough_for("paper", capacity):
             ours.add(chunk)
 
-        def cycle(replay: Replay = ours) -> None:
+        def cycle(replay: ReplayBuffer = ours) -> None:
             keys = replay.sample().keys
             replay.update_priorities(keys, rng.random(len(keys)) + 0.01)
 
@@ -106,7 +106,7 @@ def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
     bare_envs.reset(seed=0)
     actions, rng = setup.spaces.actions.size, np.random.default_rng(0)
     heads = {"q": lambda size, settings: DuelingHead(size, settings, actions)}
-    hardware = player_hardware(run, setup.spaces)
+    hardware = actor_hardware(run, setup.spaces)
     network = Network(setup.spaces, run.env.stack, config.agent.network, heads, hardware)
     frames = torch.zeros(1, count, run.env.height, run.env.width, run.env.stack, dtype=torch.uint8)
 
@@ -117,43 +117,43 @@ def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
             bare_envs.step(rng.integers(actions, size=count))
 
     with tempfile.TemporaryDirectory() as folder, torch_threads(1):
-        mailbox = Mailbox(store_path(stores_root(None), Path(folder)))
-        mailbox.create()
-        mailbox.post("weights", Learner(config, setup.algorithm, setup.hardware).weights())
+        store = Store(store_path(stores_root(None), Path(folder)))
+        store.create()
+        store.put("weights", Learner(config, setup.algorithm, setup.hardware).weights())
         session = Session(
             algorithm="ape", game_id="pong", config=config.values(), actors=1, launch=0
         )
-        slot = mailbox.take_slot(ACTOR)
+        slot = store.take_slot(ACTOR)
         assert slot is not None
-        worker = ActorWorker(mailbox, session, slot)
+        worker = ActorWorker(store, session, slot)
 
         def one_chunk() -> None:
             for _ in range(steps):
                 assert worker.work()
-            for name in mailbox.waiting("chunks"):
-                mailbox.discard("chunks", name)
+            for name in store.waiting("chunks"):
+                store.discard("chunks", name)
 
         try:
             size = count * steps
             return in_turns({"rbi": rate(one_chunk, size), "bare": rate(bare, size)}, rounds)
         finally:
-            mailbox.remove()
+            store.remove()
 
 
 def _learner_rates(preset: str, rounds: int) -> dict[str, list[float]]:
     setup = setup_of(preset, {"replay.capacity": REPLAY_STEPS, "network.normalise": "warmup"})
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
-        assert isinstance(learner.feed, ReplayFeed)
+        assert isinstance(learner.source, ReplaySource)
         for chunk in enough_for(preset, REPLAY_STEPS):
-            learner.feed.add(chunk, lag=0)
-        learner.train()
-        batch = to_tensors(learner.feed.replay.sample().batch)
-        size = setup.algorithm.window.batch
+            learner.source.add(chunk, lag=0)
+        learner.step()
+        batch = to_tensors(learner.source.replay.sample().batch)
+        size = setup.algorithm.batch_spec.batch
 
         def bare() -> None:
-            learner.feed.pause()
+            learner.source.pause()
             learner.trainer.update(batch, learner.progress)
             learner.updates += 1
 
         with torch_threads(setup.threads):
-            return in_turns({"rbi": rate(learner.train, size), "bare": rate(bare, size)}, rounds)
+            return in_turns({"rbi": rate(learner.step, size), "bare": rate(bare, size)}, rounds)

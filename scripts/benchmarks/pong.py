@@ -13,27 +13,27 @@ from rbi.config.resolve import new_config
 from rbi.envs.games import find_game, make_envs
 from rbi.experience.chunk import Chunk, encode_chunk
 from rbi.interfaces import EXPLORE
-from rbi.runtime.actor.actor import Actor, ladder_ranks
-from rbi.runtime.launch.setup import Setup, set_up
-from rbi.runtime.system.devices import player_hardware
+from rbi.runtime.actor.actor import Actor, exploration_ranks
+from rbi.runtime.launch.setup import ResolvedConfig, set_up
+from rbi.runtime.system.devices import actor_hardware
 
 _PLAYED_ROWS = 640
 
 
-def setup_of(preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape") -> Setup:
+def setup_of(preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape") -> ResolvedConfig:
     given = {"seed": 0, "learner.device": "cpu", **values}
     overrides = [Override(key, value, "benchmark") for key, value in given.items()]
     return set_up(new_config(algorithm, find_game("pong"), preset, overrides))
 
 
-def play(setup: Setup) -> Iterator[Chunk]:
+def play(setup: ResolvedConfig) -> Iterator[Chunk]:
     """Consecutive chunks of one actor that has not learnt anything."""
     run, count = setup.config.run, setup.config.run.actors.players
     with closing(make_envs("pong", count, run.env)) as envs:
-        hardware, rng = player_hardware(run, envs.spaces), np.random.default_rng(0)
+        hardware, rng = actor_hardware(run, envs.spaces), np.random.default_rng(0)
         policy = setup.algorithm.policy(EXPLORE, hardware, rng)
-        start, window = envs.reset(np.arange(count)), setup.algorithm.window
-        actions, ranks = envs.spaces.actions, ladder_ranks(0, count)
+        start, window = envs.reset(np.arange(count)), setup.algorithm.batch_spec
+        actions, ranks = envs.spaces.actions, exploration_ranks(0, count)
         actor = Actor(policy, window, run.env.stack, actions, range(count), ranks, start)
         while True:
             for _ in range(run.actors.chunk_steps):

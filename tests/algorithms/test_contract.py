@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbi
-from rbi.algorithms.registry import ALL_NAMES, OFFLINE, find_recipe
+from rbi.algorithms.registry import ALL_NAMES, OFFLINE, find_algorithm
 from rbi.runs.checkpoints import Checkpoints
 from tests.support import commands
 from tests.support.commands import game_for, runs, small
@@ -15,7 +15,7 @@ from tests.support.data import TINY
 
 
 def options_for(algorithm, folder):
-    if "data" not in find_recipe(algorithm).settings.__pydantic_fields__:
+    if "data" not in find_algorithm(algorithm).settings.__pydantic_fields__:
         return small(algorithm)
     assert commands.train(f"--run-dir {folder}/source", steps=10) == 0
     assert commands.rbi(f"record {folder}/source --episodes 10 --out {folder}/data") == 0

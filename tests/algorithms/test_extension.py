@@ -42,8 +42,8 @@ def test_the_users_loss_is_the_one_descended_on(name, base):
     for algorithm, values in ((base, {}), (f"{OWN}:{name}", {"factor": 3})):
         few = {"epochs": 1, "minibatches": 1} if base == "ppo" else {"replay.warmup": 0}
         bench = Bench(algorithm, {"batch": 30} | few | values)
-        bench.learner.take(next(bench.chunks(1)))
-        found.append(bench.learner.train())
+        bench.learner.add_chunk(next(bench.chunks(1)))
+        found.append(bench.learner.step())
     for key in ("loss/total", "loss/gradient_norm"):
         assert found[1][key] == pytest.approx(3 * found[0][key], rel=1e-4)
     assert 0 < found[1]["own/action"] < 3

@@ -84,9 +84,9 @@ def test_every_weight_is_trained_and_saved(case):
     learner = bench.learner
     before = {name: value.clone() for name, value in learner.trainer.weights().items()}
     for chunk in bench.chunks(4):
-        learner.take(chunk)
-        if learner.feed.can_train:
-            assert all(map(math.isfinite, learner.train().values()))
+        learner.add_chunk(chunk)
+        if learner.source.can_train:
+            assert all(map(math.isfinite, learner.step().values()))
 
     after = learner.trainer.weights()
     assert learner.updates >= 2

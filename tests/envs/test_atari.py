@@ -22,12 +22,12 @@ def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
     with start(game) as envs:
         for action in np.random.default_rng(0).integers(envs.spaces.actions.size, size=400):
             frame, reward, over, _, info = twin.step(action)
-            outcome = envs.step(np.array([action]))
-            assert outcome.terminated[0] == over
+            time_step = envs.step(np.array([action]))
+            assert time_step.terminated[0] == over
             if over:
                 break
-            np.testing.assert_array_equal(outcome.reached["observation"][0], frame)
-            assert (outcome.reward[0], outcome.life_lost[0]) == (reward, info["lives"] < lives)
+            np.testing.assert_array_equal(time_step.final_observation["observation"][0], frame)
+            assert (time_step.reward[0], time_step.life_lost[0]) == (reward, info["lives"] < lives)
             events.append(reward or info["lives"] < lives)
             lives = info["lives"]
     assert any(events)
@@ -38,8 +38,10 @@ def test_a_cut_off_episode_shows_its_true_last_frame():
         for _ in range(50):
             cut, going = short.step(np.array([2])), long.step(np.array([2]))
     assert (cut.truncated[0], cut.terminated[0]) == (True, False)
-    np.testing.assert_array_equal(cut.reached["observation"], going.reached["observation"])
-    assert (cut.observation["observation"] != cut.reached["observation"]).any()
+    np.testing.assert_array_equal(
+        cut.final_observation["observation"], going.final_observation["observation"]
+    )
+    assert (cut.observation["observation"] != cut.final_observation["observation"]).any()
 
 
 def test_cutting_one_game_off_leaves_the_others_alone():
@@ -51,14 +53,16 @@ def test_cutting_one_game_off_leaves_the_others_alone():
     assert sum(one.truncated for one in outcomes).tolist() == [1, 1, 1]
     for one in outcomes:
         going = ~one.truncated
-        assert (one.reached["observation"][going] == one.observation["observation"][going]).all()
+        assert (
+            one.final_observation["observation"][going] == one.observation["observation"][going]
+        ).all()
 
 
 def test_a_lost_life_does_not_end_the_game():
     lost = 0
     with start("breakout") as envs:
-        while not (outcome := envs.step(np.array([1]))).terminated[0]:
-            lost += outcome.life_lost[0]
+        while not (time_step := envs.step(np.array([1]))).terminated[0]:
+            lost += time_step.life_lost[0]
         assert not envs.step(np.array([1])).life_lost[0]
     assert lost == 4  # The fifth ends the game.
 

@@ -48,7 +48,7 @@ def test_no_step_joins_two_episodes(game, terminated):
     envs = make_envs(game, 1, EnvSettings())
     envs.reset(np.array([0]))
     outcomes = [envs.step(np.array([0])) for _ in range(6)]
-    assert [one.reached["observation"].item() for one in outcomes] == [1, 2, 3, 4, 5, 1]
+    assert [one.final_observation["observation"].item() for one in outcomes] == [1, 2, 3, 4, 5, 1]
     assert [one.observation["observation"].item() for one in outcomes] == [1, 2, 3, 4, 0, 1]
     assert (outcomes[4].terminated[0], outcomes[4].truncated[0]) == (terminated, not terminated)
 

@@ -18,10 +18,12 @@ def test_a_game_is_minatars_own(game):
     theirs.reset()
     actions = theirs.minimal_action_set()
     for choice in np.random.default_rng(0).integers(len(actions), size=300):
-        outcome = ours.step(np.array([choice]))
-        assert (outcome.reward[0], outcome.terminated[0]) == theirs.act(actions[choice])
-        np.testing.assert_array_equal(outcome.reached["observation"][0], 255 * theirs.state())
-        if outcome.terminated[0]:
+        time_step = ours.step(np.array([choice]))
+        assert (time_step.reward[0], time_step.terminated[0]) == theirs.act(actions[choice])
+        np.testing.assert_array_equal(
+            time_step.final_observation["observation"][0], 255 * theirs.state()
+        )
+        if time_step.terminated[0]:
             break
     assert (
         make_envs(f"minatar/{game}", 1, EnvSettings(full_action_space=True)).spaces.actions.size

@@ -12,8 +12,8 @@ from rbi.envs.games import make_envs
 from rbi.envs.goals import GoalRules
 from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
-from rbi.experience.replay_buffer import Replay
-from rbi.interfaces import ReplayPlan, Window
+from rbi.experience.replay_buffer import ReplayBuffer
+from rbi.interfaces import BatchSpec, ReplayPlan
 from rbi.runtime.actor.actor import Actor
 from tests.support.commands import CHECKOUT, ENVS, train
 from tests.support.experience import RandomPolicy
@@ -54,9 +54,9 @@ def sample(name, goal, share=1.0, most=100, n_step=1):
     """Where each of 3,000 windows starts, its goal, and the batch."""
     game, settings = f"{__file__}:{name}", EnvSettings(kwargs={"goal": goal})
     envs, rng = make_envs(game, 2, settings), np.random.default_rng(0)
-    window = Window(batch=3000, after=n_step)
+    window = BatchSpec(batch=3000, n_step=n_step)
     plan = ReplayPlan(capacity=200, hindsight=share, hindsight_steps=most)
-    replay = Replay(window, plan, 2, rng, GoalRules(game, settings))
+    replay = ReplayBuffer(window, plan, 2, rng, GoalRules(game, settings))
     start = envs.reset(np.arange(2))
     actor = Actor(RandomPolicy(rng), window, 2, envs.spaces.actions, [0, 1], np.ones(2), start)
     for _ in range(6):  # Chunks of 4 steps cut the episodes, and end with one.

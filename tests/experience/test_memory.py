@@ -7,7 +7,7 @@ import pytest
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
-from rbi.experience.replay_buffer import Replay
+from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.interfaces import EXPLORE, ReplayPlan
 from rbi.runtime.actor.actor import Actor
 from tests.support.building import FLOAT32, config_of
@@ -19,14 +19,16 @@ def test_a_step_costs_at_most_700_bytes_all_included(game):
     with closing(make_envs(game, 4, EnvSettings())) as envs:
         algorithm = config_of("rbi", game=game).build(envs.spaces)
         policy, start = algorithm.policy(EXPLORE, FLOAT32, rng), envs.reset(np.arange(4))
-        actor = Actor(policy, algorithm.window, 4, envs.spaces.actions, range(4), np.ones(4), start)
+        actor = Actor(
+            policy, algorithm.batch_spec, 4, envs.spaces.actions, range(4), np.ones(4), start
+        )
         for step in range(1, 513):
             actor.observe(envs.step(actor.act()))
             if step % 16 == 0:
                 chunks.append(actor.flush())
 
     def fill():
-        replay = Replay(algorithm.window, ReplayPlan(capacity=2100), 4, rng)
+        replay = ReplayBuffer(algorithm.batch_spec, ReplayPlan(capacity=2100), 4, rng)
         for data in chunks:
             replay.add(Chunk(bytes(bytearray(data))))
         return replay

@@ -13,9 +13,9 @@ from hypothesis.extra import numpy as arrays
 
 from rbi.errors import DamagedError
 from rbi.experience.chunk import Chunk, Episode, Origin, Segment, encode_chunk
-from rbi.experience.replay_buffer import Replay
+from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.experience.sum_tree import SumTree
-from rbi.interfaces import ReplayPlan, Window
+from rbi.interfaces import BatchSpec, ReplayPlan
 from tests.support.building import Bench
 from tests.support.experience import RandomPolicy, ScriptedEnvs, check_against_twin, play
 
@@ -125,9 +125,9 @@ def test_a_small_chunk_that_would_decode_to_gigabytes_is_refused():
 def test_every_draw_is_a_stretch_that_was_really_played(
     seed, n, stack, images, capacity, chunks, loses
 ):
-    rng, window = np.random.default_rng(seed), Window(batch=16, after=n, draw="prioritised")
+    rng, window = np.random.default_rng(seed), BatchSpec(batch=16, n_step=n, sampler="prioritised")
     envs, plan = ScriptedEnvs(3, rng, images), ReplayPlan(capacity=capacity, priority_exponent=1)
-    replay = Replay(window, plan, stack, rng)
+    replay = ReplayBuffer(window, plan, stack, rng)
     played = play(envs, RandomPolicy(rng), window, stack, [steps for steps, _ in chunks])
     for chunk, (_, is_lost) in zip(played, chunks, strict=True):
         if not (loses and is_lost):
@@ -138,7 +138,7 @@ def test_every_draw_is_a_stretch_that_was_really_played(
             check_against_twin(envs, batch, n, stack, may_break_off=loses)
             replay.update_priorities(keys, 10 ** rng.uniform(-6, 6, len(keys)))
 
-    twin = Replay(window, plan, stack, np.random.default_rng())
+    twin = ReplayBuffer(window, plan, stack, np.random.default_rng())
     twin.restore(*replay.state(), [(one.number, Chunk(one.data)) for one in replay.ring.chunks])
     if twin.can_sample:
         check_against_twin(envs, twin.sample().batch, n, stack, may_break_off=loses)
@@ -174,10 +174,10 @@ def test_any_accepted_replay_size_warm_up_and_ratio_makes_progress(
     learner, chunks = bench.learner, bench.chunks(100, steps=5)
     while not learner.is_finished:
         if learner.wants_chunk:
-            learner.take(next(chunks))
+            learner.add_chunk(next(chunks))
         else:
-            assert learner.feed.can_train
-        if learner.feed.can_train:
-            learner.feed.serve()
+            assert learner.source.can_train
+        if learner.source.can_train:
+            learner.source.serve()
             learner.updates += 1
     assert learner.updates >= max(1, (360 - values["replay.warmup"]) * ratio // batch)

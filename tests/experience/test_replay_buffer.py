@@ -3,17 +3,17 @@ import pytest
 from scipy.stats import chisquare
 
 from rbi.errors import RbiError
-from rbi.experience.replay_buffer import Replay
+from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.experience.sum_tree import SumTree
-from rbi.interfaces import ReplayPlan, Window
+from rbi.interfaces import BatchSpec, ReplayPlan
 from tests.support.experience import RandomPolicy, ScriptedEnvs, check_against_twin, play
 
 
 def filled(seed, n=3, stack=4, images=False, capacity=10_000, chunks=12, batch=1024, **plan):
     rng = np.random.default_rng(seed)
     envs, policy = ScriptedEnvs(3, rng, images), RandomPolicy(rng)
-    window = Window(batch=batch, after=n, draw="prioritised")
-    replay = Replay(window, ReplayPlan(capacity=capacity, **plan), stack, rng)
+    window = BatchSpec(batch=batch, n_step=n, sampler="prioritised")
+    replay = ReplayBuffer(window, ReplayPlan(capacity=capacity, **plan), stack, rng)
     return envs, policy, replay, play(envs, policy, window, stack, rng.integers(1, 12, chunks))
 
 

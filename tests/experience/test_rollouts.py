@@ -3,7 +3,7 @@ import pytest
 
 from rbi.experience.blocks import decoded
 from rbi.experience.rollouts import Rollouts
-from rbi.interfaces import Window
+from rbi.interfaces import BatchSpec
 from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 
 
@@ -11,7 +11,10 @@ from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 @pytest.mark.parametrize("stack", [1, 4])
 def test_each_fresh_step_is_handed_over_once_with_its_true_stack(fate, stack):
     rng = np.random.default_rng(0)
-    envs, window = ScriptedEnvs(3, rng, images=True), Window(batch=1, unrolled=True, draw="fresh")
+    envs, window = (
+        ScriptedEnvs(3, rng, images=True),
+        BatchSpec(batch=1, unrolled=True, sampler="fresh"),
+    )
     rollouts, handed, accepted = Rollouts(stack), [], 0
     for number, chunk in enumerate(play(envs, RandomPolicy(rng), window, stack, [2, 1, 5] * 20)):
         if number % 7 != 3 or fate != "lost":

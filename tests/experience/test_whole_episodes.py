@@ -4,7 +4,7 @@ import pytest
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.experience.whole_episodes import WholeEpisodes
-from rbi.interfaces import Window
+from rbi.interfaces import BatchSpec
 from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 
 
@@ -12,7 +12,10 @@ from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 @pytest.mark.parametrize("stack", [1, 4])
 def test_each_ended_episode_is_handed_over_once_and_whole(loses_chunks, stack):
     rng = np.random.default_rng(0)
-    envs, window = ScriptedEnvs(3, rng, images=True), Window(batch=1, unrolled=True, draw="fresh")
+    envs, window = (
+        ScriptedEnvs(3, rng, images=True),
+        BatchSpec(batch=1, unrolled=True, sampler="fresh"),
+    )
     episodes, handed = WholeEpisodes(stack), []
     for number, chunk in enumerate(play(envs, RandomPolicy(rng), window, stack, [2, 1, 5] * 30)):
         if not (loses_chunks and number % 11 == 3):
@@ -37,7 +40,7 @@ def test_each_ended_episode_is_handed_over_once_and_whole(loses_chunks, stack):
 def test_an_endless_episode_is_refused_with_a_remedy(monkeypatch):
     monkeypatch.setattr("rbi.experience.whole_episodes.LONGEST_EPISODE", 20)
     rng, episodes = np.random.default_rng(0), WholeEpisodes(1)
-    envs, window = ScriptedEnvs(2, rng, False, end_chance=0), Window(batch=1, draw="fresh")
+    envs, window = ScriptedEnvs(2, rng, False, end_chance=0), BatchSpec(batch=1, sampler="fresh")
     first, second = play(envs, RandomPolicy(rng), window, 1, [20, 1])
     episodes.add(first, is_fresh=True)
     with pytest.raises(RbiError, match="time limit"):

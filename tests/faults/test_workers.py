@@ -9,7 +9,7 @@ import pytest
 from rbi.errors import FailedError
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.tables import read_table
-from rbi.runtime.system.restarts import Failures
+from rbi.runtime.system.restarts import RestartPolicy
 from tests.support.commands import (
     ENDLESS,
     ENVS,
@@ -87,7 +87,7 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
 
 
 def test_failures_between_long_stretches_of_work_are_forgiven():
-    failures = Failures("Actor 0")
+    failures = RestartPolicy("Actor 0")
     for _ in range(10):
         failures.add("died.", worked_for=61)
     failures.add("died.", worked_for=59)

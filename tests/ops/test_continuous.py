@@ -5,7 +5,7 @@ import torch
 from torch import distributions
 
 from rbi.ops.continuous import lowest, pooled, smoothed, squashed_gaussian, truncated
-from rbi.ops.distributional import Returns
+from rbi.ops.distributional import ValueDistribution
 
 
 def test_the_squashed_density_is_that_of_torch():
@@ -40,7 +40,9 @@ def test_smoothing_limits_the_noise_and_then_the_action():
 
 
 # Two critics, two states, three atoms. The critics' means are 4 and 3, then 1 and 2.
-CRITICS = Returns.evenly(torch.tensor([[[9.0, 1, 2], [1, 1, 1]], [[3, 2, 4], [0, 0, 6]]]))
+CRITICS = ValueDistribution.uniform(
+    torch.tensor([[[9.0, 1, 2], [1, 1, 1]], [[3, 2, 4], [0, 0, 6]]])
+)
 
 
 def test_the_lowest_critic_is_taken_whole():

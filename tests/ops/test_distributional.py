@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.ops.distributional import Returns, projected, quantile_loss
+from rbi.ops.distributional import ValueDistribution, projected, quantile_loss
 
 
 def algorithm_one(atoms, masses, low, high, count):
@@ -23,7 +23,7 @@ def algorithm_one(atoms, masses, low, high, count):
 def test_the_projection_is_that_of_the_paper():
     rng = np.random.default_rng(0)
     atoms, masses = rng.normal(0, 4, (20, 7)), rng.dirichlet(np.ones(7), 20)
-    found = projected(Returns(torch.tensor(atoms), torch.tensor(masses)), -3, 5, 9)
+    found = projected(ValueDistribution(torch.tensor(atoms), torch.tensor(masses)), -3, 5, 9)
     expected = [algorithm_one(*pair, -3, 5, 9) for pair in zip(atoms, masses, strict=True)]
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
@@ -31,13 +31,13 @@ def test_the_projection_is_that_of_the_paper():
 @pytest.mark.parametrize("low, high, count", [(-10, 10, 51), (0, 1, 2), (-100, 100, 201)])
 def test_a_target_on_an_atom_keeps_its_mass(low, high, count):
     grid = torch.linspace(low, high, count)
-    found = projected(Returns.evenly(grid[:, None]), low, high, count)
+    found = projected(ValueDistribution.uniform(grid[:, None]), low, high, count)
     torch.testing.assert_close(found, torch.eye(count), atol=2e-5, rtol=0)
     torch.testing.assert_close(found.sum(dim=1), torch.ones(count), atol=1e-7, rtol=0)
 
 
 def test_a_target_that_is_not_a_number_reaches_the_loss():
-    assert projected(Returns.evenly(torch.tensor([torch.nan])), -1, 1, 3).isnan().any()
+    assert projected(ValueDistribution.uniform(torch.tensor([torch.nan])), -1, 1, 3).isnan().any()
 
 
 @pytest.mark.parametrize("kappa", [0.0, 0.5, 1.0])
@@ -56,13 +56,13 @@ def test_the_quantile_loss_is_that_of_the_paper(kappa):
         for quantile, tau in zip(quantiles, fractions, strict=True)
         for atom, mass in zip(atoms, masses, strict=True)
     )
-    target = Returns(torch.tensor(atoms), torch.tensor(masses))
+    target = ValueDistribution(torch.tensor(atoms), torch.tensor(masses))
     found = quantile_loss(torch.tensor(quantiles), torch.tensor(fractions), target, kappa)
     assert found.item() == pytest.approx(expected)
 
 
 def test_a_policy_mixes_its_actions_distributions():
-    returns = Returns(
+    returns = ValueDistribution(
         torch.tensor([[0.0, 2.0], [10.0, 20.0]]), torch.tensor([[0.5, 0.5], [0.9, 0.1]])
     )
     mixed = returns.under(torch.tensor([0.8, 0.2])).after(torch.tensor(1.0), torch.tensor(0.5))

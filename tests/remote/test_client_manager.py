@@ -13,12 +13,12 @@ from rbi.config.resolve import new_config
 from rbi.envs.games import find_game, probe_spaces
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
-from rbi.remote.client_manager import Reception
-from rbi.remote.rpc_handler import Allowance
+from rbi.remote.client_manager import ClientManager
+from rbi.remote.rpc_handler import TokenBucket
 from rbi.remote.wire import Call, Step, as_arrays
 from rbi.runtime.common.messages import ACTOR, REPORT, Session
 from rbi.runtime.learner.learner import Learner
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 from tests.support.building import FLOAT32
 
 LINE = {"observation": {"shape": [1]}, "action": {"choices": 3}}
@@ -32,8 +32,8 @@ class House:
         overrides = [Override(*pair, "test") for pair in (values | more).items()]
         self.config = config = new_config(algorithm, find_game(game), "quick", overrides)
         self.learner = Learner(config, config.build(probe_spaces(game, config.run.env)), FLOAT32)
-        self.store, self._launches = Mailbox(folder / "me/rbi/store"), itertools.count()
-        self.reception = Reception(most_clients=3, silence=silence)
+        self.store, self._launches = Store(folder / "me/rbi/store"), itertools.count()
+        self.reception = ClientManager(most_clients=3, silence=silence)
         latest = SimpleNamespace(store=self.store.path)
         self.reception.run = SimpleNamespace(record=lambda: SimpleNamespace(latest=latest))
         self._numbers, self.dropped = itertools.count(), 0
@@ -45,9 +45,9 @@ class House:
             **names, config=self.config.values(), actors=0, launch=next(self._launches)
         )
         self.store.create()
-        self.store.post("weights", self.learner.weights())
-        self.store.post("session", session.encode())
-        self.reception.tend()
+        self.store.put("weights", self.learner.weights())
+        self.store.put("session", session.encode())
+        self.reception.poll()
 
     def call(self, seen, length=0, end=None, mask=None, **more):
         """Each step earns 1. Returns the reply's arrays, or None if the client has to wait."""
@@ -67,15 +67,15 @@ class House:
             self.call([first + i], i, end if i == steps else None, **more) for i in range(steps + 1)
         ]
 
-    def read(self, tray="chunks"):
-        names = self.store.waiting(tray)
-        letters = [self.store.read(tray, name) for name in names]
+    def read(self, queue="chunks"):
+        names = self.store.waiting(queue)
+        letters = [self.store.read(queue, name) for name in names]
         for name in names:
-            self.store.discard(tray, name)
-        return list(map(Chunk if tray == "chunks" else REPORT.validate_json, letters))
+            self.store.discard(queue, name)
+        return list(map(Chunk if queue == "chunks" else REPORT.validate_json, letters))
 
     def tallied(self):
-        self.reception.tend()
+        self.reception.poll()
         tallies = self.read("reports")
         episodes = [(one.score, one.capped) for tally in tallies for _, one in tally.episodes]
         return sum(tally.dropped_steps for tally in tallies), episodes
@@ -142,7 +142,7 @@ def test_while_the_learner_is_gone_only_a_client_in_real_time_plays_on(tmp_path)
     house.play(0, 1, client="paced")
     house.play(0, 1, real_time=True)
     house.store.remove()
-    house.reception.tend()
+    house.reception.poll()
     assert house.call([2], 2, client="paced") is None
     assert None not in [house.call([i], i, real_time=True) for i in range(2, 9)]
     house.open()
@@ -164,8 +164,8 @@ def test_all_of_a_silent_clients_steps_are_trained_on_as_an_episode_that_was_cut
     assert house.tallied() == (0, [(steps, True)])
     assert house.reception.is_empty
     for chunk in house.read():
-        house.learner.take(chunk)
-    batch = house.learner.feed.replay.sample().batch
+        house.learner.add_chunk(chunk)
+    batch = house.learner.source.replay.sample().batch
     assert set(batch["observation"][0].ravel()) == set(range(steps))
     assert set(batch["observation"][1].ravel()) == {steps}
     assert not batch["terminated"].any()
@@ -262,10 +262,10 @@ def test_every_family_can_train_on_what_clients_play(tmp_path, algorithm):
             end = "terminated" if length == 6 else None
             reply = house.call([length], length, end, number=step, leaving=step == 150)
             for chunk in house.read():
-                house.learner.take(chunk)
+                house.learner.add_chunk(chunk)
         actions += reply.values()
-    assert house.learner.feed.can_train
-    assert np.isfinite(house.learner.train()["loss/total" + "_td3" * (algorithm == "ensemble")])
+    assert house.learner.source.can_train
+    assert np.isfinite(house.learner.step()["loss/total" + "_td3" * (algorithm == "ensemble")])
     if is_continuous:
         assert 10 <= np.min(actions, axis=0)[0] < np.max(actions, axis=0)[0] <= 20
 
@@ -273,7 +273,7 @@ def test_every_family_can_train_on_what_clients_play(tmp_path, algorithm):
 def test_the_allowance_refills_at_its_rate_and_saves_a_second_at_most(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("rbi.remote.rpc_handler.time", SimpleNamespace(monotonic=lambda: now[0]))
-    allowance, allowed = Allowance(8), []
+    allowance, allowed = TokenBucket(8), []
     for now[0] in (0.0, 0.25, 100.0):
         allowed.append(sum(allowance.spend() for _ in range(50)))
     assert allowed == [8, 2, 8]

@@ -40,7 +40,7 @@ class Bench:
         return play(
             self.envs,
             self.policy,
-            self.algorithm.window,
+            self.algorithm.batch_spec,
             stack,
             [steps] * count,
             first_stream,

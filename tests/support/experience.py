@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.experience.chunk import Chunk
-from rbi.interfaces import ActionSpec, Decision
+from rbi.interfaces import ActionSpec, PolicyOutput
 from rbi.ops.returns import n_step_return
 from rbi.runtime.actor.actor import Actor
 
@@ -54,7 +54,7 @@ class ScriptedEnvs:
         reached = self.observation()
         self.current = [self._begin() if story.over else story for story in self.current]
         timed_out = truncated & ~terminated
-        return Outcome(reached, self.observation(), reward, terminated, timed_out, life_lost)
+        return TimeStep(reached, self.observation(), reward, terminated, timed_out, life_lost)
 
     def labels_of(self, stacks):
         """[..., *shape, stack] to [..., stack]."""
@@ -88,7 +88,7 @@ class RandomPolicy:
 
     def act(self, seen, state):
         self.seen.append({name: values.copy() for name, values in seen.items()})
-        return Decision(self.rng.integers(4, size=len(seen["first"]), dtype=np.int32), state)
+        return PolicyOutput(self.rng.integers(4, size=len(seen["first"]), dtype=np.int32), state)
 
     def priorities(self, windows):
         return None

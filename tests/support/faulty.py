@@ -134,15 +134,15 @@ def announcing_updates():
 
 def garbling_the_store():
     """The third chunk and the first report reach the learner with a flipped bit."""
-    from rbi.store.mailbox import Mailbox
+    from rbi.store.store import Store
 
     counts = {"chunks": itertools.count(-2), "reports": itertools.count()}
 
-    def send(mailbox, tray, data, send=Mailbox.send):
-        if tray in counts and next(counts[tray]) == 0:
+    def send(store, queue, data, send=Store.send):
+        if queue in counts and next(counts[queue]) == 0:
             data = data[:-1] + bytes([data[-1] ^ 1])
-        return send(mailbox, tray, data)
+        return send(store, queue, data)
 
     if not os.environ.get("GARBLING"):
-        os.environ["GARBLING"], Mailbox.send = "1", send
+        os.environ["GARBLING"], Store.send = "1", send
     return Countdown()

@@ -29,8 +29,8 @@ def create(env, data_format="hdf5", spoil=lambda steps: None):
         steps |= {"terminations": [], "truncations": []}
         while not any(steps["terminations"] + steps["truncations"]):
             action = env.action_space.sample()
-            seen, *outcome, _ = env.step(action)
-            for values, value in zip(steps.values(), (seen, action, *outcome), strict=True):
+            seen, *time_step, _ = env.step(action)
+            for values, value in zip(steps.values(), (seen, action, *time_step), strict=True):
                 values.append(value)
         spoil(steps)
         episodes.append(steps)

@@ -10,7 +10,7 @@ import rbi
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.evaluation.evaluator import Evaluator
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.saved_agent import SavedAgent
 from tests.support import commands
 from tests.support.commands import ENVS, runs, small
 
@@ -41,8 +41,8 @@ def play(policy, seed):
 def test_an_exported_policy_plays_as_it_was_evaluated(algorithm, game, options, tmp_path):
     train(algorithm, game, options)
     assert commands.rbi(f"export demo --out '{tmp_path}/my agent'") == 0
-    stored = Stored.of_run(runs()[0], "last")
-    evaluator = Evaluator(stored.config, stored.weights, "greedy", occasion=1)
+    stored = SavedAgent.of_run(runs()[0], "last")
+    evaluator = Evaluator(stored.config, stored.weights, "greedy", seed_key=1)
     while evaluator.step():
         pass
     seeds = env_seeds(generator(0, "evaluation", 1), 4)[:2].tolist()

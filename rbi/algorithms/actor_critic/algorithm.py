@@ -9,9 +9,9 @@ from rbi.algorithms.actor_critic.policy import ActorPolicy
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
 from rbi.algorithms.actor_critic.trainer import ActorCriticTrainer
 from rbi.algorithms.extension import Algorithm
-from rbi.algorithms.registry import Preset, Recipe
+from rbi.algorithms.registry import AlgorithmSpec, Preset
 from rbi.errors import RbiError
-from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
+from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 
 
 class ActorCritic:
@@ -37,7 +37,9 @@ class ActorCritic:
                     f"Remove {type(own).__name__}.{method}."
                 )
         self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
-        self.window = Window(batch=settings.batch, after=settings.n_step, draw=settings.replay.draw)
+        self.batch_spec = BatchSpec(
+            batch=settings.batch, n_step=settings.n_step, sampler=settings.replay.draw
+        )
         self.replay: ReplayPlan | None = settings.replay_plan
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> ActorPolicy:
@@ -50,5 +52,5 @@ class ActorCritic:
         return Model(self._settings, self._spaces, self._stack, hardware)
 
 
-def recipe(presets: Mapping[str, Preset]) -> Recipe:
-    return Recipe(ActorCriticSettings, ActorCritic, presets, action_kinds=("Box",))
+def recipe(presets: Mapping[str, Preset]) -> AlgorithmSpec:
+    return AlgorithmSpec(ActorCriticSettings, ActorCritic, presets, action_kinds=("Box",))

@@ -7,7 +7,7 @@ from torch import Tensor
 from rbi.algorithms.actor_critic.model import FEATURES, LOG_STD, MEAN, Model
 from rbi.algorithms.actor_critic.parameter_noise import action_with, perturbed
 from rbi.algorithms.common.exploration import divided
-from rbi.interfaces import Array, Arrays, Progress, Tree
+from rbi.interfaces import Array, Arrays, Progress, Tensors
 
 
 class Explorer:
@@ -41,7 +41,7 @@ class Explorer:
             "matrix": np.zeros((count, features, actions), np.float32),
         }
 
-    def act(self, inputs: Tree, first: Array, state: Arrays) -> tuple[Array, Arrays]:
+    def act(self, inputs: Tensors, first: Array, state: Arrays) -> tuple[Array, Arrays]:
         """Actions [E, A] from `inputs` [1, E, ...], and the next state."""
         settings, kind, state = self._settings, state["kind"], self._advanced(state, first)
         outputs = {name: v[0].cpu().numpy() for name, v in self._model.actor(inputs).items()}
@@ -75,7 +75,9 @@ class Explorer:
         std = self._model.head_weight("matrix_log_std").exp().cpu().numpy()
         return np.tanh(outputs[MEAN] + (outputs[FEATURES][:, None] @ (std * state["matrix"]))[:, 0])
 
-    def _with_noisy_weights(self, inputs: Tree, envs: Array, scale: Array, seeds: Array) -> Array:
+    def _with_noisy_weights(
+        self, inputs: Tensors, envs: Array, scale: Array, seeds: Array
+    ) -> Array:
         """An environment keeps its draw for an episode, on top of whichever weights are newest."""
         known, self._perturbed, actions = self._perturbed, {}, []
         for env, seed in zip(envs, seeds[envs].tolist(), strict=True):

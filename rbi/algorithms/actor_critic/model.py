@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
-from rbi.algorithms.common.value_losses import KINDS, Units
-from rbi.interfaces import Hardware, Spaces, Tree
+from rbi.algorithms.common.value_losses import KINDS, ValueTransform
+from rbi.interfaces import Hardware, Spaces, Tensors
 from rbi.networks.actor_heads import SdeHead, SquashedHead
 from rbi.networks.critics import Critics
 from rbi.networks.heads import Head
@@ -28,7 +28,9 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.actions = settings, spaces.actions.size
-        self.values = KINDS[settings.value.kind](settings.value, Units(None), settings.loss)
+        self.values = KINDS[settings.value.kind](
+            settings.value, ValueTransform(None), settings.loss
+        )
         self.actor = Network(spaces, stack, settings.network, {MEAN: self._head()}, hardware)
         layers = replace(
             settings.network, hidden=settings.critics.hidden or settings.network.hidden
@@ -40,7 +42,7 @@ class Model(nn.Module):
     def head_weight(self, name: str) -> Tensor:
         return self.actor.heads[MEAN].get_parameter(name)
 
-    def value(self, inputs: Tree, action: Tensor) -> Tensor:
+    def value(self, inputs: Tensors, action: Tensor) -> Tensor:
         """What the policy climbs: [1, B], of `action` [1, B, A]."""
         q, guide = self.critics(inputs, action)["q"][..., 0], self.settings.critics.guide
         if guide == "first":

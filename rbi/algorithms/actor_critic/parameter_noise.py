@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from rbi.algorithms.actor_critic.model import MEAN, Model
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 
 ADAPT_EVERY = 20
 _ADAPTATION = 1.01
@@ -23,13 +23,13 @@ def perturbed(model: Model, scale: float, seed: int) -> dict[str, Tensor]:
     }
 
 
-def action_with(weights: dict[str, Tensor], model: Model, inputs: Tree) -> Tensor:
+def action_with(weights: dict[str, Tensor], model: Model, inputs: Tensors) -> Tensor:
     """[1, B, A], from `inputs` [1, B, ...]."""
     return functional_call(model.actor, weights, (inputs,))[MEAN].tanh()
 
 
 @torch.no_grad()
-def adapt(model: Model, inputs: Tree, seed: int) -> Tensor:
+def adapt(model: Model, inputs: Tensors, seed: int) -> Tensor:
     """Moves the model's gain by a step. Returns the root mean square by which the actions moved."""
     scale = model.settings.exploration.scale
     moved = action_with(perturbed(model, scale, seed), model, inputs)

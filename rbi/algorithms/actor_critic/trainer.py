@@ -8,16 +8,16 @@ from torch import Tensor
 
 from rbi.algorithms.actor_critic import parameter_noise
 from rbi.algorithms.actor_critic.model import LOG_STD, MEAN, Model
-from rbi.algorithms.common.ema import TrailingCopy
+from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.optimiser import Optimiser
 from rbi.algorithms.common.rewards import shape_rewards
 from rbi.algorithms.common.schedules import follow_schedules
-from rbi.algorithms.common.tensor_dict import during, merge, part_of
+from rbi.algorithms.common.tensor_dict import slice_time, strip_prefix, with_prefixes
 from rbi.algorithms.extension import Algorithm, own_loss
-from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
+from rbi.interfaces import Arrays, Progress, Tensors, Update, never
 from rbi.networks.noise import forked_rng, forked_seed, sampling
 from rbi.ops.continuous import lowest, pooled, saturation, smoothed, squashed_gaussian, truncated
-from rbi.ops.distributional import Returns
+from rbi.ops.distributional import ValueDistribution
 from rbi.ops.returns import n_step_return
 
 
@@ -25,7 +25,7 @@ from rbi.ops.returns import n_step_return
 class CriticSteps:
     """What a user's `loss` is given, each [C, B, ...]. docs/extending.md describes them."""
 
-    outputs: Tree
+    outputs: Tensors
     value: Tensor
     target: Tensor
     loss: Tensor
@@ -38,26 +38,26 @@ class ActorCriticTrainer:
         self._model, self._settings, self._own = model, model.settings, own
         self._critic_step = Optimiser(model.critics, model.settings.optimiser)
         self._actor_step = Optimiser(model.actor, model.settings.optimiser)
-        self._targets = {"critics": TrailingCopy(model.critics)}
+        self._targets = {"critics": TargetNetwork(model.critics)}
         if not model.settings.has_entropy:
-            self._targets["actor"] = TrailingCopy(model.actor)
+            self._targets["actor"] = TargetNetwork(model.actor)
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         if progress.updates == 0 or self._settings.network.keeps_normalising:
             self._model.actor.observe(new_rows)
 
-    def groundwork(self) -> Callable[[Tree], Tree]:
+    def groundwork(self) -> Callable[[Tensors], Tensors]:
         return dict
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         settings = self._settings
         follow_schedules(settings, progress)
         inputs = self._model.actor.prepare(batch, settings.random_shift)
-        seen = during(inputs, 0, 1)
+        seen = slice_time(inputs, 0, 1)
         with sampling(forked_rng() if settings.value.kind == "implicit" else None):
-            goal = self.goal(batch, during(inputs, 1, 2))
+            goal = self.goal(batch, slice_time(inputs, 1, 2))
             metrics, priority = self._train_critics(batch, seen, goal, progress)
             if progress.updates % settings.policy.update_every == 0:
                 metrics |= self._train_policy(seen, progress)
@@ -70,7 +70,7 @@ class ActorCriticTrainer:
         return Update(metrics, priority if settings.replay.draw == "prioritised" else None)
 
     @torch.no_grad()
-    def goal(self, batch: Tree, later: Tree) -> Returns:
+    def goal(self, batch: Tensors, later: Tensors) -> ValueDistribution:
         """The target [B, M] of a batch, whose inputs to bootstrap from are `later` [1, B, ...]."""
         settings, critics = self._settings, self._settings.critics
         actor = self._targets["actor"].network if "actor" in self._targets else self._model.actor
@@ -79,7 +79,7 @@ class ActorCriticTrainer:
             noise = critics.smoothing * torch.randn_like(action)
             action = smoothed(action, noise, critics.smoothing_limit)
         outputs = self._targets["critics"].network(later, action)
-        each = Returns(*(part[:, :, 0] for part in self._model.values.returns(outputs)))
+        each = ValueDistribution(*(part[:, :, 0] for part in self._model.values.returns(outputs)))
         if critics.drop:
             atoms, masses = truncated(each, critics.drop)
         else:
@@ -88,22 +88,22 @@ class ActorCriticTrainer:
             atoms = atoms - self._temperature() * log_prob.T
         reward, ends = shape_rewards(batch, settings.reward)
         summed = n_step_return(reward, ends, batch["valid"], settings.discount, settings.n_step)
-        return Returns(atoms, masses).after(summed.reward[0], summed.discount[0])
+        return ValueDistribution(atoms, masses).after(summed.reward[0], summed.discount[0])
 
-    def weights(self) -> Tree:
+    def weights(self) -> Tensors:
         return self._model.state_dict()
 
-    def load_weights(self, weights: Tree) -> None:
+    def load_weights(self, weights: Tensors) -> None:
         self._model.load_state_dict(weights)
         for target in self._targets.values():
             target.follow(1.0)
 
-    def state_dict(self) -> Tree:
-        return merge(**{name: part.state_dict() for name, part in self._parts().items()})
+    def state_dict(self) -> Tensors:
+        return with_prefixes(**{name: part.state_dict() for name, part in self._parts().items()})
 
-    def load_state_dict(self, state: Tree) -> None:
+    def load_state_dict(self, state: Tensors) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(part_of(state, name))
+            part.load_state_dict(strip_prefix(state, name))
 
     def _parts(self) -> dict[str, torch.nn.Module | Optimiser]:
         steps = {"critic_optimiser": self._critic_step, "actor_optimiser": self._actor_step}
@@ -111,12 +111,12 @@ class ActorCriticTrainer:
         return {"online": self._model, **steps, **targets}
 
     def _train_critics(
-        self, batch: Tree, seen: Tree, goal: Returns, progress: Progress
+        self, batch: Tensors, seen: Tensors, goal: ValueDistribution, progress: Progress
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Metrics, and priorities [B]."""
         outputs, replay = self._model.critics(seen, batch["action"][:1]), self._settings.replay
         value = outputs["q"][..., 0]
-        goal = Returns(*(part.expand(len(value), -1, -1) for part in goal))
+        goal = ValueDistribution(*(part.expand(len(value), -1, -1) for part in goal))
         loss = self._model.values.loss(outputs, torch.zeros_like(value, dtype=torch.int64), goal)
         found = CriticSteps(outputs=outputs, value=value, target=goal.mean, loss=loss)
         loss, priority, own = own_loss(self._own, found) if self._own else (loss, None, {})
@@ -131,7 +131,7 @@ class ActorCriticTrainer:
             priority = error if priority is None else priority.abs()
             return metrics, priority.mean(dim=0) + replay.priority_floor
 
-    def _train_policy(self, seen: Tree, progress: Progress) -> dict[str, Tensor]:
+    def _train_policy(self, seen: Tensors, progress: Progress) -> dict[str, Tensor]:
         action, log_prob = _drawn(outputs := self._model.actor(seen))
         total = loss = -self._model.value(seen, action).mean()
         metrics = {}
@@ -155,7 +155,7 @@ class ActorCriticTrainer:
         return learnt.exp() if entropy.learn else torch.full_like(learnt, entropy.temperature)
 
 
-def _drawn(outputs: Tree) -> tuple[Tensor, Tensor | None]:
+def _drawn(outputs: Tensors) -> tuple[Tensor, Tensor | None]:
     """An action [1, B, A], and its log-density [1, B] unless the policy is deterministic."""
     if LOG_STD not in outputs:
         return outputs[MEAN].tanh(), None

@@ -5,10 +5,10 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 
 
-class WeightAverage:
+class WeightEMA:
     """Over about `span` updates. It smooths out the noise that each gradient step adds."""
 
     def __init__(self, network: nn.Module, span: int) -> None:
@@ -28,13 +28,13 @@ class WeightAverage:
         return self._mean
 
     @torch.no_grad()
-    def load_state_dict(self, state: Tree) -> None:
+    def load_state_dict(self, state: Tensors) -> None:
         """What `state` lacks, as when averaging is switched on, starts from the network."""
         for name, mean in self._mean.items():
             mean.copy_(state.get(name, self._newest[name]))
 
 
-class TrailingCopy:
+class TargetNetwork:
     """A target `network` that follows the weights of another by small steps."""
 
     def __init__(self, leader: nn.Module) -> None:

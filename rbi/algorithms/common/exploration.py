@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbi.interfaces import MASK, Array, Progress, Tree
+from rbi.interfaces import MASK, Array, Progress, Tensors
 from rbi.settings import SCHEDULED, Count, Fraction, NonNegative, Size, settings
 
 
@@ -30,7 +30,7 @@ class ExplorationSettings:
     """The chance of a random action in evaluation."""
 
 
-def ladder_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings) -> Array:
+def apex_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings) -> Array:
     """The chance [E] of a random action at each `rank` [E]."""
     floor = 1 - progress.steps / settings.floor_steps if settings.floor_steps else 0.0
     return np.maximum(settings.base ** (1 + settings.spread * rank), max(floor, settings.lowest))
@@ -75,7 +75,7 @@ def explore(
     )
 
 
-def uniform_policy(outputs: Tree) -> Tensor:
+def uniform_policy(outputs: Tensors) -> Tensor:
     """Equal chances [..., A] for the actions that are allowed at a network's outputs."""
     allowed = outputs[MASK].float() if MASK in outputs else torch.ones_like(outputs["q"])
     return allowed / allowed.sum(dim=-1, keepdim=True)

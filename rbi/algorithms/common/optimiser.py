@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from rbi.interfaces import Progress, Tree
+from rbi.interfaces import Progress, Tensors
 from rbi.networks.critics import Critics
 from rbi.networks.network import Network
 from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, settings
@@ -101,12 +101,14 @@ class Optimiser:
             for key, value in state.items()
         }
 
-    def load_state_dict(self, state: Tree) -> None:
+    def load_state_dict(self, state: Tensors) -> None:
         own = self.state_dict()
         for name, saved in state.items():
             own[name].copy_(saved)
 
-    def _descend(self, gradients: Tree, lr: float, excess: Tensor | None, is_sound: Tensor) -> None:
+    def _descend(
+        self, gradients: Tensors, lr: float, excess: Tensor | None, is_sound: Tensor
+    ) -> None:
         """The gradients are divided by `excess`; Adam does that within its one pass."""
         kind, eps = self._settings.kind, self._settings.eps
         parameters: list[Tensor] = [self._parameters[name] for name in gradients]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rbi.algorithms.common.exploration import uniform_policy
 from rbi.errors import RbiError, did_you_mean
-from rbi.interfaces import BEHAVIOURAL, Step, Tree
+from rbi.interfaces import BEHAVIOURAL, ImprovementKind, Tensors
 from rbi.ops import improvement
 from rbi.ops.distributions import entropy
 from rbi.ops.values import expected_value
@@ -24,7 +24,7 @@ _SUM_TOLERANCE = 0.01
 class StepSettings:
     """The step from beta to pi."""
 
-    step: Annotated[Step, FIXED] = "reroute"
+    step: Annotated[ImprovementKind, FIXED] = "reroute"
     """Within bounds on pi/beta, a total variation, PPO's clip, a KL penalty, or no bound at all."""
     c_min: Annotated[float, SCHEDULED] = 0.1
     """Reroute's floor on pi/beta for every action; 1 pins pi to beta."""
@@ -53,7 +53,7 @@ class StepSettings:
         return "rerouted" if self.step == "reroute" else self.step, BEHAVIOURAL
 
 
-def policy_of(outputs: Tree, mode: str, settings: StepSettings) -> Tensor:
+def policy_of(outputs: Tensors, mode: str, settings: StepSettings) -> Tensor:
     """Beta or pi [..., A], from a network's `logits`, and its `q` in the units of the rewards."""
     beta = outputs["logits"].softmax(dim=-1)
     if mode == BEHAVIOURAL:
@@ -63,7 +63,7 @@ def policy_of(outputs: Tree, mode: str, settings: StepSettings) -> Tensor:
 
 
 @torch.no_grad()
-def step_metrics(outputs: Tree, settings: StepSettings) -> dict[str, Tensor]:
+def step_metrics(outputs: Tensors, settings: StepSettings) -> dict[str, Tensor]:
     """How far pi lies from beta at these outputs [..., A], and what Q says that is worth [...]."""
     pi, beta = (policy_of(outputs, mode, settings) for mode in settings.eval_modes)
     return {
@@ -96,7 +96,7 @@ def improve(
     Returns:
         A tensor if either input is one, and otherwise a numpy array.
     """
-    if step not in (steps := get_args(Step)):
+    if step not in (steps := get_args(ImprovementKind)):
         offer = did_you_mean(str(step), steps)
         raise RbiError(f"There is no step {step!r}.{offer} The steps are {', '.join(steps)}.")
     given: dict[str, Any] = {"step": step, "c_min": c_min, "c_max": c_max, "c_greedy": c_greedy}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbi.interfaces import Array, Arrays, Tree
+from rbi.interfaces import Array, Arrays, Tensors
 from rbi.settings import NonNegative, settings
 
 
@@ -23,7 +23,7 @@ class RewardSettings:
     """A lost life ends the return. The game and its score go on either way."""
 
 
-def shape_rewards(steps: Tree, settings: RewardSettings) -> tuple[Tensor, Tensor]:
+def shape_rewards(steps: Tensors, settings: RewardSettings) -> tuple[Tensor, Tensor]:
     """The rewards [T, B] to learn from, and the steps [T, B] at which the return ends."""
     reward, ends = steps["reward"], steps["terminated"]
     if settings.life_ends_return:

@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 from rbi.networks.value_heads import CategoricalHead, ImplicitHead, QuantileHead
-from rbi.ops.distributional import Returns, atoms_of_action, projected, quantile_loss
+from rbi.ops.distributional import ValueDistribution, atoms_of_action, projected, quantile_loss
 from rbi.ops.distributions import kl_to_logits
 from rbi.ops.values import of_action, rescale, unscale
 from rbi.settings import FIXED, NonNegative, settings
@@ -36,46 +36,46 @@ class ValueSettings:
             raise ValueError(f"value.min={self.min} is not below value.max={self.max}. Lower it")
 
 
-class Units:
+class ValueTransform:
     """A network's values are returns, or with an `eps` their rescaled form."""
 
     def __init__(self, eps: float | None) -> None:
         self._eps = eps
 
-    def of_rewards(self, value: Tensor) -> Tensor:
+    def inverse(self, value: Tensor) -> Tensor:
         return unscale(value, self._eps) if self._eps else value
 
-    def of_network(self, value: Tensor) -> Tensor:
+    def forward(self, value: Tensor) -> Tensor:
         return rescale(value, self._eps) if self._eps else value
 
-    def mean(self, returns: Returns) -> Tensor:
+    def mean(self, returns: ValueDistribution) -> Tensor:
         """From and to the network's units. The mean itself is that of the true returns."""
-        return self.of_network(Returns(self.of_rewards(returns.atoms), returns.masses).mean)
+        return self.forward(ValueDistribution(self.inverse(returns.atoms), returns.masses).mean)
 
 
 class Scalar:
     """The interface of all kinds. They read a network's outputs `q` [..., A] and `q/*`."""
 
-    def __init__(self, settings: ValueSettings, units: Units, loss: str) -> None:
+    def __init__(self, settings: ValueSettings, units: ValueTransform, loss: str) -> None:
         self._settings, self._units, self._loss = settings, units, loss
 
     def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
         """`body(n)` makes the layers that give n numbers for each action."""
         return body(1)
 
-    def returns(self, outputs: Tree) -> Returns:
+    def returns(self, outputs: Tensors) -> ValueDistribution:
         """[..., A, N], in the units of the rewards."""
-        return Returns.evenly(self._units.of_rewards(outputs["q"])[..., None])
+        return ValueDistribution.uniform(self._units.inverse(outputs["q"])[..., None])
 
-    def loss(self, outputs: Tree, action: Tensor, target: Returns) -> Tensor:
+    def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
         """The loss [...] of `action` [...] against a `target` in the units of the rewards."""
-        taken, wanted = of_action(outputs["q"], action), self._units.of_network(target.mean)
+        taken, wanted = of_action(outputs["q"], action), self._units.forward(target.mean)
         if self._loss == "huber":
             return functional.huber_loss(taken, wanted, reduction="none")
         return 0.5 * (taken - wanted).square()
 
-    def _for_network(self, target: Returns) -> Returns:
-        return Returns(self._units.of_network(target.atoms), target.masses)
+    def _for_network(self, target: ValueDistribution) -> ValueDistribution:
+        return ValueDistribution(self._units.forward(target.atoms), target.masses)
 
 
 class Categorical(Scalar):
@@ -87,10 +87,12 @@ class Categorical(Scalar):
         support = torch.linspace(*self._grid)
         return CategoricalHead(body(len(support)), self._units.mean, support)
 
-    def returns(self, outputs: Tree) -> Returns:
-        return Returns(self._units.of_rewards(outputs["q/atoms"]), outputs["q/logits"].softmax(-1))
+    def returns(self, outputs: Tensors) -> ValueDistribution:
+        return ValueDistribution(
+            self._units.inverse(outputs["q/atoms"]), outputs["q/logits"].softmax(-1)
+        )
 
-    def loss(self, outputs: Tree, action: Tensor, target: Returns) -> Tensor:
+    def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
         masses = projected(self._for_network(target), *self._grid)
         return kl_to_logits(masses, atoms_of_action(outputs["q/logits"], action))
 
@@ -99,10 +101,10 @@ class Quantile(Scalar):
     def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
         return QuantileHead(body(self._settings.atoms), self._units.mean, self._settings.atoms)
 
-    def returns(self, outputs: Tree) -> Returns:
-        return Returns.evenly(self._units.of_rewards(outputs["q/atoms"]))
+    def returns(self, outputs: Tensors) -> ValueDistribution:
+        return ValueDistribution.uniform(self._units.inverse(outputs["q/atoms"]))
 
-    def loss(self, outputs: Tree, action: Tensor, target: Returns) -> Tensor:
+    def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
         taken, fractions = atoms_of_action(outputs["q/atoms"], action), outputs["q/fractions"]
         return quantile_loss(taken, fractions, self._for_network(target), self._settings.huber)
 

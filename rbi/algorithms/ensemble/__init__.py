@@ -12,7 +12,7 @@ from rbi.algorithms.ensemble.policy import EnsemblePolicy
 from rbi.algorithms.ensemble.settings import EnsembleSettings
 from rbi.algorithms.ensemble.trainer import EnsembleTrainer
 from rbi.algorithms.extension import Algorithm
-from rbi.algorithms.registry import Recipe
+from rbi.algorithms.registry import AlgorithmSpec
 from rbi.interfaces import EXPLORE, DataPlan, Hardware, Spaces
 
 
@@ -29,7 +29,7 @@ class Ensemble:
             for name, member in settings.by_member().items()
         }
         first = next(iter(self._members.values()))
-        self.window, self.replay = first.window, first.replay
+        self.batch_spec, self.replay = first.batch_spec, first.replay
         self.eval_modes: Sequence[str] = tuple(self._members)
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> EnsemblePolicy:
@@ -40,7 +40,7 @@ class Ensemble:
         return EnsembleTrainer({n: member.trainer(hardware) for n, member in self._members.items()})
 
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=EnsembleSettings,
     build=Ensemble,
     presets=presets_of({"actors.players": 12, "actors.chunk_steps": 4}, PAPER),

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from rbi.algorithms.common.exploration import divided
-from rbi.algorithms.common.tensor_dict import merge, part_of
-from rbi.interfaces import Array, Arrays, Decision, Policy, Progress, Tree
+from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
+from rbi.interfaces import Array, Arrays, Policy, PolicyOutput, Progress, Tensors
 
 
 class EnsemblePolicy:
@@ -15,9 +15,9 @@ class EnsemblePolicy:
     def __init__(self, members: Mapping[str, Policy]) -> None:
         self._members = members
 
-    def load(self, weights: Tree, progress: Progress) -> None:
+    def load(self, weights: Tensors, progress: Progress) -> None:
         for name, member in self._members.items():
-            member.load(part_of(weights, name), progress)
+            member.load(strip_prefix(weights, name), progress)
 
     def initial_state(self, rank: Array) -> Arrays:
         owner, rank = divided(rank, len(self._members))
@@ -25,19 +25,19 @@ class EnsemblePolicy:
             name: member.initial_state(rank[owner == number])
             for number, (name, member) in enumerate(self._members.items())
         }
-        return {"owner": owner, **merge(**states)}
+        return {"owner": owner, **with_prefixes(**states)}
 
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         decisions, owner = {}, state["owner"]
         for number, (name, member) in enumerate(self._members.items()):
             if (envs := owner == number).any():
                 own = {key: values[envs] for key, values in seen.items()}
-                decisions[name] = member.act(own, part_of(state, name))
-        notes = next(iter(decisions.values())).notes  # Only a member that plays alone has any.
+                decisions[name] = member.act(own, strip_prefix(state, name))
+        notes = next(iter(decisions.values())).info  # Only a member that plays alone has any.
         by_owner = np.concatenate([one.action for one in decisions.values()])
         action = by_owner[np.argsort(np.argsort(owner, kind="stable"))]
-        states = merge(**{name: one.state for name, one in decisions.items()})
-        return Decision(action, {**state, **states}, notes=notes)
+        states = with_prefixes(**{name: one.state for name, one in decisions.items()})
+        return PolicyOutput(action, {**state, **states}, info=notes)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from rbi.algorithms.common.tensor_dict import merge, part_of
-from rbi.interfaces import Arrays, Progress, Trainer, Tree, Update, unhurried
+from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
+from rbi.interfaces import Arrays, Progress, Tensors, Trainer, Update, never
 
 
 class EnsembleTrainer:
@@ -18,11 +18,11 @@ class EnsembleTrainer:
         for member in self._members.values():
             member.observe(new_rows, progress)
 
-    def groundwork(self) -> Callable[[Tree], Tree]:
+    def groundwork(self) -> Callable[[Tensors], Tensors]:
         return dict
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         updates = {name: member.update(batch, progress) for name, member in self._members.items()}
         metrics = {
@@ -31,16 +31,18 @@ class EnsembleTrainer:
         priorities = [one.priorities for one in updates.values() if one.priorities is not None]
         return Update(metrics, torch.stack(priorities).mean(dim=0) if priorities else None)
 
-    def weights(self) -> Tree:
-        return merge(**{name: member.weights() for name, member in self._members.items()})
+    def weights(self) -> Tensors:
+        return with_prefixes(**{name: member.weights() for name, member in self._members.items()})
 
-    def load_weights(self, weights: Tree) -> None:
+    def load_weights(self, weights: Tensors) -> None:
         for name, member in self._members.items():
-            member.load_weights(part_of(weights, name))
+            member.load_weights(strip_prefix(weights, name))
 
-    def state_dict(self) -> Tree:
-        return merge(**{name: member.state_dict() for name, member in self._members.items()})
+    def state_dict(self) -> Tensors:
+        return with_prefixes(
+            **{name: member.state_dict() for name, member in self._members.items()}
+        )
 
-    def load_state_dict(self, state: Tree) -> None:
+    def load_state_dict(self, state: Tensors) -> None:
         for name, member in self._members.items():
-            member.load_state_dict(part_of(state, name))
+            member.load_state_dict(strip_prefix(state, name))

@@ -9,14 +9,14 @@ from rbi.algorithms.gail.trainer import GailTrainer
 from rbi.algorithms.on_policy import ppo
 from rbi.algorithms.on_policy.algorithm import OnPolicy
 from rbi.algorithms.on_policy.policy import StochasticPolicy
-from rbi.algorithms.registry import Recipe
-from rbi.interfaces import Array, Arrays, DataPlan, Decision, Hardware, Spaces, Trainer
+from rbi.algorithms.registry import AlgorithmSpec
+from rbi.interfaces import Array, Arrays, DataPlan, Hardware, PolicyOutput, Spaces, Trainer
 
 
 class _BlindPolicy(StochasticPolicy):
     """An LSTM would otherwise be fed the game's reward."""
 
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         return super().act({**seen, "last_reward": np.zeros_like(seen["last_reward"])}, state)
 
 
@@ -49,7 +49,7 @@ _PAPER = {
 }
 _QUICK = {"discriminator.lr": 1e-3, "discriminator.minibatches": 8}
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=GailSettings,
     build=Gail,
     presets={

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from rbi.algorithms.gail.settings import GailSettings
-from rbi.interfaces import Hardware, Spaces, Tree
+from rbi.interfaces import Hardware, Spaces, Tensors
 from rbi.networks.core import encoded_action
 from rbi.networks.heads import Head
 from rbi.networks.network import Network
@@ -32,7 +32,7 @@ class Discriminator(nn.Module):
         size = self.network.feature_sizes["features"] + spaces.actions.size
         self.judge = Head(size, own, 1, gain=1).to(hardware.device)
 
-    def forward(self, steps: Tree) -> Tensor:
+    def forward(self, steps: Tensors) -> Tensor:
         features = self.network(self.network.prepare(steps))["features"].float()
         action = encoded_action(steps["action"], self._actions)
         return self.judge(torch.cat([features, action], dim=-1))[..., 0]

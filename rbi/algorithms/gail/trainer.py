@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from rbi.algorithms.common.optimiser import Optimiser, OptimiserSettings
-from rbi.algorithms.common.tensor_dict import during, merge, part_of
+from rbi.algorithms.common.tensor_dict import slice_time, strip_prefix, with_prefixes
 from rbi.algorithms.gail.discriminator import Discriminator, discriminator_loss, imitation_reward
 from rbi.algorithms.gail.settings import GailSettings
 from rbi.algorithms.on_policy.trainer import OnPolicyTrainer
-from rbi.interfaces import EXPERT, Arrays, Progress, Tree, Update, unhurried
+from rbi.interfaces import EXPERT, Arrays, Progress, Tensors, Update, never
 
 
 class GailTrainer:
@@ -31,10 +31,10 @@ class GailTrainer:
             self._discriminator.network.observe(new_rows)
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        expert, valid = part_of(batch, EXPERT), batch["valid"]
-        steps = during(self._judged(batch), 0, len(valid))
+        expert, valid = strip_prefix(batch, EXPERT), batch["valid"]
+        steps = slice_time(self._judged(batch), 0, len(valid))
         own = {name: values[valid][None] for name, values in steps.items()}
         metrics = self._fit(self._judged(expert), own, progress)
         with torch.no_grad():
@@ -46,25 +46,25 @@ class GailTrainer:
                 log_odds, batch["terminated"], ending, self._settings.discount
             )
         blind = {"reward": reward, "last_reward": torch.zeros_like(batch["last_reward"])}
-        update = self._agent.update({**batch, **blind}, progress, hurry)
+        update = self._agent.update({**batch, **blind}, progress, should_stop)
         return Update({**update.metrics, **metrics, "discriminator/reward": reward[valid].mean()})
 
-    def state_dict(self) -> Tree:
-        return merge(
+    def state_dict(self) -> Tensors:
+        return with_prefixes(
             agent=self._agent.state_dict(),
             discriminator=self._discriminator.state_dict(),
             optimiser=self._optimiser.state_dict(),
         )
 
-    def load_state_dict(self, state: Tree) -> None:
-        self._agent.load_state_dict(part_of(state, "agent"))
-        self._discriminator.load_state_dict(part_of(state, "discriminator"))
-        self._optimiser.load_state_dict(part_of(state, "optimiser"))
+    def load_state_dict(self, state: Tensors) -> None:
+        self._agent.load_state_dict(strip_prefix(state, "agent"))
+        self._discriminator.load_state_dict(strip_prefix(state, "discriminator"))
+        self._optimiser.load_state_dict(strip_prefix(state, "optimiser"))
 
-    def _judged(self, steps: Tree) -> dict[str, Tensor]:
+    def _judged(self, steps: Tensors) -> dict[str, Tensor]:
         return self._discriminator.network.seen_in(steps) | {"action": steps["action"]}
 
-    def _fit(self, expert: Tree, own: Tree, progress: Progress) -> dict[str, Tensor]:
+    def _fit(self, expert: Tensors, own: Tensors, progress: Progress) -> dict[str, Tensor]:
         """Both are steps [1, N, ...]."""
         settings, history = self._settings.discriminator, []
         order = torch.randperm(own["action"].shape[1])

@@ -13,8 +13,8 @@ from rbi.algorithms.offline.policy import OfflinePolicy
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.offline.trainer import OfflineTrainer
 from rbi.algorithms.q_learning.presets import QUICK_IMAGES
-from rbi.algorithms.registry import Preset, Recipe
-from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
+from rbi.algorithms.registry import AlgorithmSpec, Preset
+from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import Network
 
@@ -25,7 +25,7 @@ class Offline:
     def __init__(self, settings: OfflineSettings, spaces: Spaces, stack: int) -> None:
         self._settings, self._spaces, self._stack = settings, spaces, stack
         self.eval_modes: Sequence[str] = settings.rbi.eval_modes
-        self.window = Window(batch=settings.batch)
+        self.batch_spec = BatchSpec(batch=settings.batch)
         learnt = partial(rewards_and_discounts, settings=settings.reward, gamma=settings.discount)
         self.data: DataPlan | None = DataPlan(**vars(settings.data), learnt_rewards=learnt)
 
@@ -71,7 +71,7 @@ _PAPER_IMAGES = _PAPER | {
 _QUICK_IMAGES = {key: value for key, value in QUICK_IMAGES.items() if key.startswith("network.")}
 _QUICK_IMAGES |= _QUICK | {"steps": 1_000_000, "env.stack": 4, "eval.every": 250_000}
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=OfflineSettings,
     build=Offline,
     presets={

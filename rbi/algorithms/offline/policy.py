@@ -9,7 +9,7 @@ from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.schedules import follow_schedules
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.q_learning.policy import thoughts
-from rbi.interfaces import BEHAVIOURAL, Array, Arrays, Decision, Progress, Tree
+from rbi.interfaces import BEHAVIOURAL, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.network import Network
 
 
@@ -21,7 +21,7 @@ class OfflinePolicy:
     ) -> None:
         self._settings, self._network, self._mode, self._rng = settings, network.eval(), mode, rng
 
-    def load(self, weights: Tree, progress: Progress) -> None:
+    def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(weights)
         follow_schedules(self._settings, progress)
 
@@ -29,11 +29,11 @@ class OfflinePolicy:
         return {}
 
     @torch.inference_mode()
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         outputs, _ = self._network.step(seen, state)
         pi, beta = (policy_of(outputs, m, self._settings.rbi) for m in (self._mode, BEHAVIOURAL))
         notes = thoughts(outputs, pi, {"policy": pi, "beta": beta})
-        return Decision(draw_actions(pi.numpy(), self._rng), state, notes=notes)
+        return PolicyOutput(draw_actions(pi.numpy(), self._rng), state, info=notes)
 
     def priorities(self, windows: Arrays) -> None:
         return None

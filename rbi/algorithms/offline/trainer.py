@@ -8,9 +8,9 @@ from torch import Tensor
 from rbi.algorithms.common.optimiser import Optimiser
 from rbi.algorithms.common.policy_improvement import step_metrics
 from rbi.algorithms.common.schedules import follow_schedules
-from rbi.algorithms.common.tensor_dict import during, merge, part_of
+from rbi.algorithms.common.tensor_dict import slice_time, strip_prefix, with_prefixes
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.interfaces import Arrays, Progress, Tree, Update, unhurried
+from rbi.interfaces import Arrays, Progress, Tensors, Update, never
 from rbi.networks.network import Network
 from rbi.ops.values import expected_value, of_action
 
@@ -25,11 +25,11 @@ class OfflineTrainer:
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         self._network.observe(new_rows)
 
-    def groundwork(self) -> Callable[[Tree], Tree]:
+    def groundwork(self) -> Callable[[Tensors], Tensors]:
         return dict
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         follow_schedules(self._settings, progress)
         inputs = self._network.train().prepare(batch, self._settings.random_shift)
@@ -39,26 +39,26 @@ class OfflineTrainer:
         return Update({name: mean.detach() for name, mean in means.items()})
 
     @torch.no_grad()
-    def validate(self, batch: Tree) -> Tree:
+    def validate(self, batch: Tensors) -> Tensors:
         metrics = self._judge(self._network.eval().prepare(batch), batch)
         return {name: metrics[name][0] for name in ("loss/policy", "loss/q", "policy/accuracy")}
 
-    def weights(self) -> Tree:
+    def weights(self) -> Tensors:
         return self._network.state_dict()
 
-    def load_weights(self, weights: Tree) -> None:
+    def load_weights(self, weights: Tensors) -> None:
         self._network.load_state_dict(weights)
 
-    def state_dict(self) -> Tree:
-        return merge(weights=self.weights(), optimiser=self._optimiser.state_dict())
+    def state_dict(self) -> Tensors:
+        return with_prefixes(weights=self.weights(), optimiser=self._optimiser.state_dict())
 
-    def load_state_dict(self, state: Tree) -> None:
-        self.load_weights(part_of(state, "weights"))
-        self._optimiser.load_state_dict(part_of(state, "optimiser"))
+    def load_state_dict(self, state: Tensors) -> None:
+        self.load_weights(strip_prefix(state, "weights"))
+        self._optimiser.load_state_dict(strip_prefix(state, "optimiser"))
 
-    def _judge(self, inputs: Tree, batch: Tree) -> dict[str, Tensor]:
+    def _judge(self, inputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         """Losses and metrics [1, B]."""
-        outputs, action = self._network(during(inputs, 0, 1)), batch["action"]
+        outputs, action = self._network(slice_time(inputs, 0, 1)), batch["action"]
         taken = of_action(outputs["q"], action)
         return {
             "loss/policy": -of_action(outputs["logits"].log_softmax(dim=-1), action),
@@ -69,10 +69,10 @@ class OfflineTrainer:
         }
 
     @torch.no_grad()
-    def _target(self, inputs: Tree, batch: Tree) -> Tensor:
+    def _target(self, inputs: Tensors, batch: Tensors) -> Tensor:
         """Where an episode was cut off, beta's value there stands in for the rest."""
         if all(len(values) == 1 for values in inputs.values()):
             return batch["return"]
-        last = self._network(during(inputs, 1, 2))
+        last = self._network(slice_time(inputs, 1, 2))
         value = expected_value(last["logits"].softmax(dim=-1), last["q"])
         return batch["return"] + batch["discount"] * value

@@ -8,39 +8,39 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Normal
 
-from rbi.interfaces import ActionSpec, Tree
+from rbi.interfaces import ActionSpec, Tensors
 from rbi.networks.heads import GaussianHead, Head
 from rbi.networks.network import HeadFactory
 
 
-class ActionModel(Protocol):
+class ActionDistribution(Protocol):
     heads: dict[str, HeadFactory]
 
-    def choose(self, outputs: Tree, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         """Draw actions [E, ...], or with no `rng` take the likeliest."""
 
-    def judge(self, outputs: Tree, action: Tensor) -> tuple[Tensor, Tensor]:
+    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities [...], and the policy's entropy [...]."""
 
-    def shown(self, outputs: Tree) -> Tensor:
+    def shown(self, outputs: Tensors) -> Tensor:
         """For the viewer: each choice's chance, or the mean action, as [E, A]."""
 
 
-class Choices:
+class CategoricalPolicy:
     """One categorical distribution, or several independent ones."""
 
     def __init__(self, spec: ActionSpec) -> None:
         self.heads: dict[str, HeadFactory] = {"logits": partial(Head, outputs=spec.size)}
         self._spec, self._sizes = spec, spec.parts or (spec.size,)
 
-    def choose(self, outputs: Tree, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         logits = outputs["logits"]
         if rng is not None:  # The largest logit after Gumbel noise is a draw from the softmax.
             logits = logits + torch.from_numpy(rng.gumbel(size=logits.shape))
         best = [part.argmax(dim=-1).int() for part in logits.split(self._sizes, dim=-1)]
         return torch.stack(best, dim=-1) if self._spec.parts else best[0]
 
-    def judge(self, outputs: Tree, action: Tensor) -> tuple[Tensor, Tensor]:
+    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         logits = outputs["logits"].split(self._sizes, dim=-1)
         parts = [Categorical(logits=part, validate_args=False) for part in logits]
         chosen = action.unbind(dim=-1) if self._spec.parts else [action]
@@ -48,28 +48,28 @@ class Choices:
         entropies = [part.entropy() for part in parts]
         return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
 
-    def shown(self, outputs: Tree) -> Tensor:
+    def shown(self, outputs: Tensors) -> Tensor:
         parts = outputs["logits"].split(self._sizes, dim=-1)
         return torch.cat([part.softmax(dim=-1) for part in parts], dim=-1)
 
 
-class Numbers:
+class GaussianPolicy:
     """Independent Gaussians. The environment clips a draw; the ratio is that of the draw itself."""
 
     def __init__(self, spec: ActionSpec, log_std: float) -> None:
         head = partial(GaussianHead, outputs=spec.size, log_std=log_std)
         self.heads: dict[str, HeadFactory] = {"gaussian": head}
 
-    def choose(self, outputs: Tree, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         mean, log_std = outputs["gaussian"].chunk(2, dim=-1)
         if rng is None:
             return mean
         return mean + log_std.exp() * torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
 
-    def judge(self, outputs: Tree, action: Tensor) -> tuple[Tensor, Tensor]:
+    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = outputs["gaussian"].chunk(2, dim=-1)
         normal = Normal(mean, log_std.exp(), validate_args=False)
         return normal.log_prob(action).sum(dim=-1), normal.entropy().sum(dim=-1)
 
-    def shown(self, outputs: Tree) -> Tensor:
+    def shown(self, outputs: Tensors) -> Tensor:
         return self.choose(outputs, None)

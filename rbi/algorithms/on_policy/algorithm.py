@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from rbi.algorithms.extension import Algorithm, with_own_heads
-from rbi.algorithms.on_policy.actions import ActionModel, Choices, Numbers
+from rbi.algorithms.on_policy.actions import ActionDistribution, CategoricalPolicy, GaussianPolicy
 from rbi.algorithms.on_policy.policy import StochasticPolicy
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.algorithms.on_policy.trainer import OnPolicyTrainer
 from rbi.errors import RbiError
-from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Trainer, Window
+from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces, Trainer
 from rbi.networks.heads import Head
 from rbi.networks.network import Network
 
@@ -31,14 +31,16 @@ class OnPolicy:
             )
         self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
         spec = spaces.actions
-        self._actions: ActionModel = (
-            Numbers(spec, settings.initial_log_std) if spec.kind == "Box" else Choices(spec)
+        self._actions: ActionDistribution = (
+            GaussianPolicy(spec, settings.initial_log_std)
+            if spec.kind == "Box"
+            else CategoricalPolicy(spec)
         )
         self.eval_modes: Sequence[str] = (settings.eval_mode,)
-        self.window = Window(
+        self.batch_spec = BatchSpec(
             batch=settings.batch,
             unrolled=True,
-            draw="fresh",
+            sampler="fresh",
             max_lag=settings.max_policy_lag,
             whole_episodes=settings.whole_episodes,
         )

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from rbi.algorithms.common.rewards import rewards_and_discounts
-from rbi.algorithms.common.tensor_dict import part_of
-from rbi.algorithms.on_policy.actions import ActionModel
+from rbi.algorithms.common.tensor_dict import strip_prefix
+from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.interfaces import EXPLORE, Array, Arrays, Decision, Progress, Tree
+from rbi.interfaces import EXPLORE, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.network import Network
 
 
@@ -18,7 +18,7 @@ class StochasticPolicy:
         self,
         settings: OnPolicySettings,
         network: Network,
-        actions: ActionModel,
+        actions: ActionDistribution,
         mode: str,
         rng: np.random.Generator,
     ) -> None:
@@ -26,8 +26,8 @@ class StochasticPolicy:
         self._explores, self._rng = mode == EXPLORE, None if mode == "greedy" else rng
         self._return_variance = torch.ones(())
 
-    def load(self, weights: Tree, progress: Progress) -> None:
-        self._network.load_state_dict(part_of(weights, "network"))
+    def load(self, weights: Tensors, progress: Progress) -> None:
+        self._network.load_state_dict(strip_prefix(weights, "network"))
         self._return_variance = weights["returns.variance"]
 
     def initial_state(self, rank: Array) -> Arrays:
@@ -35,7 +35,7 @@ class StochasticPolicy:
         return {"return_so_far": np.zeros(count, np.float32), **self._network.initial_state(count)}
 
     @torch.inference_mode()
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         heads = self._actions.heads if self._explores else None
         outputs, memory = self._network.step(seen, state, heads)
         action = self._actions.choose(outputs, self._rng)
@@ -49,7 +49,7 @@ class StochasticPolicy:
         if not self._explores:
             shown = self._actions.shown(outputs)
             notes = {"value": outputs["value"][:, 0].numpy(), "policy": shown.numpy()}
-        return Decision(action.numpy(), {"return_so_far": so_far, **memory}, fields, notes)
+        return PolicyOutput(action.numpy(), {"return_so_far": so_far, **memory}, fields, notes)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -2,7 +2,7 @@
 
 from rbi.algorithms.on_policy.algorithm import OnPolicy
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.algorithms.registry import Preset, Recipe
+from rbi.algorithms.registry import AlgorithmSpec, Preset
 
 _ALWAYS = {
     "network.head_hidden": [],
@@ -69,7 +69,7 @@ _QUICK_VECTORS = _VECTORS | {
     "eval.every": 20_000,
 }
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=OnPolicySettings,
     build=OnPolicy,
     presets={

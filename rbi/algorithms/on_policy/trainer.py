@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from rbi.algorithms.common.optimiser import Optimiser
 from rbi.algorithms.common.rewards import shape_rewards
 from rbi.algorithms.common.schedules import follow_schedules
-from rbi.algorithms.common.tensor_dict import during, merge, part_of
+from rbi.algorithms.common.tensor_dict import slice_time, strip_prefix, with_prefixes
 from rbi.algorithms.extension import Algorithm, own_loss
-from rbi.algorithms.on_policy.actions import ActionModel
+from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.interfaces import OBSERVATION, STATE, Arrays, Progress, Tree, Update, unhurried
+from rbi.interfaces import HIDDEN_STATE, OBSERVATION, Arrays, Progress, Tensors, Update, never
 from rbi.networks.inputs import RunningMoments
 from rbi.networks.network import Network
 from rbi.ops.returns import advantages
@@ -24,7 +24,7 @@ from rbi.ops.surrogates import clipped_policy_loss, value_loss
 class PolicySteps:
     """What a user's `loss` is given, each [T, B, ...]. docs/extending.md describes them."""
 
-    outputs: Tree
+    outputs: Tensors
     action: Tensor
     log_prob: Tensor
     log_ratio: Tensor
@@ -42,7 +42,7 @@ class OnPolicyTrainer:
         self,
         settings: OnPolicySettings,
         network: Network,
-        actions: ActionModel,
+        actions: ActionDistribution,
         own: Algorithm | None,
     ) -> None:
         self._settings, self._network, self._actions, self._own = settings, network, actions, own
@@ -54,21 +54,21 @@ class OnPolicyTrainer:
         if progress.updates == 0:
             self._network.observe(new_rows)
 
-    def groundwork(self) -> Callable[[Tree], Tree]:
+    def groundwork(self) -> Callable[[Tensors], Tensors]:
         return dict
 
     def update(
-        self, batch: Tree, progress: Progress, hurry: Callable[[], bool] = unhurried
+        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         follow_schedules(self._settings, progress)
         steps, valid = self.with_advantages(batch), batch["valid"]
-        seen = during(self._network.seen_in(batch), 0, len(valid))
+        seen = slice_time(self._network.seen_in(batch), 0, len(valid))
         history = []
-        for part, state in self._minibatches(seen | steps, batch.get(STATE)):
+        for part, state in self._minibatches(seen | steps, batch.get(HIDDEN_STATE)):
             inputs = self._network.prepare(part, self._settings.random_shift)
             loss, metrics = self.loss(self._network(inputs, state), part)
             history.append(metrics | {"loss/gradient_norm": self._optimiser.step(loss, progress)})
-            if hurry():
+            if should_stop():
                 break
         # Only now, so that the steps are trained on with the normaliser that they were played with.
         if self._settings.network.keeps_normalising and progress.updates > 0:
@@ -81,14 +81,14 @@ class OnPolicyTrainer:
         return Update(means | {"value/v": value.mean(), "value/explained": 1 - unexplained})
 
     @torch.no_grad()
-    def with_advantages(self, batch: Tree) -> dict[str, Tensor]:
+    def with_advantages(self, batch: Tensors) -> dict[str, Tensor]:
         """What the loss needs of each step [T, B, ...]. Values come from the newest weights."""
         settings, valid = self._settings, batch["valid"]
-        outputs = self._network(self._network.prepare(batch), batch.get(STATE))
-        outputs.pop(STATE, None)
+        outputs = self._network(self._network.prepare(batch), batch.get(HIDDEN_STATE))
+        outputs.pop(HIDDEN_STATE, None)
         value, ratio = outputs["value"][..., 0], None
         if settings.v_trace:
-            log_prob, _ = self._actions.judge(during(outputs, 0, len(valid)), batch["action"])
+            log_prob, _ = self._actions.judge(slice_time(outputs, 0, len(valid)), batch["action"])
             ratio = (log_prob - batch["log_prob"]).exp()
         reward, ends = shape_rewards({**batch, "reward": self._scaled(batch)}, settings.reward)
         advantage, target = advantages(
@@ -101,7 +101,7 @@ class OnPolicyTrainer:
         played = {name: batch[name] for name in ("valid", "action", "log_prob")}
         return played | {"advantage": advantage, "target": target, "value": value[:-1]}
 
-    def loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, outputs: Tensors, steps: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of a minibatch [T, B, ...], over its valid steps, and its metrics."""
         settings, valid = self._settings, steps["valid"]
         log_prob, entropy = self._actions.judge(outputs, steps["action"])
@@ -140,20 +140,20 @@ class OnPolicyTrainer:
             metrics = {name: (values * share).sum() for name, values in per_step.items()}
         return (loss * share).sum(), metrics
 
-    def weights(self) -> Tree:
+    def weights(self) -> Tensors:
         return self._parts.state_dict()
 
-    def load_weights(self, weights: Tree) -> None:
+    def load_weights(self, weights: Tensors) -> None:
         self._parts.load_state_dict(weights)
 
-    def state_dict(self) -> Tree:
-        return merge(weights=self.weights(), optimiser=self._optimiser.state_dict())
+    def state_dict(self) -> Tensors:
+        return with_prefixes(weights=self.weights(), optimiser=self._optimiser.state_dict())
 
-    def load_state_dict(self, state: Tree) -> None:
-        self.load_weights(part_of(state, "weights"))
-        self._optimiser.load_state_dict(part_of(state, "optimiser"))
+    def load_state_dict(self, state: Tensors) -> None:
+        self.load_weights(strip_prefix(state, "weights"))
+        self._optimiser.load_state_dict(strip_prefix(state, "optimiser"))
 
-    def _scaled(self, batch: Tree) -> Tensor:
+    def _scaled(self, batch: Tensors) -> Tensor:
         if not self._settings.normalise_rewards:
             return batch["reward"]
         returns = self._settings.discount * batch["return_so_far"] + batch["reward"]
@@ -161,8 +161,8 @@ class OnPolicyTrainer:
         return batch["reward"] / (self._returns.variance + 1e-8).sqrt()
 
     def _minibatches(
-        self, steps: Tree, state: Tensor | None
-    ) -> Iterator[tuple[Tree, Tensor | None]]:
+        self, steps: Tensors, state: Tensor | None
+    ) -> Iterator[tuple[Tensors, Tensor | None]]:
         """All epochs' shuffled steps [1, N, ...], or with an LSTM whole windows and states."""
         valid, count = steps["valid"], self._settings.minibatches
         places = valid.nonzero() if state is None else valid.any(dim=0).nonzero()

@@ -10,9 +10,9 @@ from rbi.algorithms.q_learning.policy import QPolicy
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.algorithms.q_learning.settings import QSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
-from rbi.algorithms.registry import Preset, Recipe
+from rbi.algorithms.registry import AlgorithmSpec, Preset
 from rbi.errors import RbiError
-from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Window
+from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 from rbi.networks.network import Network
 
 
@@ -28,13 +28,13 @@ class QLearning:
         self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
         self._rule = self.rule_type(settings)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
-        self.window, self.replay = _experience(settings)
+        self.batch_spec, self.replay = _experience(settings)
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> QPolicy:
         return QPolicy(self._rule, self._network(hardware), mode, rng, self._own)
 
     def trainer(self, hardware: Hardware) -> QTrainer:
-        return QTrainer(self._rule, self._network(hardware), self.window, self._own)
+        return QTrainer(self._rule, self._network(hardware), self.batch_spec, self._own)
 
     def _network(self, hardware: Hardware) -> Network:
         actions = self._spaces.actions.size
@@ -42,14 +42,14 @@ class QLearning:
         return Network(self._spaces, self._stack, self._settings.network, heads, hardware)
 
 
-def recipe(presets: Mapping[str, Preset]) -> Recipe:
+def recipe(presets: Mapping[str, Preset]) -> AlgorithmSpec:
     """Of a member that is nothing but its presets."""
-    return Recipe(settings=QSettings, build=QLearning, presets=presets)
+    return AlgorithmSpec(settings=QSettings, build=QLearning, presets=presets)
 
 
-def _experience(settings: QSettings) -> tuple[Window, ReplayPlan | None]:
+def _experience(settings: QSettings) -> tuple[BatchSpec, ReplayPlan | None]:
     replay, sequence = settings.replay, settings.sequence
-    window = Window(batch=settings.batch, after=settings.n_step, draw=replay.draw)
+    batch_spec = BatchSpec(batch=settings.batch, n_step=settings.n_step, sampler=replay.draw)
     unrolled = settings.network.lstm > 0 or sequence.length > 1
     if replay.hindsight and (unrolled or replay.draw == "fresh"):
         raise RbiError(
@@ -57,12 +57,12 @@ def _experience(settings: QSettings) -> tuple[Window, ReplayPlan | None]:
             'sequence.length and replay.draw = "fresh", or set it to 0.'
         )
     if replay.draw == "fresh":
-        return replace(window, unrolled=True, max_lag=replay.max_lag), None
-    window = replace(
-        window,
+        return replace(batch_spec, unrolled=True, max_lag=replay.max_lag), None
+    batch_spec = replace(
+        batch_spec,
         length=sequence.length,
         unrolled=unrolled,
-        before=sequence.burn_in if settings.network.lstm else 0,
+        burn_in=sequence.burn_in if settings.network.lstm else 0,
         stride=sequence.length - sequence.overlap,
     )
-    return window, settings.replay_plan
+    return batch_spec, settings.replay_plan

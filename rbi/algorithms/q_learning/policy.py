@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbi.algorithms.common.exploration import explore, ladder_epsilon, uniform_policy
+from rbi.algorithms.common.exploration import apex_epsilon, explore, uniform_policy
 from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.schedules import follow_schedules
 from rbi.algorithms.extension import Algorithm, own_policy
 from rbi.algorithms.q_learning.rule import QRule
-from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Decision, Progress, Tree
+from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.network import Network
 from rbi.networks.noise import sampling
 from rbi.ops.values import expected_value, of_action
@@ -31,7 +31,7 @@ class QPolicy:
         self._exploration = rule.settings.exploration
         self._progress = Progress()
 
-    def load(self, weights: Tree, progress: Progress) -> None:
+    def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(weights)
         self._progress = progress
         follow_schedules(self._rule.settings, progress)
@@ -45,7 +45,7 @@ class QPolicy:
         }
 
     @torch.inference_mode()
-    def act(self, seen: Arrays, state: Arrays) -> Decision:
+    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
         with sampling(self._rng if self._mode == EXPLORE else None):
             outputs, memory = self._network.step(seen, state)
         pi, uniform = self._chances(outputs, self._mode).numpy(), uniform_policy(outputs).numpy()
@@ -61,11 +61,11 @@ class QPolicy:
             self._exploration.longest_repeat if self._mode == EXPLORE else 1,
             self._rng,
         )
-        return Decision(
+        return PolicyOutput(
             action=action,
             state={**state, **memory, "score": score, "repeats": repeats},
-            fields={**self._rule.stored_fields(pi), **{name: state[name] for name in memory}},
-            notes={"q": outputs["q"].numpy()} if self._mode == EXPLORE else self._thoughts(outputs),
+            extras={**self._rule.stored_fields(pi), **{name: state[name] for name in memory}},
+            info={"q": outputs["q"].numpy()} if self._mode == EXPLORE else self._thoughts(outputs),
         )
 
     def priorities(self, windows: Arrays) -> Array | None:
@@ -75,11 +75,11 @@ class QPolicy:
         steps = {name: torch.from_numpy(values) for name, values in windows.items()}
         rule, returns = self._rule, self._rule.n_step(steps)
         length = len(returns.reward)
-        later = rule.acting_value(rule.units.of_rewards(steps["q"]), steps)
+        later = rule.acting_value(rule.units.inverse(steps["q"]), steps)
         # Nothing acts on a cut-off episode's last observation; the one before stands in for it.
         later = torch.where(steps["valid"], later, later.roll(1, dims=0))
         later = later.gather(0, torch.arange(length)[:, None] + returns.horizon)
-        target = rule.units.of_network(returns.reward + returns.discount * later)
+        target = rule.units.forward(returns.reward + returns.discount * later)
         error = target - of_action(steps["q"], steps["action"])[:length]
         value = rule.acting_value(steps["q"], steps)[:length]
         return rule.window_priority(error, value, steps["valid"][:length]).numpy()
@@ -88,27 +88,27 @@ class QPolicy:
         settings = self._rule.settings
         return rewards_and_discounts(steps, settings.reward, settings.discount)
 
-    def _chances(self, outputs: Tree, mode: str) -> Tensor:
+    def _chances(self, outputs: Tensors, mode: str) -> Tensor:
         chances = self._rule.policy(outputs, mode)
         if self._own is None or mode == BEHAVIOURAL:
             return chances
         return own_policy(self._own, outputs, chances, mode == EXPLORE)
 
-    def _thoughts(self, outputs: Tree) -> Arrays:
+    def _thoughts(self, outputs: Tensors) -> Arrays:
         by_mode = {mode: self._chances(outputs, mode) for mode in self._rule.eval_modes}
         shown = {"beta" if mode == BEHAVIOURAL else "policy": pi for mode, pi in by_mode.items()}
-        q = self._rule.units.of_rewards(outputs["q"])
+        q = self._rule.units.inverse(outputs["q"])
         return thoughts({**outputs, "q": q}, by_mode[self._mode], shown)
 
     def _epsilon(self, rank: Array, score: Array) -> Array:
         if self._mode != EXPLORE:
             return np.full(len(rank), self._exploration.eval_epsilon)
         explores = self._rule.explores(score, rank, self._progress)
-        return ladder_epsilon(rank, self._progress, self._exploration) * explores
+        return apex_epsilon(rank, self._progress, self._exploration) * explores
 
 
-def thoughts(outputs: Tree, pi: Tensor, policies: Tree) -> Arrays:
-    """A `Decision`'s notes in evaluation: `pi` [E, A] is followed, and `policies` are shown."""
+def thoughts(outputs: Tensors, pi: Tensor, policies: Tensors) -> Arrays:
+    """A `PolicyOutput`'s notes in evaluation: `pi` [E, A] is followed, and `policies` are shown."""
     value = expected_value(pi, outputs["q"])
     advantage = (outputs["q"] - value[:, None]) * (uniform_policy(outputs) > 0)
     return {n: v.numpy() for n, v in {"value": value, "advantage": advantage, **policies}.items()}

@@ -16,11 +16,11 @@ from rbi.algorithms.q_learning import presets as shared
 from rbi.algorithms.q_learning.algorithm import QLearning
 from rbi.algorithms.q_learning.rule import Bootstrap, QRule
 from rbi.algorithms.q_learning.settings import QSettings
-from rbi.algorithms.registry import Preset, Recipe
-from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Progress, Tree
+from rbi.algorithms.registry import AlgorithmSpec, Preset
+from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Progress, Tensors
 from rbi.networks.heads import Head
 from rbi.networks.network import HeadFactory
-from rbi.ops.distributional import Returns
+from rbi.ops.distributional import ValueDistribution
 from rbi.ops.distributions import kl_to_logits
 from rbi.ops.values import expected_value
 from rbi.settings import SCHEDULED, NonNegative, settings
@@ -66,7 +66,7 @@ class RbiRule(QRule):
     def heads(self, actions: int) -> dict[str, HeadFactory]:
         return super().heads(actions) | {"logits": partial(Head, outputs=actions)}
 
-    def policy(self, outputs: Tree, mode: str) -> Tensor:
+    def policy(self, outputs: Tensors, mode: str) -> Tensor:
         return policy_of(self._in_reward_units(outputs), mode, self.settings.rbi)
 
     def stored_fields(self, pi: Array) -> Arrays:
@@ -77,7 +77,7 @@ class RbiRule(QRule):
             return True
         return score >= (1 - rank) * progress.high_score
 
-    def bootstrap(self, later: Bootstrap, steps: Tree) -> Returns:
+    def bootstrap(self, later: Bootstrap, steps: Tensors) -> ValueDistribution:
         source = self.settings.rbi.target_policy
         mode = BEHAVIOURAL if source == "network" else EXPLORE
         pi = self.policy(later.target, mode)
@@ -88,7 +88,7 @@ class RbiRule(QRule):
             pi = torch.where(acted, steps["pi"].take_along_dim(place, dim=0), pi)
         return later.returns.under(pi)
 
-    def acting_value(self, q: Tensor, steps: Tree) -> Tensor:
+    def acting_value(self, q: Tensor, steps: Tensors) -> Tensor:
         return expected_value(steps["pi"], q)
 
     def priority(self, error: Tensor, value: Tensor) -> Tensor:
@@ -98,7 +98,7 @@ class RbiRule(QRule):
             return super().priority(error, value) / super().priority(value, value)
         return self._smaller(error, value)
 
-    def extra_loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, Tree]:
+    def extra_loss(self, outputs: Tensors, steps: Tensors) -> tuple[Tensor, Tensors]:
         pi, beta = steps["pi"], outputs["logits"].detach().softmax(dim=-1)
         loss = kl_to_logits(pi, outputs["logits"])
         weight = steps["weight"]
@@ -112,8 +112,8 @@ class RbiRule(QRule):
         metrics = step_metrics(self._in_reward_units(outputs), self.settings.rbi)
         return self.settings.rbi.policy_weight * weight * loss, {"loss/policy": loss, **metrics}
 
-    def _in_reward_units(self, outputs: Tree) -> Tree:
-        return {**outputs, "q": self.units.of_rewards(outputs["q"].detach())}
+    def _in_reward_units(self, outputs: Tensors) -> Tensors:
+        return {**outputs, "q": self.units.inverse(outputs["q"].detach())}
 
     def _smaller(self, error: Tensor, value: Tensor) -> Tensor:
         """min(|error|, |error| / |value|), in a form that is safe where the value is 0."""
@@ -139,7 +139,7 @@ QUICK_RULE = {
     "replay.capacity": 30_000,
 }
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=RbiSettings,
     build=Rbi,
     presets={

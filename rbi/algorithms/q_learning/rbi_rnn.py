@@ -2,7 +2,7 @@
 
 from rbi.algorithms.q_learning import r2d2
 from rbi.algorithms.q_learning.rbi import QUICK_RULE, Rbi, RbiSettings
-from rbi.algorithms.registry import Recipe
+from rbi.algorithms.registry import AlgorithmSpec
 
 _PAPER, _QUICK = r2d2.RECIPE.presets["paper"], r2d2.RECIPE.presets["quick"]
 _PAPER_IMAGES = {
@@ -15,7 +15,7 @@ _PAPER_IMAGES = {
     "exploration.random_updates": 2500,
 }
 
-RECIPE = Recipe(
+RECIPE = AlgorithmSpec(
     settings=RbiSettings,
     build=Rbi,
     presets={

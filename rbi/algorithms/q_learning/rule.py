@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.common.rewards import shape_rewards
-from rbi.algorithms.common.value_losses import KINDS, Units
+from rbi.algorithms.common.value_losses import KINDS, ValueTransform
 from rbi.algorithms.q_learning.settings import QSettings
-from rbi.interfaces import Array, Arrays, Progress, Tree
+from rbi.interfaces import Array, Arrays, Progress, Tensors
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import HeadFactory
 from rbi.networks.settings import NetworkSettings
-from rbi.ops.distributional import Returns
+from rbi.ops.distributional import ValueDistribution
 from rbi.ops.improvement import greedy
 from rbi.ops.returns import NStep, n_step_return
 
@@ -23,9 +23,9 @@ from rbi.ops.returns import NStep, n_step_return
 class Bootstrap:
     """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from."""
 
-    online: Tree
-    target: Tree
-    returns: Returns
+    online: Tensors
+    target: Tensors
+    returns: ValueDistribution
     """[L, B, A, N], the target network's, in the units of the rewards."""
     place: Tensor
     """[L, B], those steps' places in the window."""
@@ -38,7 +38,7 @@ class QRule:
 
     def __init__(self, settings: QSettings) -> None:
         self.settings = settings
-        self.units = Units(settings.rescale_eps if settings.rescale_values else None)
+        self.units = ValueTransform(settings.rescale_eps if settings.rescale_values else None)
         self.values = KINDS[settings.value.kind](settings.value, self.units, settings.loss)
 
     @property
@@ -56,7 +56,7 @@ class QRule:
 
         return {"q": lambda size, settings: self.values.head(partial(body, size, settings), size)}
 
-    def policy(self, outputs: Tree, mode: str) -> Tensor:
+    def policy(self, outputs: Tensors, mode: str) -> Tensor:
         """Action probabilities [..., A] before exploration."""
         return greedy(outputs["q"])
 
@@ -68,18 +68,18 @@ class QRule:
         """Whether the ladder applies in environments whose episodes stand at `score` [E]."""
         return True
 
-    def n_step(self, steps: Tree) -> NStep:
+    def n_step(self, steps: Tensors) -> NStep:
         reward, ends = shape_rewards(steps, self.settings.reward)
         return n_step_return(
             reward, ends, steps["valid"], self.settings.discount, self.settings.n_step
         )
 
-    def bootstrap(self, later: Bootstrap, steps: Tree) -> Returns:
+    def bootstrap(self, later: Bootstrap, steps: Tensors) -> ValueDistribution:
         """The returns [L, B, M] that follow the n rewards."""
         chooser = later.online if self.settings.double else later.target
         return later.returns.of_action(chooser["q"].argmax(dim=-1))
 
-    def acting_value(self, q: Tensor, steps: Tree) -> Tensor:
+    def acting_value(self, q: Tensor, steps: Tensors) -> Tensor:
         """The value [T, B] that action values `q` [T, B, A] give to the stored steps' states."""
         return q.amax(dim=-1)
 
@@ -93,6 +93,6 @@ class QRule:
         mean = priority.sum(dim=0) / valid.sum(dim=0).clamp(min=1)
         return mean.lerp(priority.amax(dim=0), self.settings.sequence.priority_mix)
 
-    def extra_loss(self, outputs: Tree, steps: Tree) -> tuple[Tensor, Tree]:
+    def extra_loss(self, outputs: Tensors, steps: Tensors) -> tuple[Tensor, Tensors]:
         """A weighted loss [L, B] on top of the TD loss, and metrics [L, B] to log."""
         return torch.zeros_like(steps["reward"]), {}

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.experience.chunk import Episode, Origin
 from rbi.experience.writer import ChunkWriter
-from rbi.interfaces import ActionSpec, Array, Arrays, Decision, Policy, Window
+from rbi.interfaces import ActionSpec, Array, Arrays, BatchSpec, Policy, PolicyOutput
 from rbi.runs.packing import Packed
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.weights import load_weights
 
 
-def ladder_ranks(slot: int, count: int) -> Array:
+def exploration_ranks(slot: int, count: int) -> Array:
     """The ranks [E] in (0, 1) of an actor's environments.
 
     Slots 0, 1, 2, ... are offset by 1/2, 1/4, 3/4, ..., so the ladder is evenly covered however
@@ -38,7 +38,7 @@ class Actor:
     def __init__(
         self,
         policy: Policy,
-        window: Window,
+        batch_spec: BatchSpec,
         stack: int,
         actions: ActionSpec,
         streams: Sequence[int],
@@ -47,10 +47,10 @@ class Actor:
         slot: int = 0,
     ) -> None:
         self._policy, self._rank = policy, rank
-        self._new_agent = partial(Agent, policy, stack, actions, rank)
-        self._writer = ChunkWriter(streams, window, policy.priorities)
+        self._new_agent = partial(PolicyRunner, policy, stack, actions, rank)
+        self._writer = ChunkWriter(streams, batch_spec, policy.priorities)
         self._origin = Origin(actor=slot)
-        self._decision: Decision
+        self._decision: PolicyOutput
         self.unsent_steps = 0
         """Of each environment."""
         self.restart(observation)
@@ -60,23 +60,23 @@ class Actor:
         self._origin = self._origin._replace(updates=progress.updates)
 
     def act(self) -> Array:
-        self._decision = self._agent.decide()
+        self._decision = self._agent.act()
         return self._decision.action
 
-    def observe(self, outcome: Outcome) -> None:
-        self.record(outcome)
-        if (done := outcome.done).any():
+    def observe(self, time_step: TimeStep) -> None:
+        self.record(time_step)
+        if (done := time_step.done).any():
             for env in np.flatnonzero(done).tolist():
                 score, length = float(self._agent.score[env]), int(self._agent.length[env])
-                capped, rank = bool(outcome.truncated[env]), float(self._rank[env])
-                self.end(env, Episode(0, score, length, capped, rank, outcome.info.get(env, {})))
-            self._writer.begin(done, outcome.observation)
+                capped, rank = bool(time_step.truncated[env]), float(self._rank[env])
+                self.end(env, Episode(0, score, length, capped, rank, time_step.info.get(env, {})))
+            self._writer.begin(done, time_step.observation)
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, time_step: TimeStep) -> None:
         decision = self._decision
-        self._agent.observe(decision.action, outcome)
-        step = {"action": decision.action, **outcome.step_fields()}
-        self._writer.add({**outcome.reached, **step, **decision.fields}, decision.notes)
+        self._agent.observe(decision.action, time_step)
+        step = {"action": decision.action, **time_step.step_fields()}
+        self._writer.add({**time_step.final_observation, **step, **decision.extras}, decision.info)
         self.unsent_steps += 1
 
     def end(self, env: int, episode: Episode) -> None:

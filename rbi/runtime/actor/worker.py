@@ -8,12 +8,12 @@ from rbi.config.config import Config
 from rbi.envs.games import make_envs
 from rbi.interfaces import EXPLORE
 from rbi.runs.packing import unpack
-from rbi.runtime.actor.actor import Actor, ladder_ranks, new_streams
-from rbi.runtime.actor.channel import Newest, Seat, Source
+from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
+from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
 from rbi.runtime.common.messages import ACTOR, Role, Session
 from rbi.runtime.common.seeds import env_seeds, generator
-from rbi.runtime.system.devices import player_hardware
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.runtime.system.devices import actor_hardware
+from rbi.store.store import Slot, Store
 
 
 def actor_generator(session: Session, slot: int, earlier_holders: int) -> np.random.Generator:
@@ -22,7 +22,7 @@ def actor_generator(session: Session, slot: int, earlier_holders: int) -> np.ran
     return generator(session.config["seed"], ACTOR, *place)
 
 
-class ActorGames:
+class RolloutWorker:
     def __init__(self, session: Session, role: Role, slot: int, earlier_holders: int) -> None:
         values = session.config | json.loads(role.exploration)
         config = Config.from_values(session.algorithm, session.game_id, values)
@@ -31,16 +31,16 @@ class ActorGames:
         self._envs = make_envs(config.game, count, config.run.env)
         spaces = self._envs.spaces
         algorithm = config.build(spaces)
-        hardware = player_hardware(config.run, spaces, role.device or settings.device)
+        hardware = actor_hardware(config.run, spaces, role.device or settings.device)
         policy, streams = algorithm.policy(EXPLORE, hardware, rng), new_streams(rng, count)
-        self.source = Source(streams[0], algorithm.window.draw == "fresh")
+        self.source = StreamInfo(streams[0], algorithm.batch_spec.on_policy)
         self.actor = Actor(
             policy,
-            algorithm.window,
+            algorithm.batch_spec,
             config.run.env.stack,
             spaces.actions,
             streams=streams,
-            rank=ladder_ranks(slot, count),
+            rank=exploration_ranks(slot, count),
             observation=self._envs.reset(env_seeds(rng, count)),
             slot=slot,
         )
@@ -60,10 +60,10 @@ _AS_CONFIGURED = Role(name=ACTOR)
 
 class ActorWorker:
     def __init__(
-        self, mailbox: Mailbox, session: Session, slot: Slot, role: Role = _AS_CONFIGURED
+        self, store: Store, session: Session, slot: Slot, role: Role = _AS_CONFIGURED
     ) -> None:
-        self._games = ActorGames(session, role, slot.number, slot.earlier_holders)
-        self._seat = Seat(mailbox, session, self._games.source, Newest(mailbox, unpack))
+        self._games = RolloutWorker(session, role, slot.number, slot.earlier_holders)
+        self._seat = ActorChannel(store, session, self._games.source, WeightsCache(store, unpack))
         self.has_delivered = False
 
     def work(self) -> bool:

@@ -75,7 +75,7 @@ class Job(Message):
     mode: str
 
 
-class Played(NamedTuple):
+class EpisodeResult(NamedTuple):
     """An evaluation's episode."""
 
     score: float
@@ -90,7 +90,7 @@ class Played(NamedTuple):
 class Result(Message):
     kind: Literal["result"] = "result"
     job: Job
-    episodes: list[Played]
+    episodes: list[EpisodeResult]
 
     @property
     def scores(self) -> list[float]:
@@ -104,7 +104,7 @@ class Failure(Message):
     text: str
 
 
-class Tally(Message):
+class ClientStats(Message):
     """What thin clients did that no chunk tells of."""
 
     kind: Literal["tally"] = "tally"
@@ -113,5 +113,5 @@ class Tally(Message):
     """Each with its client's slot."""
 
 
-Report: TypeAlias = Result | Failure | Tally
+Report: TypeAlias = Result | Failure | ClientStats
 REPORT: TypeAdapter[Report] = TypeAdapter(Report)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rbi.envs.base import Outcome
+from rbi.envs.base import TimeStep
 from rbi.errors import RbiError
-from rbi.interfaces import ActionSpec, Array, Arrays, Decision, Policy, not_finite
+from rbi.interfaces import ActionSpec, Array, Arrays, Policy, PolicyOutput, not_finite
 
 OVERFLOW_REMEDY = "Lower optimiser.lr, or bring the rewards and observations to a smaller scale."
 
 
-class Agent:
+class PolicyRunner:
     """Passive: whoever owns the environments calls `decide` and `observe` in turn."""
 
     def __init__(
@@ -30,18 +30,18 @@ class Agent:
         """[E], of the episodes that the last step belonged to."""
         self.length = np.zeros(len(rank), np.int64)
 
-    def decide(self) -> Decision:
+    def act(self) -> PolicyOutput:
         decision = self._policy.act({**self._stacks, **self._last}, self._state)
-        if name := not_finite({"action": decision.action, **decision.fields}):
+        if name := not_finite({"action": decision.action, **decision.extras}):
             raise RbiError(f"The policy's {name} holds NaN or infinity. {OVERFLOW_REMEDY}")
         self._state = decision.state
         return decision
 
-    def observe(self, action: Array, outcome: Outcome) -> None:
-        began, done = self._last["first"], outcome.done
-        self.score = np.where(began, 0, self.score) + outcome.reward
+    def observe(self, action: Array, time_step: TimeStep) -> None:
+        began, done = self._last["first"], time_step.done
+        self.score = np.where(began, 0, self.score) + time_step.reward
         self.length = np.where(began, 0, self.length) + 1
-        for name, values in outcome.observation.items():
+        for name, values in time_step.observation.items():
             stacks = self._stacks[name]
             # The stack is the last axis, so one shift of the flat array ages every frame.
             flat = stacks.reshape(-1)
@@ -50,5 +50,5 @@ class Agent:
             stacks[done] = values[done][..., None]
         last_action = action.copy()
         last_action[done] = 0
-        last_reward = np.where(done, 0, outcome.reward)
+        last_reward = np.where(done, 0, time_step.reward)
         self._last = {"first": done, "last_action": last_action, "last_reward": last_reward}

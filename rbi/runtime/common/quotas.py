@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 
 from rbi.experience.chunk import Chunk
-from rbi.interfaces import Window
+from rbi.interfaces import BatchSpec
 
 _LATE_FACTOR, _LATE_SECONDS = 3.0, 0.25
 _FIRST_GUESS = 1.0
-_FORGIVENESS = 0.95
+_ESTIMATE_DECAY = 0.95
 """An actor that gets no share seems this much quicker each time, until it is tried again."""
 
 
@@ -35,8 +35,8 @@ class Quotas:
     repeatable.
     """
 
-    def __init__(self, window: Window, timed: bool) -> None:
-        self._ahead = window.batch * (window.max_lag + 1)
+    def __init__(self, batch_spec: BatchSpec, timed: bool) -> None:
+        self._ahead = batch_spec.batch * (batch_spec.max_lag + 1)
         self._timed = timed
         self._accounts: dict[int, _Account] = {}
 
@@ -50,7 +50,7 @@ class Quotas:
         account.received, account.allowed = received, max(account.allowed, received)
         account.since = sent_at
 
-    def strike_off_late(self, now: float) -> None:
+    def drop_stragglers(self, now: float) -> None:
         """Call this only when no chunk lies unread."""
         self._accounts = {
             source: account
@@ -72,7 +72,7 @@ class Quotas:
             missing -= account.chunk_steps
         for account in accounts:
             if account.seconds and not account.owed:
-                account.seconds *= _FORGIVENESS
+                account.seconds *= _ESTIMATE_DECAY
 
     def encode(self) -> bytes:
         return json.dumps({source: one.allowed for source, one in self._accounts.items()}).encode()

@@ -7,12 +7,21 @@ import torch
 
 from rbi.config.config import Config
 from rbi.errors import RbiError
-from rbi.interfaces import EXPLORE, Algorithm, Array, Arrays, Policy, Progress, Spaces, Tree
+from rbi.interfaces import (
+    EXPLORE,
+    AlgorithmBuilder,
+    Array,
+    Arrays,
+    Policy,
+    Progress,
+    Spaces,
+    Tensors,
+)
 from rbi.runs.packing import Packed, pack
-from rbi.runtime.system.devices import player_hardware
+from rbi.runtime.system.devices import actor_hardware
 
 
-def to_arrays(tree: Tree) -> dict[str, Array]:
+def to_arrays(tree: Tensors) -> dict[str, Array]:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tree.items()}
 
 
@@ -50,14 +59,14 @@ def exploring_policy(
 
 def _loaded(
     config: Config,
-    algorithm: Algorithm,
+    algorithm: AlgorithmBuilder,
     spaces: Spaces,
     weights: Packed,
     mode: str,
     rng: np.random.Generator,
 ) -> Policy:
     with torch.random.fork_rng(devices=[]):  # Leaves the caller's random state alone.
-        hardware = player_hardware(config.run, spaces)
+        hardware = actor_hardware(config.run, spaces)
         policy = algorithm.policy(mode, hardware, rng)
     try:
         load_weights(policy, weights)

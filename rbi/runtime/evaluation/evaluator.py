@@ -10,26 +10,26 @@ from rbi.envs.eval_envs import SeparateEnvs
 from rbi.envs.games import make_envs
 from rbi.interfaces import Array, Arrays, Policy
 from rbi.runs.packing import Packed
-from rbi.runtime.common.messages import Played
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.messages import EpisodeResult
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import loaded_policy
-from rbi.runtime.evaluation.episodes import play_round
+from rbi.runtime.evaluation.episodes import run_episodes
 
 
 class Evaluator:
     """Plays one step at a time, so that its owner stays responsive.
 
-    The seeds depend on `occasion` alone, so the modes of one evaluation meet the same starts,
+    The seeds depend on `seed_key` alone, so the modes of one evaluation meet the same starts,
     whoever plays them.
     """
 
     def __init__(
-        self, config: Config, weights: Packed, mode: str, occasion: int, at_once: int = 16
+        self, config: Config, weights: Packed, mode: str, seed_key: int, at_once: int = 16
     ) -> None:
-        self.episodes: list[Played] = []
+        self.episodes: list[EpisodeResult] = []
         self._config, self._weights, self._mode = config, weights, mode
-        self._rng = generator(config.seed, "evaluation", occasion)
+        self._rng = generator(config.seed, "evaluation", seed_key)
         self._steps = self._play(min(config.run.eval.episodes, at_once))
 
     def step(self) -> bool:
@@ -47,7 +47,7 @@ class Evaluator:
             policy = loaded_policy(config, envs.spaces, self._weights, self._mode, self._rng)
             for start in range(0, run.eval.episodes, count):
                 observation = envs.reset(seeds[start : start + count])
-                agent = Agent(
+                agent = PolicyRunner(
                     policy, run.env.stack, envs.spaces.actions, np.ones(count), observation
                 )
                 yield from self._play_round(
@@ -55,21 +55,21 @@ class Evaluator:
                 )
 
     def _play_round(
-        self, envs: SeparateEnvs, policy: Policy, agent: Agent, wanted: int
+        self, envs: SeparateEnvs, policy: Policy, agent: PolicyRunner, wanted: int
     ) -> Generator[bool, None, None]:
         played, history = {}, []
         most_steps = self._config.run.eval.max_frames
-        for decision, outcome, _, ended in play_round(envs, agent, wanted, most_steps):
-            history.append({"value": decision.notes["value"].copy(), **outcome.step_fields()})
+        for decision, time_step, _, ended in run_episodes(envs, agent, wanted, most_steps):
+            history.append({"value": decision.info["value"].copy(), **time_step.step_fields()})
             for env in ended:
                 steps = {name: np.array([one[name][env] for one in history]) for name in history[0]}
-                played[env] = Played(
+                played[env] = EpisodeResult(
                     float(agent.score[env]),
                     int(agent.length[env]),
-                    not outcome.terminated[env],
+                    not time_step.terminated[env],
                     float(steps["value"].mean()),
                     float(_returns(policy, steps).mean()),
-                    outcome.info.get(env, {}),
+                    time_step.info.get(env, {}),
                 )
             yield True
         self.episodes += [played[env] for env in range(wanted)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import read_packed
 from rbi.runtime.common.messages import Job, Result, Session
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 if TYPE_CHECKING:
     from rbi.runtime.evaluation.evaluator import Evaluator
@@ -14,8 +14,8 @@ _RETRY_OCCASIONS = 2**50
 
 
 class EvaluatorWorker:
-    def __init__(self, mailbox: Mailbox, session: Session, run: RunDirectory) -> None:
-        self._mailbox, self._session, self._run = mailbox, session, run
+    def __init__(self, store: Store, session: Session, run: RunDirectory) -> None:
+        self._store, self._session, self._run = store, session, run
         self._playing: tuple[str, Job, Evaluator] | None = None
         self._claim: Slot | None = None
         self.has_delivered = False
@@ -27,13 +27,13 @@ class EvaluatorWorker:
     def work(self, even_if_claimed: bool = False) -> bool:
         """Play one step of the oldest job that nobody else plays. False if there is none."""
         if self._playing is None:
-            return any(self._take(name, even_if_claimed) for name in self._mailbox.waiting("jobs"))
+            return any(self._take(name, even_if_claimed) for name in self._store.waiting("jobs"))
         name, job, evaluator = self._playing
-        if not self._mailbox.holds("jobs", name):  # Someone else was quicker.
+        if not self._store.holds("jobs", name):  # Someone else was quicker.
             self.close()
         elif not evaluator.step():
-            self._mailbox.send("reports", Result(job=job, episodes=evaluator.episodes).encode())
-            self._mailbox.discard("jobs", name)
+            self._store.send("reports", Result(job=job, episodes=evaluator.episodes).encode())
+            self._store.discard("jobs", name)
             self.has_delivered = True
             self.close()
         return True
@@ -47,8 +47,8 @@ class EvaluatorWorker:
             playing[2].close()
 
     def _take(self, name: str, even_if_claimed: bool) -> bool:
-        self._claim = self._mailbox.claim(name)
-        data = self._mailbox.read("jobs", name) if self._claim or even_if_claimed else None
+        self._claim = self._store.claim(name)
+        data = self._store.read("jobs", name) if self._claim or even_if_claimed else None
         if data is None:
             self.close()
             return False
@@ -58,13 +58,13 @@ class EvaluatorWorker:
 
         session, job = self._session, Job.model_validate_json(data)
         config = Config.from_values(session.algorithm, session.game_id, session.config)
-        if self._mailbox.holds("jobs", name):  # The snapshot of a finished job may be gone.
+        if self._store.holds("jobs", name):  # The snapshot of a finished job may be gone.
             weights = read_packed(self._run.snapshots / job.snapshot)
             # With the same seeds, a rare fault of the environment would come back every time.
-            occasion = job.step + _RETRY_OCCASIONS * (
+            seed_key = job.step + _RETRY_OCCASIONS * (
                 self._claim.earlier_holders if self._claim else 0
             )
-            self._playing = (name, job, Evaluator(config, weights, job.mode, occasion))
+            self._playing = (name, job, Evaluator(config, weights, job.mode, seed_key))
         else:
             self.close()
         return True

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hiring:
+class WorkerOptions:
     """What to start. The run's config fills in whatever is None."""
 
     actors: int | None = None
@@ -77,7 +77,9 @@ def _explores(override: Override) -> bool:
     return override.key.startswith("exploration.") and not override.optional
 
 
-def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hiring: Hiring) -> bool:
+def run_workers(
+    find_live: Callable[[], RunDirectory | None], wanted: str, hiring: WorkerOptions
+) -> bool:
     """Wait for a live run and work for it. True when it ends, false if a signal came first."""
     with StopRequest() as stop:
         run, session = wait_for_learner(find_live, wanted, hiring.patience, stop) or (None, None)
@@ -85,8 +87,8 @@ def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hirin
             return False
         _require_workable(session, hiring)
         try:
-            with closing(_Team(run, hiring)) as team:
-                return stay_with(run, team.tend, hiring.patience, stop)
+            with closing(_AttachedPool(run, hiring)) as team:
+                return run_until_learner_exits(run, team.poll, hiring.patience, stop)
         except FailedError as error:
             with suppress(RbiError):  # The ramdisk may be full.
                 # What fails on a cluster may well work on this machine, or on another cluster.
@@ -95,15 +97,15 @@ def run_workers(find_live: Callable[[], RunDirectory | None], wanted: str, hirin
             raise
 
 
-class _Team:
+class _AttachedPool:
     """Workers in the numbers that the learner's config gives, which a resume may change."""
 
-    def __init__(self, run: RunDirectory, hiring: Hiring) -> None:
+    def __init__(self, run: RunDirectory, hiring: WorkerOptions) -> None:
         self._run, self._hiring = run, hiring
         self._terms: tuple[dict[Role, int], float] = ({}, 0)
         self._supervisor = Supervisor(run.path, *self._terms)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         if found := find_session(self._run):
             terms = _counts(found[1], self._hiring), found[1].config["actors.timeout"]
             if terms != self._terms:
@@ -113,13 +115,13 @@ class _Team:
                 who = "a relay" if self._hiring.cluster else f"{actors} actor(s)"
                 message = "Joining %s with %s, %d evaluation player(s)."
                 _log.info(message, self._run.path, who, evaluators)
-        self._supervisor.tend()
+        self._supervisor.poll()
 
     def close(self) -> None:
         self._supervisor.close()
 
 
-def _require_workable(session: Session, hiring: Hiring) -> None:
+def _require_workable(session: Session, hiring: WorkerOptions) -> None:
     """A launcher's own numbers must not be what ends the run."""
     if (hiring.actors or hiring.cluster) and not session.actors:
         raise no_actors(session.game_id)
@@ -144,7 +146,7 @@ def _require_workable(session: Session, hiring: Hiring) -> None:
     require_workable_sizes(config, config.build(spaces), spaces)
 
 
-def _counts(session: Session, hiring: Hiring) -> dict[Role, int]:
+def _counts(session: Session, hiring: WorkerOptions) -> dict[Role, int]:
     actors = session.actors if hiring.actors is None else hiring.actors
     actor = Role(
         name=ACTOR,
@@ -186,9 +188,9 @@ def wait_for_learner(
     return None
 
 
-def stay_with(
+def run_until_learner_exits(
     run: RunDirectory,
-    tend: Callable[[], None],
+    poll: Callable[[], None],
     patience: float,
     stop: StopRequest,
     until_finished: bool = False,
@@ -203,7 +205,7 @@ def stay_with(
         is_awaited = state == "killed" or (until_finished and state != "finished")
         if state == "running":
             lost_at = None
-            tend()
+            poll()
         elif state == "failed" and not is_awaited:
             raise FailedError(f"The learner failed: {run.record().error}")
         elif not is_awaited:

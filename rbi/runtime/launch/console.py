@@ -5,17 +5,17 @@ import shlex
 
 from rbi.interfaces import OUTSIDE
 from rbi.runs.directory import RunDirectory
-from rbi.runs.manifest import Candidate
+from rbi.runs.manifest import EvalSnapshot
 from rbi.runtime.common.messages import Session
-from rbi.runtime.launch.request import Request
-from rbi.runtime.launch.run_plan import Plan
+from rbi.runtime.launch.request import LaunchOptions
+from rbi.runtime.launch.run_plan import PreparedRun
 from rbi.runtime.learner.inline_evaluator import CLIENTS
 from rbi.runtime.learner.learner import Learner
 
 _log = logging.getLogger(__name__)
 
 
-def announce_start(plan: Plan, learner: Learner) -> None:
+def announce_start(plan: PreparedRun, learner: Learner) -> None:
     config, record = plan.setup.config, plan.record
     _log.info("Experiment %d of %s: %s", record.experiment, record.identity, plan.run.path)
     length = (
@@ -24,7 +24,7 @@ def announce_start(plan: Plan, learner: Learner) -> None:
     hardware = record.latest.hardware
     _log.info("Preset %s, seed %d, %s, on %s.", config.preset, config.seed, length, hardware)
     if plan.checkpoint:
-        replay = sum(held.steps for held in learner.feed.chunks)
+        replay = sum(held.steps for held in learner.source.chunks)
         with_replay = f", with {replay:,} steps of replay" if replay else ""
         _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
     if plan.weights:
@@ -33,7 +33,7 @@ def announce_start(plan: Plan, learner: Learner) -> None:
         _log.info("Changed %s from %s to %s.", key, old, new)
     if learner.is_finished:
         _log.info("The run has reached its length. To extend it, give a higher --steps.")
-    elif config.run.steps <= (warmup := learner.feed.warmup):
+    elif config.run.steps <= (warmup := learner.source.warmup):
         _log.warning(
             "The run ends before its warm-up of %s steps does, so it will learn nothing. "
             "Raise --steps, or lower replay.warmup.",
@@ -41,9 +41,9 @@ def announce_start(plan: Plan, learner: Learner) -> None:
         )
 
 
-def announce_finish(plan: Plan, learner: Learner, last: Candidate | None) -> None:
+def announce_finish(plan: PreparedRun, learner: Learner, last: EvalSnapshot | None) -> None:
     settings, steps = plan.setup.config.run, f"{learner.steps:,}"
-    if not learner.updates and settings.steps > learner.feed.warmup:
+    if not learner.updates and settings.steps > learner.source.warmup:
         _log.warning("The run ended before its first update, so it has learnt nothing.")
     if last is None:
         score = "No episode has ended, so there is no score."
@@ -58,12 +58,14 @@ def announce_finish(plan: Plan, learner: Learner, last: Candidate | None) -> Non
         _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
 
 
-def announce_stop(plan: Plan, request: Request, learner: Learner, reason: str | None) -> None:
+def announce_stop(
+    plan: PreparedRun, request: LaunchOptions, learner: Learner, reason: str | None
+) -> None:
     _log.info("Stopped by %s at %s steps, and saved.", reason, f"{learner.steps:,}")
     _log.info("%s", how_to_resume(plan.run, request))
 
 
-def how_to_resume(run: RunDirectory, request: Request) -> str:
+def how_to_resume(run: RunDirectory, request: LaunchOptions) -> str:
     words = ["rbi", "resume", str(run.path)]
     if cluster := request.cluster:
         words += ["--ray", cluster.address]
@@ -71,7 +73,7 @@ def how_to_resume(run: RunDirectory, request: Request) -> str:
     return f"To go on: {shlex.join(words)}"
 
 
-def how_to_add_actors(run: RunDirectory, session: Session, request: Request) -> str | None:
+def how_to_add_actors(run: RunDirectory, session: Session, request: LaunchOptions) -> str | None:
     """None if the run needs no other command."""
     path = shlex.quote(str(run.path))
     if session.game_id.startswith(OUTSIDE):

@@ -12,7 +12,7 @@ from rbi.runtime.metrics.status import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class LaunchOptions:
     """Unlike the config, this holds for one launch only."""
 
     overrides: Sequence[Override] = ()

@@ -26,26 +26,28 @@ from rbi.runs.provenance import git_commit, package_versions
 from rbi.runs.record import Launch, Record
 from rbi.runs.trust import is_own_run, named_code, require_permission, sign
 from rbi.runtime.common.weights import loaded_policy
-from rbi.runtime.launch.request import Request
-from rbi.runtime.launch.run_selector import Target
-from rbi.runtime.launch.saved_agent import Stored, stored_config
-from rbi.runtime.launch.setup import Setup, default_config, set_up, with_data
+from rbi.runtime.launch.request import LaunchOptions
+from rbi.runtime.launch.run_selector import RunSelector
+from rbi.runtime.launch.saved_agent import SavedAgent, stored_config
+from rbi.runtime.launch.setup import ResolvedConfig, default_config, set_up, with_data
 from rbi.runtime.system import devices
 from rbi.runtime.system.restarts import no_actors
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
 
 
 @dataclass(frozen=True)
-class Plan:
+class PreparedRun:
     run: RunDirectory
     record: Record
-    setup: Setup
+    setup: ResolvedConfig
     checkpoint: Checkpoint | None = None
     weights: Packed | None = None
     """To train on from, in place of the checkpoint's."""
 
 
-def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContextManager[Plan]:
+def make_plan(
+    target: RunSelector | RunDirectory, request: LaunchOptions
+) -> AbstractContextManager[PreparedRun]:
     """The run stays locked until the block ends."""
     remove_dead_stores(stores_root(request.store_dir))
     if isinstance(target, RunDirectory):
@@ -59,7 +61,7 @@ def make_plan(target: Target | RunDirectory, request: Request) -> AbstractContex
 
 
 @contextmanager
-def _new_run(target: Target, request: Request) -> Iterator[Plan]:
+def _new_run(target: RunSelector, request: LaunchOptions) -> Iterator[PreparedRun]:
     identity, game = target.identity, target.game
     if request.from_best:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
@@ -92,11 +94,13 @@ def _new_run(target: Target, request: Request) -> Iterator[Plan]:
                 launches=[_launch(run, setup, {}, request)],
             )
             run.create(record, to_toml(config))
-        yield Plan(run, record, setup, weights=source.weights if source else None)
+        yield PreparedRun(run, record, setup, weights=source.weights if source else None)
 
 
 @contextmanager
-def _resumed_run(run: RunDirectory, named: Target | None, request: Request) -> Iterator[Plan]:
+def _resumed_run(
+    run: RunDirectory, named: RunSelector | None, request: LaunchOptions
+) -> Iterator[PreparedRun]:
     """The game and algorithm that the user `named` differ from the run's where a file has moved."""
     game_id, algorithm = (named.game.id, named.algorithm) if named else (None, None)
     with run.lock():
@@ -124,22 +128,22 @@ def _resumed_run(run: RunDirectory, named: Target | None, request: Request) -> I
             weights = _source(source, request).weights  # It died before saving them.
         launch = _launch(run, setup, changes, request)
         run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
-        yield Plan(run, run.record(), setup, checkpoint, weights)
+        yield PreparedRun(run, run.record(), setup, checkpoint, weights)
 
 
-def _set_up(config: Config, request: Request) -> Setup:
+def _set_up(config: Config, request: LaunchOptions) -> ResolvedConfig:
     if request.workers == "serial" and config.game.startswith(OUTSIDE):
         raise RbiError(
             f"Thin clients play {config.game}, in their own processes. Leave out --serial."
         )
     setup = set_up(config)
-    if request.cluster and not setup.division.has_actors:
+    if request.cluster and not setup.allocation.has_actors:
         raise no_actors(config.game)
     return setup
 
 
-def _source(name: str, request: Request) -> Stored:
-    return Stored.find(name, request.base_dir, "last", request.allow_import)
+def _source(name: str, request: LaunchOptions) -> SavedAgent:
+    return SavedAgent.find(name, request.base_dir, "last", request.allow_import)
 
 
 def _algorithm_file(config: Config) -> str | None:
@@ -147,7 +151,7 @@ def _algorithm_file(config: Config) -> str | None:
 
 
 def _require_harmless(
-    run: RunDirectory, config: Config, request: Request, is_game_given: bool
+    run: RunDirectory, config: Config, request: LaunchOptions, is_game_given: bool
 ) -> None:
     """For a stranger's run. Code that this command names itself needs no further leave."""
     given = {one.key for one in request.overrides} | ({"game"} if is_game_given else set())
@@ -180,7 +184,9 @@ def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
     ]
 
 
-def _launch(run: RunDirectory, setup: Setup, changes: dict[str, Any], request: Request) -> Launch:
+def _launch(
+    run: RunDirectory, setup: ResolvedConfig, changes: dict[str, Any], request: LaunchOptions
+) -> Launch:
     return Launch(
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
         config=setup.config.values(),

@@ -11,7 +11,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.record import Identity
 
 
-class Target:
+class RunSelector:
     """`experiment` is "new", "last" or a number. A `run_dir` takes the catalogue's place."""
 
     def __init__(

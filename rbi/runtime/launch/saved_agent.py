@@ -23,7 +23,7 @@ from rbi.runs.trust import (
     sign,
 )
 from rbi.store.files import write_whole
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 
 def stored_config(
@@ -43,14 +43,14 @@ def stored_config(
 def newest_weights(run: RunDirectory) -> Packed:
     """What a live run last gave its actors, or else its last checkpoint. It only reads."""
     with suppress(RbiError, OSError):
-        mailbox = Mailbox(Path(run.record().latest.store))
-        if run.is_live and (data := mailbox.notice("weights")):
+        store = Store(Path(run.record().latest.store))
+        if run.is_live and (data := store.get("weights")):
             return unpack(data)
     return Checkpoints(run).weights("last")
 
 
 @dataclass(frozen=True)
-class Stored:
+class SavedAgent:
     """Reading one imports only its algorithm. Take `permitted` before making its environment."""
 
     config: Config

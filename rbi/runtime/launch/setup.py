@@ -12,10 +12,10 @@ from rbi.config.resolve import last_value, new_config
 from rbi.envs.games import Game, find_game, probe_spaces
 from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
-from rbi.interfaces import EXPLORE, OUTSIDE, Algorithm, DataPlan, Hardware, Spaces
+from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
 from rbi.runs.data_sets import DataSet
 from rbi.runtime.launch.size_checks import limiting_networks, require_memory, require_workable_sizes
-from rbi.runtime.learner.core_allocation import Division
+from rbi.runtime.learner.core_allocation import CoreAllocation
 from rbi.runtime.learner.dataset_source import split_sizes
 from rbi.runtime.metrics.writers import require_wandb
 from rbi.runtime.system import devices
@@ -24,19 +24,19 @@ from rbi.runtime.system.restarts import no_actors
 
 
 @dataclass(frozen=True)
-class Setup:
+class ResolvedConfig:
     """A config, and what it comes to on this machine."""
 
     config: Config
-    algorithm: Algorithm
+    algorithm: AlgorithmBuilder
     hardware: Hardware
-    division: Division
+    allocation: CoreAllocation
     spaces: Spaces
 
     @property
     def threads(self) -> int:
         """Those that the learner starts with."""
-        return self.division.threads(self.division.first_actors)
+        return self.allocation.threads(self.allocation.first_actors)
 
 
 def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) -> Config:
@@ -46,11 +46,11 @@ def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) ->
     return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
 
 
-def takes_experience(algorithm: Algorithm) -> bool:
-    return algorithm.data is None or algorithm.window.draw == "fresh"
+def takes_experience(algorithm: AlgorithmBuilder) -> bool:
+    return algorithm.data is None or algorithm.batch_spec.on_policy
 
 
-def set_up(config: Config) -> Setup:
+def set_up(config: Config) -> ResolvedConfig:
     """Whatever can be found wrong is found here, before the run directory is touched."""
     spaces = probe_spaces(config.game, config.run.env)
     device = devices.find_device(config.run.learner.device)
@@ -66,23 +66,23 @@ def set_up(config: Config) -> Setup:
     if not has_actors and config.run.actors.count != "auto":
         raise no_actors(config.game)
     with limiting_networks():
-        player = devices.player_hardware(config.run, spaces)
+        player = devices.actor_hardware(config.run, spaces)
         algorithm.policy(EXPLORE, player, np.random.default_rng(0))
     if config.run.log.wandb:
         require_wandb()
     if config.run.eval.env or config.run.eval.kwargs:
         require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     devices.find_device(config.run.actors.device)
-    division = Division(
+    allocation = CoreAllocation(
         settings=config.run,
-        window=algorithm.window,
+        batch_spec=algorithm.batch_spec,
         cores=usable_cores(),
         on_gpu=device != devices.CPU,
         has_images=spaces.has_images,
         has_actors=has_actors,
         replay_ratio=algorithm.replay.ratio if algorithm.replay else 0.0,
     )
-    return Setup(config, algorithm, hardware, division, spaces)
+    return ResolvedConfig(config, algorithm, hardware, allocation, spaces)
 
 
 def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rbi.config.config import Config
 from rbi.errors import RbiError
 from rbi.experience.chunk import MOST_BYTES
-from rbi.interfaces import Algorithm, Spaces
+from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.runtime.system.resources import tightest_memory
 from rbi.text import in_bytes
 
@@ -22,16 +22,16 @@ _SLOT_BYTES = 8
 """What replay takes for a step at its start, before it holds any."""
 
 
-def require_workable_sizes(config: Config, algorithm: Algorithm, spaces: Spaces) -> None:
-    actors, window, stack = config.run.actors, algorithm.window, config.run.env.stack
+def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: Spaces) -> None:
+    actors, batch_spec, stack = config.run.actors, algorithm.batch_spec, config.run.env.stack
     row = sum(
         math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
         for spec in spaces.observations.values()
     )
-    span = window.before + window.length + window.after
+    span = batch_spec.burn_in + batch_spec.length + batch_spec.n_step
     if algorithm.replay:
         capacity = algorithm.replay.capacity
-        need = actors.players * (2 * actors.chunk_steps + stack + span + window.stride)
+        need = actors.players * (2 * actors.chunk_steps + stack + span + batch_spec.stride)
         if need > capacity:
             raise RbiError(
                 f"Two chunks, with a window for each environment, are {need:,} steps, which "
@@ -44,8 +44,8 @@ def require_workable_sizes(config: Config, algorithm: Algorithm, spaces: Spaces)
             f"A chunk would hold {in_bytes(chunk)}, and {in_bytes(MOST_BYTES // 2)} is the most. "
             "Lower --n-players or actors.chunk_steps."
         )
-    seen = 1 if window.draw == "fresh" else span + 1 if window.unrolled else 2
-    require_memory(window.batch * seen * stack * row, "A batch", "Lower batch or env.stack.")
+    seen = 1 if batch_spec.on_policy else span + 1 if batch_spec.unrolled else 2
+    require_memory(batch_spec.batch * seen * stack * row, "A batch", "Lower batch or env.stack.")
     if actors.count != "auto":
         require_memory(actors.count * _PROCESS_BYTES, "The actors", "Lower --n-actors.")
 

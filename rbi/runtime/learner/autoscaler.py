@@ -7,28 +7,28 @@ import psutil
 import torch
 
 from rbi.runtime.common.messages import ACTOR, Role
-from rbi.runtime.learner.core_allocation import Division
+from rbi.runtime.learner.core_allocation import CoreAllocation
 from rbi.runtime.system.resources import tightest_memory
 from rbi.runtime.workers.supervisor import Supervisor
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 _PERIOD_SECONDS = 10.0
 _log = logging.getLogger(__name__)
 
 
-class Balancer:
+class ActorAutoscaler:
     """Only what an environment costs in a real run tells how many actors a learner needs."""
 
-    def __init__(self, division: Division, mailbox: Mailbox, own: Supervisor | None) -> None:
+    def __init__(self, allocation: CoreAllocation, store: Store, own: Supervisor | None) -> None:
         """With no workers of its `own`, the learner only leaves cores to those that come."""
-        self._division, self._mailbox, self._own = division, mailbox, own
-        self._hired = division.first_actors
+        self._allocation, self._store, self._own = allocation, store, own
+        self._hired = allocation.first_actors
         self._since: Mapping[str, float] | None = None
 
     def look(self, seconds: Mapping[str, float], is_warm: bool) -> None:
         """`seconds` are the learner's so far: at work as "learner", and waiting for "actors"."""
         busy, waited = (seconds[name] for name in ("learner", "actors"))
-        actors = set(self._mailbox.workers(ACTOR).values())  # A relay takes one core for many.
+        actors = set(self._store.workers(ACTOR).values())  # A relay takes one core for many.
         if self._since is None or not is_warm or len(actors) < (self._hired if self._own else 1):
             self._since = {"learner": busy, "actors": waited}
             return
@@ -36,13 +36,13 @@ class Balancer:
         if busy + waited < _PERIOD_SECONDS:
             return
         self._since, waiting = None, waited / (busy + waited)
-        more = self._division.actors(len(actors), waiting) - len(actors) if self._own else 0
+        more = self._allocation.actors(len(actors), waiting) - len(actors) if self._own else 0
         if self._own and (more := min(more, _room_for(actors))):
-            self._own.hire(Role(name=ACTOR), more)
+            self._own.spawn(Role(name=ACTOR), more)
             self._hired += more
             message = "The learner waits %.0f%% of its time, so %d more actor(s) start."
             _log.info(message, 100 * waiting, more)
-        if (threads := self._division.threads(len(actors) + more)) != torch.get_num_threads():
+        if (threads := self._allocation.threads(len(actors) + more)) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
 

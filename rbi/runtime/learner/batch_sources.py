@@ -11,14 +11,14 @@ import numpy as np
 from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
-from rbi.experience.replay_buffer import Replay
-from rbi.experience.ring import Held
+from rbi.experience.replay_buffer import ReplayBuffer
+from rbi.experience.ring import StoredChunk
 from rbi.experience.rollouts import Rollouts
 from rbi.experience.whole_episodes import WholeEpisodes
 from rbi.experience.windows import Gathered
-from rbi.interfaces import Array, ReplayPlan, Tree, Window
+from rbi.interfaces import Array, BatchSpec, ReplayPlan, Tensors
 from rbi.runs.packing import Packed
-from rbi.runtime.learner.device_transfer import Conveyor, Shipment
+from rbi.runtime.learner.device_transfer import DeviceTransfer, PendingBatch
 
 _UNPACED_UPDATES = 100
 """How far an unpaced learner trains on after a chunk, if no other comes."""
@@ -27,16 +27,16 @@ _BATCHES_AHEAD = 3
 _log = logging.getLogger(__name__)
 
 
-Groundwork = Callable[[Tree], Tree]
+Groundwork = Callable[[Tensors], Tensors]
 
 
-class Serving(NamedTuple):
-    batch: Tree
+class SampledBatch(NamedTuple):
+    batch: Tensors
     steps: int
     keys: Array
 
 
-class Feed(Protocol):
+class BatchSource(Protocol):
     warmup: int
 
     @property
@@ -54,16 +54,16 @@ class Feed(Protocol):
         """Steps that wait to be trained on for the first and only time."""
 
     @property
-    def chunks(self) -> Sequence[Held]:
+    def chunks(self) -> Sequence[StoredChunk]:
         """What a checkpoint has to keep."""
 
     def add(self, chunk: Chunk, lag: int) -> None:
         """Take in a chunk whose weights were `lag` updates old."""
 
-    def serve(self, groundwork: Groundwork | None = None) -> Serving:
+    def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:
         """The next batch. `groundwork` may be applied to one that follows, by another thread."""
 
-    def reprioritise(self, keys: Array, priorities: Array) -> None: ...
+    def update_priorities(self, keys: Array, priorities: Array) -> None: ...
 
     def pause(self) -> None:
         """Wait until no other thread is at groundwork."""
@@ -77,32 +77,32 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
-class ReplayFeed:
+class ReplaySource:
     """Each step past the warm-up earns `ratio` samples of credit, which updates spend."""
 
     fresh_steps = 0
 
     def __init__(
         self,
-        window: Window,
+        batch_spec: BatchSpec,
         plan: ReplayPlan,
         stack: int,
         rng: np.random.Generator,
-        conveyor: Conveyor,
+        transfer: DeviceTransfer,
         decoders: int,
         goals: GoalRules | None = None,
     ) -> None:
         """`decoders` threads get batches ready while the learner trains."""
-        self.replay = Replay(window, plan, stack, rng, goals)
+        self.replay = ReplayBuffer(batch_spec, plan, stack, rng, goals)
         self._goals = goals
         self.warmup, self._ratio = plan.warmup, plan.ratio
-        self._batch_steps = window.batch * window.length
+        self._batch_steps = batch_spec.batch * batch_spec.length
         self._gathered = 0  # Steps towards the warm-up.
         self._credit = 0.0
         self._barren = 0  # Steps since replay last had a window to draw.
-        self._conveyor, self._decoders = conveyor, decoders
+        self._transfer, self._decoders = transfer, decoders
         self._threads = ThreadPoolExecutor(max(decoders, 1))
-        self._ahead: deque[tuple[Future[Shipment], Array]] = deque()
+        self._ahead: deque[tuple[Future[PendingBatch], Array]] = deque()
 
     @property
     def is_warm(self) -> bool:
@@ -117,7 +117,7 @@ class ReplayFeed:
         return self._ratio > 0 and self.can_train
 
     @property
-    def chunks(self) -> Sequence[Held]:
+    def chunks(self) -> Sequence[StoredChunk]:
         return self.replay.ring.chunks
 
     def pause(self) -> None:
@@ -137,20 +137,20 @@ class ReplayFeed:
                 "whole window. Raise replay.capacity, or use fewer actors or --n-players."
             )
 
-    def serve(self, groundwork: Groundwork | None = None) -> Serving:
+    def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:
         self._credit -= self._batch_steps
         if self._decoders:
             while len(self._ahead) <= _BATCHES_AHEAD:
-                batch, keys = self.replay.draw()
+                batch, keys = self.replay.sample_compressed()
                 self._ahead.append((self._threads.submit(self._get_ready, batch, groundwork), keys))
             future, keys = self._ahead.popleft()
-            shipment = future.result()
+            pending = future.result()
         else:
-            batch, keys = self.replay.draw()
-            shipment = self._conveyor.send(batch)
-        return Serving(self._conveyor.receive(shipment), self._batch_steps, keys)
+            batch, keys = self.replay.sample_compressed()
+            pending = self._transfer.send(batch)
+        return SampledBatch(self._transfer.receive(pending), self._batch_steps, keys)
 
-    def reprioritise(self, keys: Array, priorities: Array) -> None:
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
         self.replay.update_priorities(keys, priorities)
 
     def gauges(self) -> dict[str, float]:
@@ -179,19 +179,19 @@ class ReplayFeed:
         if self._goals:
             self._goals.close()
 
-    def _get_ready(self, batch: Gathered, groundwork: Groundwork | None) -> Shipment:
-        shipment = self._conveyor.send(batch)
-        return Shipment(groundwork(shipment.tensors)) if groundwork else shipment
+    def _get_ready(self, batch: Gathered, groundwork: Groundwork | None) -> PendingBatch:
+        pending = self._transfer.send(batch)
+        return PendingBatch(groundwork(pending.tensors)) if groundwork else pending
 
 
-class FreshFeed:
+class OnPolicySource:
     """Trains as soon as it holds a batch of steps that are fresh enough, whoever played them."""
 
     warmup, is_warm, chunks = 0, True, ()
 
-    def __init__(self, window: Window, stack: int, conveyor: Conveyor) -> None:
-        self._window, self._conveyor = window, conveyor
-        self._rollouts = WholeEpisodes(stack) if window.whole_episodes else Rollouts(stack)
+    def __init__(self, batch_spec: BatchSpec, stack: int, transfer: DeviceTransfer) -> None:
+        self._batch_spec, self._transfer = batch_spec, transfer
+        self._rollouts = WholeEpisodes(stack) if batch_spec.whole_episodes else Rollouts(stack)
         self._unserved = 0
 
     @property
@@ -200,22 +200,22 @@ class FreshFeed:
 
     @property
     def can_train(self) -> bool:
-        return self.fresh_steps >= self._window.batch
+        return self.fresh_steps >= self._batch_spec.batch
 
     @property
     def must_train(self) -> bool:
         return self.can_train
 
     def add(self, chunk: Chunk, lag: int) -> None:
-        self._rollouts.add(chunk, is_fresh=lag <= self._window.max_lag)
+        self._rollouts.add(chunk, is_fresh=lag <= self._batch_spec.max_lag)
         self._unserved += chunk.steps
 
-    def serve(self, groundwork: Groundwork | None = None) -> Serving:
-        steps, shipment = self.fresh_steps, self._conveyor.send(self._rollouts.take())
+    def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:
+        steps, pending = self.fresh_steps, self._transfer.send(self._rollouts.take())
         self._unserved -= steps
-        return Serving(self._conveyor.receive(shipment), steps, np.zeros(0))
+        return SampledBatch(self._transfer.receive(pending), steps, np.zeros(0))
 
-    def reprioritise(self, keys: Array, priorities: Array) -> None:
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
         pass
 
     def pause(self) -> None:

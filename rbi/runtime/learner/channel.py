@@ -12,23 +12,23 @@ from rbi.experience.chunk import MOST_BYTES, Chunk
 from rbi.runtime.common.messages import REPORT, Report, Session
 from rbi.runtime.common.quotas import Quotas
 from rbi.runtime.learner.learner import Learner
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 _WARMUP_PUBLICATIONS = 20
 _log = logging.getLogger(__name__)
 
 
-class Exchange:
+class LearnerChannel:
     def __init__(
         self,
-        mailbox: Mailbox,
+        store: Store,
         session: Session,
         learner: Learner,
         publish_every: int,
         quotas: Quotas | None,
     ) -> None:
         """With `quotas`, actors are on-policy: they get every update, and play to order."""
-        self._mailbox, self._session, self._learner = mailbox, session, learner
+        self._store, self._session, self._learner = store, session, learner
         self._publish_every, self._quotas = 1 if quotas else publish_every, quotas
         self._published = learner.progress
         self._posted_quotas = b""
@@ -37,61 +37,61 @@ class Exchange:
     def open(self) -> None:
         """Make the store. The session comes last: it tells the workers that all is ready."""
         weights = self._learner.weights()
-        self._mailbox.create()
-        self._mailbox.require_room(2 * len(weights), "Two copies of the weights")
-        self._mailbox.post("weights", weights)
+        self._store.create()
+        self._store.require_room(2 * len(weights), "Two copies of the weights")
+        self._store.put("weights", weights)
         self._posted_quotas = b""
-        self._mailbox.post("session", self._session.encode())
+        self._store.put("session", self._session.encode())
         self._session = self._session.model_copy(
             update={"generation": self._session.generation + 1}
         )
 
-    def keep_actors_informed(self) -> None:
+    def publish_weights(self) -> None:
         """Publish what is due: in the warm-up too, for its normalisers and schedules."""
-        feed, now, then = self._learner.feed, self._learner.progress, self._published
-        warming = not feed.is_warm or now.updates == 0
+        source, now, then = self._learner.source, self._learner.progress, self._published
+        warming = not source.is_warm or now.updates == 0
         if now.updates >= then.updates + self._publish_every or (
-            warming and now.steps > then.steps + feed.warmup // _WARMUP_PUBLICATIONS
+            warming and now.steps > then.steps + source.warmup // _WARMUP_PUBLICATIONS
         ):
-            self._mailbox.post("weights", self._learner.weights())
+            self._store.put("weights", self._learner.weights())
             self._published = now
         if self._quotas:  # After the weights that the chunks are to be played with.
-            self._quotas.grant(feed.fresh_steps, time.monotonic())
+            self._quotas.grant(source.fresh_steps, time.monotonic())
             if (quotas := self._quotas.encode()) != self._posted_quotas:
-                self._mailbox.post("quotas", quotas)
+                self._store.put("quotas", quotas)
                 self._posted_quotas = quotas
 
     def read_chunks(self, on_chunk: Callable[[Chunk], None]) -> bool:
         """Give the learner the waiting chunks that it wants. False if it got none."""
         if not self._learner.wants_chunk:
             return False
-        self._listed = self._listed or deque(self._mailbox.waiting("chunks"))
+        self._listed = self._listed or deque(self._store.waiting("chunks"))
         if not self._listed:
             if self._quotas:
-                self._quotas.strike_off_late(time.monotonic())
-                self.keep_actors_informed()
+                self._quotas.drop_stragglers(time.monotonic())
+                self.publish_weights()
             return False
         while self._listed and self._learner.wants_chunk:
             name = self._listed.popleft()
             try:
-                if (data := self._mailbox.read("chunks", name, MOST_BYTES)) is not None:
+                if (data := self._store.read("chunks", name, MOST_BYTES)) is not None:
                     chunk = Chunk(data)
-                    on_chunk(self._learner.take(chunk))
+                    on_chunk(self._learner.add_chunk(chunk))
                     if self._quotas and chunk.steps:
-                        self._quotas.receive(chunk, self._mailbox.sent_at(name))
+                        self._quotas.receive(chunk, self._store.sent_at(name))
             except DamagedError as error:
                 _log.warning("The chunk %s is left out: %s.", name, error)
-            self.keep_actors_informed()
-            self._mailbox.discard("chunks", name)
+            self.publish_weights()
+            self._store.discard("chunks", name)
         return True
 
     def reports(self) -> Iterator[Report]:
-        for name in self._mailbox.waiting("reports"):
+        for name in self._store.waiting("reports"):
             try:
-                report = REPORT.validate_json(self._mailbox.read("reports", name) or b"")
+                report = REPORT.validate_json(self._store.read("reports", name) or b"")
             except (ValidationError, DamagedError):
                 report = None
                 _log.warning("The report %s is damaged, and is left out.", name)
-            self._mailbox.discard("reports", name)
+            self._store.discard("reports", name)
             if report:
                 yield report

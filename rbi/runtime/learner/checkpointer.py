@@ -6,14 +6,14 @@ from collections.abc import Callable
 from rbi.errors import NoRoomError
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
-from rbi.runs.manifest import Manifest, Moment, Standing
+from rbi.runs.manifest import Counters, EvalState, Manifest
 from rbi.runs.replay_files import ReplayFiles
 from rbi.runs.tables import rewind_logs
 from rbi.runtime.learner.learner import Learner
 from rbi.store.files import write_whole
 
 
-class Saver:
+class Checkpointer:
     def __init__(self, run: RunDirectory, launch: int, learner: Learner, with_replay: bool) -> None:
         self._run, self._launch, self._learner = run, launch, learner
         self._with_replay = with_replay
@@ -41,8 +41,8 @@ class Saver:
 
     def save(
         self,
-        moment: Moment,
-        evaluations: Standing,
+        moment: Counters,
+        evaluations: EvalState,
         log_sizes: dict[str, int],
         deadline: Callable[[], float] = lambda: math.inf,
     ) -> Manifest:
@@ -50,7 +50,7 @@ class Saver:
 
         If only the replay does not fit the disk, the rest is committed before that is raised.
         """
-        chunks, full = self._learner.feed.chunks if self._with_replay else (), None
+        chunks, full = self._learner.source.chunks if self._with_replay else (), None
         try:
             path, weights = self._checkpoints.write_state(self._learner.state()), self.snapshot()
             try:

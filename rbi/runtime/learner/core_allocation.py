@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from rbi.config.settings import RunSettings
-from rbi.interfaces import Window
+from rbi.interfaces import BatchSpec
 
 _CORES_BESIDE_A_GPU = 2
 """One issues the updates, and one decodes frames."""
@@ -13,11 +13,11 @@ _HEAVY, _MOST_FOR_VECTORS = 256, 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Division:
+class CoreAllocation:
     """A setting that is not "auto" always stands."""
 
     settings: RunSettings
-    window: Window
+    batch_spec: BatchSpec
     cores: int
     on_gpu: bool
     has_images: bool
@@ -65,16 +65,19 @@ class Division:
     @property
     def _is_all_learning(self) -> bool:
         """Actors sleep nearly always, and the batches are large enough to share out."""
-        return min(self.replay_ratio, self.window.batch) >= _HEAVY and not self.on_gpu
+        return min(self.replay_ratio, self.batch_spec.batch) >= _HEAVY and not self.on_gpu
 
     @property
     def _takes_turns(self) -> bool:
         """Actors rest during an update, so each side can have every core."""
-        return self.window.draw == "fresh" and self.window.max_lag == 0
+        return self.batch_spec.on_policy and self.batch_spec.max_lag == 0
 
     @property
     def _most_actors(self) -> int:
-        if self.window.draw != "fresh":
+        if not self.batch_spec.on_policy:
             return self.cores
-        actors, ordered = self.settings.actors, self.window.batch * (self.window.max_lag + 1)
+        actors, ordered = (
+            self.settings.actors,
+            self.batch_spec.batch * (self.batch_spec.max_lag + 1),
+        )
         return min(self.cores, math.ceil(ordered / (actors.players * actors.chunk_steps)))

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from rbi.algorithms.common.tensor_dict import merge
+from rbi.algorithms.common.tensor_dict import with_prefixes
 from rbi.errors import DamagedError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.logged import LoggedSteps
-from rbi.interfaces import EXPERT, Array, DataPlan, Tree, Window
+from rbi.interfaces import EXPERT, Array, BatchSpec, DataPlan, Tensors
 from rbi.runs.data_sets import DataSet
 from rbi.runs.packing import Packed
-from rbi.runtime.learner.batch_sources import FreshFeed, Groundwork, Serving
-from rbi.runtime.learner.device_transfer import Conveyor
+from rbi.runtime.learner.batch_sources import Groundwork, OnPolicySource, SampledBatch
+from rbi.runtime.learner.device_transfer import DeviceTransfer
 
 _VALIDATION_STEPS = 4096
 _OBSERVED_CHUNKS = 200
@@ -32,20 +32,20 @@ def split_sizes(plan: DataPlan, available: int) -> tuple[int, int]:
     return used - held_out, held_out
 
 
-class DataFeed:
+class DatasetSource:
     """Whole episodes are held out, since neighbouring steps are too much alike."""
 
     warmup, is_warm, chunks, fresh_steps, can_train, must_train = 0, True, (), 0, True, False
 
     def __init__(
         self,
-        window: Window,
+        batch_spec: BatchSpec,
         plan: DataPlan,
         stack: int,
         rng: np.random.Generator,
-        conveyor: Conveyor,
+        transfer: DeviceTransfer,
     ) -> None:
-        self._batch, self._rng, self._conveyor = window.batch, rng, conveyor
+        self._batch, self._rng, self._transfer = batch_spec.batch, rng, transfer
         episodes = list(DataSet(plan.path).episodes())
         trained, held_out = split_sizes(plan, len(episodes))
         episodes = [episodes[i] for i in rng.permutation(len(episodes))]
@@ -57,24 +57,24 @@ class DataFeed:
         if held_out:
             logged = LoggedSteps(episodes[-held_out:], stack, plan.learnt_rewards)
             steps = rng.permutation(logged.steps)[:_VALIDATION_STEPS]
-            parts = np.array_split(steps, math.ceil(len(steps) / window.batch))
+            parts = np.array_split(steps, math.ceil(len(steps) / batch_spec.batch))
             self._held_out = [(logged, part) for part in parts]
         self._sizes = {"data/episodes": trained, "data/steps": len(self._training.steps)}
 
     def add(self, chunk: Chunk, lag: int) -> None:
         raise DamagedError("this run learns from a data set alone")
 
-    def serve(self, groundwork: Groundwork | None = None) -> Serving:
-        return Serving(self.draw(self._batch), self._batch, np.zeros(0))
+    def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:
+        return SampledBatch(self.draw(self._batch), self._batch, np.zeros(0))
 
-    def draw(self, count: int) -> Tree:
+    def draw(self, count: int) -> Tensors:
         return self._ship(self._training, self._rng.choice(self._training.steps, count))
 
-    def held_out(self) -> Iterator[Tree]:
+    def held_out(self) -> Iterator[Tensors]:
         """The same batches each time."""
         return itertools.starmap(self._ship, self._held_out)
 
-    def reprioritise(self, keys: Array, priorities: Array) -> None:
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
         pass
 
     def pause(self) -> None:
@@ -92,20 +92,24 @@ class DataFeed:
     def close(self) -> None:
         pass
 
-    def _ship(self, logged: LoggedSteps, steps: Array) -> Tree:
-        return self._conveyor.receive(self._conveyor.send(logged.batch(steps)))
+    def _ship(self, logged: LoggedSteps, steps: Array) -> Tensors:
+        return self._transfer.receive(self._transfer.send(logged.batch(steps)))
 
 
-class ImitationFeed(FreshFeed):
+class ImitationSource(OnPolicySource):
     """Fresh batches, each with as many steps of a data set."""
 
-    def __init__(self, window: Window, stack: int, conveyor: Conveyor, data: DataFeed) -> None:
-        super().__init__(window, stack, conveyor)
+    def __init__(
+        self, batch_spec: BatchSpec, stack: int, transfer: DeviceTransfer, data: DatasetSource
+    ) -> None:
+        super().__init__(batch_spec, stack, transfer)
         self._data = data
 
-    def serve(self, groundwork: Groundwork | None = None) -> Serving:
+    def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:
         batch, steps, keys = super().serve(groundwork)
-        return Serving({**batch, **merge(**{EXPERT: self._data.draw(steps)})}, steps, keys)
+        return SampledBatch(
+            {**batch, **with_prefixes(**{EXPERT: self._data.draw(steps)})}, steps, keys
+        )
 
     def gauges(self) -> dict[str, float]:
         return super().gauges() | self._data.gauges()

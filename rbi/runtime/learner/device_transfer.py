@@ -7,52 +7,52 @@ import torch
 
 from rbi.experience.blocks import decoded
 from rbi.experience.windows import Gathered
-from rbi.interfaces import Array, Arrays, Tree, Window
+from rbi.interfaces import Array, Arrays, BatchSpec, Tensors
 from rbi.runtime.common.weights import to_arrays, to_tensors
 
 
-class Shipment(NamedTuple):
+class PendingBatch(NamedTuple):
     """A batch on its way."""
 
-    tensors: Tree
+    tensors: Tensors
     copied: "torch.cuda.Event | None" = None
 
 
-class Conveyor(Protocol):
+class DeviceTransfer(Protocol):
     lag: int
     """Updates by which results are best left behind."""
 
-    def send(self, batch: Gathered) -> Shipment:
+    def send(self, batch: Gathered) -> PendingBatch:
         """Decode a batch and start its copy. Any thread may call this."""
 
-    def receive(self, shipment: Shipment) -> Tree:
+    def receive(self, pending: PendingBatch) -> Tensors:
         """The batch, for the operations that follow."""
 
-    def fetch(self, results: Tree) -> Callable[[], Arrays]:
+    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
         """Start copying results back. The function that is returned waits for them."""
 
 
-def make_conveyor(device: torch.device, window: Window) -> Conveyor:
+def make_transfer(device: torch.device, batch_spec: BatchSpec) -> DeviceTransfer:
     if device.type != "cuda":
-        return HostConveyor()
+        return HostTransfer()
     # The host cuts an LSTM's windows at `first`. Fresh batches are shuffled on the device.
-    return CudaConveyor(device, stays=() if window.draw == "fresh" else ("first",))
+    return CudaTransfer(device, stays=() if batch_spec.on_policy else ("first",))
 
 
-class HostConveyor:
+class HostTransfer:
     lag = 0
 
-    def send(self, batch: Gathered) -> Shipment:
-        return Shipment(to_tensors(decoded(batch)))
+    def send(self, batch: Gathered) -> PendingBatch:
+        return PendingBatch(to_tensors(decoded(batch)))
 
-    def receive(self, shipment: Shipment) -> Tree:
-        return shipment.tensors
+    def receive(self, pending: PendingBatch) -> Tensors:
+        return pending.tensors
 
-    def fetch(self, results: Tree) -> Callable[[], Arrays]:
+    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
         return lambda: to_arrays(results)
 
 
-class CudaConveyor:
+class CudaTransfer:
     """Frames are decoded straight into pinned memory, and cross as uint8 on a stream of their own.
 
     Torch keeps pinned blocks for reuse, and hands none out again before its copy is done.
@@ -63,7 +63,7 @@ class CudaConveyor:
     def __init__(self, device: torch.device, stays: Collection[str]) -> None:
         self._device, self._copies, self._stays = device, torch.cuda.Stream(device), stays
 
-    def send(self, batch: Gathered) -> Shipment:
+    def send(self, batch: Gathered) -> PendingBatch:
         pinned: dict[int, torch.Tensor] = {}
 
         def allocate(shape: tuple[int, ...], dtype: str) -> Array:
@@ -84,18 +84,18 @@ class CudaConveyor:
         with torch.cuda.stream(self._copies):
             host = to_tensors(decoded(batch, allocate))
             tensors = {name: v if name in self._stays else upload(v) for name, v in host.items()}
-            return Shipment(tensors, self._copies.record_event())
+            return PendingBatch(tensors, self._copies.record_event())
 
-    def receive(self, shipment: Shipment) -> Tree:
+    def receive(self, pending: PendingBatch) -> Tensors:
         compute = torch.cuda.current_stream(self._device)
-        assert shipment.copied is not None
-        compute.wait_event(shipment.copied)
-        for tensor in shipment.tensors.values():
+        assert pending.copied is not None
+        compute.wait_event(pending.copied)
+        for tensor in pending.tensors.values():
             if tensor.is_cuda:
                 tensor.record_stream(compute)
-        return shipment.tensors
+        return pending.tensors
 
-    def fetch(self, results: Tree) -> Callable[[], Arrays]:
+    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
         host = {name: values.to("cpu", non_blocking=True) for name, values in results.items()}
         copied = torch.cuda.current_stream(self._device).record_event()
 

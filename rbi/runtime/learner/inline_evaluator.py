@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import Protocol
 
 from rbi.errors import NoRoomError, explain
-from rbi.runtime.common.messages import Job, Played, Result
+from rbi.runtime.common.messages import EpisodeResult, Job, Result
 from rbi.runtime.evaluation.worker import EvaluatorWorker
-from rbi.runtime.metrics.logger import Journal
-from rbi.runtime.system.restarts import Failures, hung_here
+from rbi.runtime.metrics.logger import MetricsLogger
+from rbi.runtime.system.restarts import RestartPolicy, hung_here
 from rbi.runtime.system.watchdog import Hung, Watchdog
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 
-class Player(Protocol):
+class LearnerEvaluator(Protocol):
     @property
     def is_playing(self) -> bool: ...
 
@@ -23,12 +23,12 @@ class Player(Protocol):
     def close(self) -> None: ...
 
 
-class OwnPlayer:
+class InlineEvaluator:
     """A fault of its environment counts as it would in a worker, and does not end the learner."""
 
     def __init__(self, worker: EvaluatorWorker, watchdog: Watchdog, timeout: float) -> None:
         self._worker, self._watchdog, self._timeout = worker, watchdog, timeout
-        self._failures = Failures("The learner's own evaluation")
+        self._failures = RestartPolicy("The learner's own evaluation")
 
     @property
     def is_playing(self) -> bool:
@@ -38,7 +38,7 @@ class OwnPlayer:
         if not self._failures.may_start:
             return False
         try:
-            with self._watchdog.over(self._timeout):
+            with self._watchdog.guard(self._timeout):
                 worked = self._worker.work(even_if_claimed)
         except NoRoomError:
             raise
@@ -55,7 +55,7 @@ class OwnPlayer:
         self._worker.close()
 
     def _fail(self, fault: str) -> bool:
-        with suppress(Exception, Hung), self._watchdog.over(self._timeout):
+        with suppress(Exception, Hung), self._watchdog.guard(self._timeout):
             self._worker.close()
         self._failures.add(fault)
         return False
@@ -65,24 +65,24 @@ CLIENTS = "clients"
 """The one mode of such a run."""
 
 
-class Scorekeeper:
+class ClientScoreEvaluator:
     """Answers each evaluation job with the episodes that the thin clients played last."""
 
     is_playing = False
 
-    def __init__(self, mailbox: Mailbox, journal: Journal, episodes: int) -> None:
-        self._mailbox, self._journal, self._episodes = mailbox, journal, episodes
+    def __init__(self, store: Store, metrics_logger: MetricsLogger, episodes: int) -> None:
+        self._store, self._metrics_logger, self._episodes = store, metrics_logger, episodes
 
     def work(self, even_if_claimed: bool) -> bool:
         played = [
-            Played(one.score, one.length, one.capped, math.nan, math.nan, dict(one.info))
-            for one in self._journal.latest_episodes(self._episodes)
+            EpisodeResult(one.score, one.length, one.capped, math.nan, math.nan, dict(one.info))
+            for one in self._metrics_logger.latest_episodes(self._episodes)
         ]
-        for name in (names := self._mailbox.waiting("jobs")):
-            if data := self._mailbox.read("jobs", name):
+        for name in (names := self._store.waiting("jobs")):
+            if data := self._store.read("jobs", name):
                 result = Result(job=Job.model_validate_json(data), episodes=played)
-                self._mailbox.send("reports", result.encode())
-            self._mailbox.discard("jobs", name)
+                self._store.send("reports", result.encode())
+            self._store.discard("jobs", name)
         return bool(names)
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from rbi.errors import RbiError
-from rbi.experience.replay_buffer import Replay
+from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.runtime.system.resources import tightest_memory
 from rbi.text import in_bytes
 
@@ -17,10 +17,10 @@ _RESERVE = 2**28
 _log = logging.getLogger(__name__)
 
 
-class Forecast:
+class ReplayMemoryGuard:
     """It looks again and again, since a game's frames grow costlier as the agent gets further."""
 
-    def __init__(self, replay: Replay, folder: Path | None) -> None:
+    def __init__(self, replay: ReplayBuffer, folder: Path | None) -> None:
         """`folder` is where replay is saved, if it is."""
         self._replay, self._folder = replay, folder
         self._warned: set[str] = set()

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from rbi.experience.chunk import Chunk
-from rbi.runs.live_status import Process, Pulse
-from rbi.runs.manifest import Moment, Standing
+from rbi.runs.live_status import LiveStatus, Process
+from rbi.runs.manifest import Counters, EvalState
 from rbi.runtime.common.messages import ACTOR, EVALUATOR
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.metrics.status import Speedometer, Status
 from rbi.runtime.system.timers import Every
-from rbi.store.mailbox import Mailbox
+from rbi.store.store import Store
 
 Activity = Literal["learner", "actors", "evaluation"]
 
@@ -29,12 +29,12 @@ class Monitor:
     def __init__(
         self,
         learner: Learner,
-        standing: Standing,
-        mailbox: Mailbox,
+        eval_state: EvalState,
+        store: Store,
         show: Callable[[Status], None],
         no_actors_advice: str | None,
     ) -> None:
-        self._learner, self._standing, self._mailbox = learner, standing, mailbox
+        self._learner, self._eval_state, self._store = learner, eval_state, store
         self._show, self._advice = show, no_actors_advice
         self._speedometer, self._pulse_timer = Speedometer(), Every(1.0)
         self._last_spent = time.monotonic()
@@ -55,8 +55,8 @@ class Monitor:
     def count(self, chunk: Chunk) -> None:
         self._speedometer.totals[f"{ACTOR} {chunk.origin.actor}"] += chunk.steps
 
-    def report(self, now: Moment, deadline: float, training_score: float | None) -> None:
-        fraction, last = self._learner.progress.fraction, self._standing.last
+    def report(self, now: Counters, deadline: float, training_score: float | None) -> None:
+        fraction, last = self._learner.progress.fraction, self._eval_state.last
         self._speedometer.totals.update(steps=now.step, updates=now.updates, fraction=fraction)
         rates = self._speedometer.read()
         left = (1 - fraction) / rates["fraction"] if rates["fraction"] else math.inf
@@ -72,25 +72,25 @@ class Monitor:
         )
         self._show(status)
         if self._pulse_timer.due():
-            self._mailbox.post("pulse", self._pulse(status, rates).model_dump_json().encode())
+            self._store.put("pulse", self._pulse(status, rates).model_dump_json().encode())
 
     def _phase(self) -> str:
         if self._activity == "evaluation":
             return "evaluating"
-        if self._advice is None or self._mailbox.workers(ACTOR):
+        if self._advice is None or self._store.workers(ACTOR):
             self._lonely_at = time.monotonic() + _LONELY_SECONDS
         elif time.monotonic() > self._lonely_at:
             if self._lonely_at > -math.inf:
                 _log.info("Waiting for actors. %s", self._advice)
             self._lonely_at = -math.inf
             return "waiting for actors"
-        return "training" if self._learner.feed.is_warm else "warming up"
+        return "training" if self._learner.source.is_warm else "warming up"
 
-    def _pulse(self, status: Status, rates: defaultdict[str, float]) -> Pulse:
+    def _pulse(self, status: Status, rates: defaultdict[str, float]) -> LiveStatus:
         speeds = {"steps_per_second": status.speed, "updates_per_second": rates["updates"]}
         processes = [Process(role="learner", number=0, pid=os.getpid(), **speeds)]
         for role in (ACTOR, EVALUATOR):
-            for number, pid in self._mailbox.workers(role).items():
+            for number, pid in self._store.workers(role).items():
                 speed = rates[f"{role} {number}"] if role == ACTOR else None
                 processes.append(Process(role=role, number=number, pid=pid, steps_per_second=speed))
         waits: dict[Activity, float] = {
@@ -99,8 +99,8 @@ class Monitor:
         }
         if not status.speed:
             waits = {"evaluation" if self._activity == "evaluation" else "actors": 1.0}
-        longest, best = max(waits, key=waits.__getitem__), self._standing.best
-        return Pulse(
+        longest, best = max(waits, key=waits.__getitem__), self._eval_state.best
+        return LiveStatus(
             steps=status.moment.step,
             phase=status.phase,
             seconds_left=status.seconds_left,

@@ -10,20 +10,20 @@ import numpy as np
 
 from rbi.config.settings import LogSettings
 from rbi.experience.chunk import Chunk, Episode
-from rbi.interfaces import ActionSpec, Array, Tree
+from rbi.interfaces import ActionSpec, Array, Tensors
 from rbi.runs.directory import RunDirectory
-from rbi.runs.manifest import Moment
+from rbi.runs.manifest import Counters
 from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
-from rbi.runtime.common.messages import Result, Tally
+from rbi.runtime.common.messages import ClientStats, Result
 from rbi.runtime.metrics.tensorboard import TensorBoard
-from rbi.runtime.metrics.writers import Mirror, WeightsAndBiases
+from rbi.runtime.metrics.writers import MetricsWriter, WeightsAndBiases
 
 _RECENT_EPISODES, _KEPT_EPISODES = 20, 1000
 _MOST_SHARES = 32
 _log = logging.getLogger(__name__)
 
 
-class Journal:
+class MetricsLogger:
     """Metrics are averaged over a period, which `end_period` closes."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Journal:
         settings: LogSettings,
         info_keys: Sequence[str],
         actions: ActionSpec,
-        start: Moment,
+        start: Counters,
     ) -> None:
         self._run, self.period_start = run, start
         self._info_keys = list(dict.fromkeys(info_keys))
@@ -41,8 +41,8 @@ class Journal:
         self._tables = {
             name: Table(table_path(run, name), columns_of(name, self._info_keys)) for name in names
         }
-        self._mirrors: list[Mirror] = [WeightsAndBiases(run)] if settings.wandb else []
-        self._mirrors += [TensorBoard(run, start.step)] if settings.tensorboard else []
+        self._writers: list[MetricsWriter] = [WeightsAndBiases(run)] if settings.wandb else []
+        self._writers += [TensorBoard(run, start.step)] if settings.tensorboard else []
         self._actions, self._action_counts = actions, np.zeros(actions.size, np.int64)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._scores: list[float] = []
@@ -59,14 +59,14 @@ class Journal:
         """Of training, in this launch."""
         return list(self._episodes)[-count:]
 
-    def add_chunk(self, chunk: Chunk, now: Moment) -> None:
+    def add_chunk(self, chunk: Chunk, now: Counters) -> None:
         self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
         if chunk.steps:
             self._count_actions(chunk["action"][~chunk["first"]])
         for episode in chunk.episodes:
             self._add_episode(chunk.origin.actor, episode, now)
 
-    def add_tally(self, tally: Tally, now: Moment) -> None:
+    def add_client_stats(self, tally: ClientStats, now: Counters) -> None:
         name = "clients/dropped_steps"
         self._sums[name] = self._sums.get(name, 0) + tally.dropped_steps
         for actor, episode in tally.episodes:
@@ -76,7 +76,7 @@ class Journal:
         for name, value in metrics.items():
             self._values[name].append(value)
 
-    def end_period(self, now: Moment, gauges: Mapping[str, float]) -> None:
+    def end_period(self, now: Counters, gauges: Mapping[str, float]) -> None:
         means = {name: sum(values) / len(values) for name, values in self._values.items()}
         metrics = {
             **means,
@@ -93,7 +93,7 @@ class Journal:
         self._action_counts[:] = 0
         self._scores, self.period_start = [], now
 
-    def add_result(self, result: Result, played: Moment) -> None:
+    def add_result(self, result: Result, played: Counters) -> None:
         mode = result.job.mode
         for number, (*episode, info) in enumerate(result.episodes):
             self._add_row("evaluations", *played, mode, number, *episode, *self._info_row(info))
@@ -103,24 +103,24 @@ class Journal:
         }
         self._add_scalars(_summary(f"evaluation/{mode}", result.scores) | means, played)
 
-    def add_headline(self, score: float, played: Moment) -> None:
+    def log_eval_score(self, score: float, played: Counters) -> None:
         """Under one name, so that algorithms whose modes differ meet in one chart."""
         self._add_scalars({"evaluation/score": score}, played)
 
-    def add_gain(self, gain: float, played: Moment) -> None:
+    def add_gain(self, gain: float, played: Counters) -> None:
         """What the improvement step was found to be worth."""
         self._add_row("metrics", *played, "step/evaluated_gain", gain)
         self._add_scalars({"step/evaluated_gain": gain}, played)
 
-    def add_histograms(self, weights: Tree, now: Moment) -> None:
-        for mirror in self._mirrors:
-            mirror.add_histograms(weights, now.step)
+    def add_histograms(self, weights: Tensors, now: Counters) -> None:
+        for writer in self._writers:
+            writer.add_histograms(weights, now.step)
 
     def flush(self) -> None:
         for table in self._tables.values():
             table.flush()
-        for mirror in self._mirrors:
-            mirror.flush()
+        for writer in self._writers:
+            writer.flush()
 
     def settle(self) -> dict[str, int]:
         """Bring all logs to disk, and return their sizes."""
@@ -128,14 +128,14 @@ class Journal:
         return settle_logs(self._run)
 
     def commit(self) -> None:
-        for mirror in self._mirrors:
-            mirror.commit()
+        for writer in self._writers:
+            writer.commit()
 
     def close(self) -> None:
-        for mirror in self._mirrors:
-            mirror.close()
+        for writer in self._writers:
+            writer.close()
 
-    def _add_episode(self, actor: int, episode: Episode, now: Moment) -> None:
+    def _add_episode(self, actor: int, episode: Episode, now: Counters) -> None:
         _, score, length, capped, rank, info = episode
         self._add_row("episodes", *now, score, length, capped, rank, actor, *self._info_row(info))
         self.add_metrics({f"info/{key}": value for key, value in info.items()})
@@ -153,9 +153,9 @@ class Journal:
         if self._tables:
             self._tables[table].add(row)
 
-    def _add_scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
-        for mirror in self._mirrors:
-            mirror.add_scalars(metrics, moment.step)
+    def _add_scalars(self, metrics: Mapping[str, float], moment: Counters) -> None:
+        for writer in self._writers:
+            writer.add_scalars(metrics, moment.step)
 
     def _count_actions(self, action: Array) -> None:
         spec = self._actions

@@ -4,13 +4,13 @@ import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from rbi.runs.manifest import Moment
+from rbi.runs.manifest import Counters
 
 _SPEED_SECONDS = 30.0
 
 
 class Status(NamedTuple):
-    moment: Moment
+    moment: Counters
     fraction: float
     phase: str
     speed: float

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 from rbi.runs.directory import RunDirectory
 from rbi.store.files import explain_failed_write
 
@@ -36,7 +36,7 @@ class TensorBoard:
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
         self._add_values([{"tag": tag, "simple_value": v} for tag, v in metrics.items()], step)
 
-    def add_histograms(self, weights: Tree, step: int) -> None:
+    def add_histograms(self, weights: Tensors, step: int) -> None:
         values = [
             {"tag": f"weights/{name}", "histo": _histogram(tensor.cpu().double().numpy())}
             for name, tensor in weights.items()

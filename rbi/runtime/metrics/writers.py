@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from rbi.errors import RbiError
-from rbi.interfaces import Tree
+from rbi.interfaces import Tensors
 from rbi.runs.directory import RunDirectory
 
 
-class Mirror(Protocol):
+class MetricsWriter(Protocol):
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None: ...
 
-    def add_histograms(self, weights: Tree, step: int) -> None: ...
+    def add_histograms(self, weights: Tensors, step: int) -> None: ...
 
     def flush(self) -> None: ...
 
@@ -61,7 +61,7 @@ class WeightsAndBiases:
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
         self._held_back.append({**metrics, "step": step})
 
-    def add_histograms(self, weights: Tree, step: int) -> None:
+    def add_histograms(self, weights: Tensors, step: int) -> None:
         pass
 
     def flush(self) -> None:

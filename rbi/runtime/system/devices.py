@@ -37,7 +37,7 @@ def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces)
     return Hardware(device, getattr(torch, precision), settings.learner.compile)
 
 
-def player_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
+def actor_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
     """For actors and evaluators."""
     if not has_bfloat16(found := find_device(device)):
         return Hardware(found, torch.float32)

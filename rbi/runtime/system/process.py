@@ -12,7 +12,7 @@ from typing import Self
 _VARIABLE = "RBI_LEASH"
 
 
-class Leash:
+class ParentDeathPipe:
     """The launcher's end. Give the child `environment`, and pass it `descriptor`."""
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class Leash:
         os.close(self._held)
 
 
-def follow_leash(number: signal.Signals, whole_group: bool = False) -> None:
+def exit_with_parent(number: signal.Signals, whole_group: bool = False) -> None:
     """Have this process, or its group, get a signal when its launcher dies, if it has one."""
     if (text := os.environ.pop(_VARIABLE, None)) is None:
         return
@@ -45,16 +45,16 @@ def follow_leash(number: signal.Signals, whole_group: bool = False) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-WHERE_ARE_YOU = signal.SIGUSR2
+DUMP_STACK_SIGNAL = signal.SIGUSR2
 """Has a worker add its traceback, even from within native code."""
-GAVE_UP = 75
+EXIT_NO_RESTART = 75
 """The exit code of a worker that has tried again by itself, and is not to be restarted."""
 
 _PULSE = struct.Struct("dd")  # The last beat, and the first since it got under way.
 _LONGEST_TEXT = 2**16
 
 
-class Notes:
+class HeartbeatFile:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._working_since = 0.0

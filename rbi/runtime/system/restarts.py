@@ -14,7 +14,7 @@ _FIRST_DELAY = 0.5
 _log = logging.getLogger(__name__)
 
 
-class Failures:
+class RestartPolicy:
     def __init__(self, name: str) -> None:
         self._name, self._count, self._retry_at = name, 0, 0.0
 

@@ -17,7 +17,7 @@ _GRACE_SECONDS = 1.5
 _LOOK_SECONDS = 0.2
 
 
-class Abandoned(BaseException):
+class StopInterrupt(BaseException):
     """Watched code went on after a request to stop. No `except Exception` in it swallows this."""
 
 
@@ -55,7 +55,7 @@ class Watchdog:
             signal.signal(_POKE, self._previous)
 
     @contextmanager
-    def over(self, timeout: float = math.inf) -> Iterator[None]:
+    def guard(self, timeout: float = math.inf) -> Iterator[None]:
         """For code that can be left at any point, as it changes nothing that a checkpoint holds."""
         self._watch = (time.monotonic(), Stopwatch(), timeout)
         try:
@@ -69,14 +69,14 @@ class Watchdog:
         try:
             yield thing
         finally:
-            with suppress(Abandoned, Hung), self.over(timeout):
+            with suppress(StopInterrupt, Hung), self.guard(timeout):
                 thing.close()
 
     def _verdict(self) -> type[BaseException] | None:
         if watch := self._watch:
             (since, taken, timeout), now = watch, time.monotonic()
             if self._stop.reason and now > max(since, self._stop.since) + _GRACE_SECONDS:
-                return Abandoned
+                return StopInterrupt
             if taken.seconds() > timeout:
                 return Hung
         return None

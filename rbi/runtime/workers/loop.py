@@ -11,7 +11,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runtime.common.messages import EVALUATOR, Role, Session
 from rbi.runtime.evaluation.worker import EvaluatorWorker
 from rbi.runtime.system.timers import Backoff, Every
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 _EVALUATOR_NICENESS = 10
 _LOOK_SECONDS = 0.25
@@ -27,33 +27,33 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-def find_session(run: RunDirectory) -> tuple[Mailbox, Session] | None:
+def find_session(run: RunDirectory) -> tuple[Store, Session] | None:
     """The store of the run's learner, if there is one and it is ready."""
-    mailbox = Mailbox(Path(run.record().latest.store))
-    data = mailbox.notice("session") if mailbox.has_learner else None
-    return (mailbox, Session.model_validate_json(data)) if data else None
+    store = Store(Path(run.record().latest.store))
+    data = store.get("session") if store.has_learner else None
+    return (store, Session.model_validate_json(data)) if data else None
 
 
-def is_current(mailbox: Mailbox, session: Session) -> bool:
-    return mailbox.notice("session") == session.encode() and mailbox.has_learner
+def is_current(store: Store, session: Session) -> bool:
+    return store.get("session") == session.encode() and store.has_learner
 
 
-def _hire(role: Role, run: RunDirectory, mailbox: Mailbox, session: Session, slot: Slot) -> Worker:
+def _spawn(role: Role, run: RunDirectory, store: Store, session: Session, slot: Slot) -> Worker:
     if role.name == EVALUATOR:
-        return EvaluatorWorker(mailbox, session, run)
+        return EvaluatorWorker(store, session, run)
     # These load torch, which an evaluation player puts off until its first job.
     from rbi.runtime.actor.worker import ActorWorker
     from rbi.runtime.system.devices import keep_freed_memory
 
     keep_freed_memory()
-    return ActorWorker(mailbox, session, slot, role)
+    return ActorWorker(store, session, slot, role)
 
 
 def serve(
     role: Role,
     run_path: Path,
     heartbeat: Callable[[bool], None],
-    hire: Callable[[Role, RunDirectory, Mailbox, Session, Slot], Worker] = _hire,
+    spawn: Callable[[Role, RunDirectory, Store, Session, Slot], Worker] = _spawn,
 ) -> None:
     """Never returns: the launcher decides when its workers leave.
 
@@ -69,13 +69,13 @@ def serve(
         if found is None or slot is None:
             time.sleep(_LOOK_SECONDS)
             continue
-        mailbox, session = found
-        with slot.lock, closing(hire(role, run, mailbox, session, slot)) as worker:
+        store, session = found
+        with slot.lock, closing(spawn(role, run, store, session, slot)) as worker:
             backoff, look, is_under_way = Backoff(), Every(_LOOK_SECONDS), False
             while True:
                 backoff.after(worked := worker.work())
                 is_under_way = is_under_way or worker.has_delivered or not worked
                 if look.due():
                     heartbeat(is_under_way)
-                    if not is_current(mailbox, session):
+                    if not is_current(store, session):
                         break

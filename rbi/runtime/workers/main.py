@@ -8,17 +8,22 @@ import sys
 from pathlib import Path
 
 from rbi.errors import FailedError, explain
-from rbi.runtime.system.process import GAVE_UP, WHERE_ARE_YOU, Notes, follow_leash
+from rbi.runtime.system.process import (
+    DUMP_STACK_SIGNAL,
+    EXIT_NO_RESTART,
+    HeartbeatFile,
+    exit_with_parent,
+)
 
 
 class _AskedToLeave(BaseException):
     """Unlike the signal itself, this lets environments close."""
 
 
-def main(role: str, run_path: str, notes: Notes) -> None:
-    follow_leash(signal.SIGKILL, whole_group=True)
+def main(role: str, run_path: str, notes: HeartbeatFile) -> None:
+    exit_with_parent(signal.SIGKILL, whole_group=True)
     faulthandler.enable(notes.descriptor, all_threads=False)
-    faulthandler.register(WHERE_ARE_YOU, notes.descriptor, all_threads=True)
+    faulthandler.register(DUMP_STACK_SIGNAL, notes.descriptor, all_threads=True)
     signal.signal(signal.SIGTERM, _leave)
     # Slurm and `pkill` send this to every process. It is the launcher's to act on.
     signal.signal(signal.SIGUSR1, lambda *_: None)
@@ -35,7 +40,7 @@ def main(role: str, run_path: str, notes: Notes) -> None:
         signal.raise_signal(signal.SIGTERM)
     except BaseException as error:
         notes.add(explain(error))
-        code = GAVE_UP if isinstance(error, FailedError) else code
+        code = EXIT_NO_RESTART if isinstance(error, FailedError) else code
     sys.stdout.flush()
     os._exit(code)  # Tearing torch down takes a second, and an environment's threads may never end.
 
@@ -45,4 +50,4 @@ def _leave(*_: object) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Notes(int(sys.argv[3])))
+    main(sys.argv[1], sys.argv[2], HeartbeatFile(int(sys.argv[3])))

@@ -10,11 +10,11 @@ from rbi.runtime.actor.worker import ActorWorker
 from rbi.runtime.common.messages import ACTOR, Session
 from rbi.runtime.system.restarts import hung_here
 from rbi.runtime.system.watchdog import Hung, Watchdog
-from rbi.store.mailbox import Mailbox, Slot
+from rbi.store.store import Slot, Store
 
 
-class Crew(Protocol):
-    def tend(self) -> None:
+class WorkerPool(Protocol):
+    def poll(self) -> None:
         """Start the workers that are missing."""
 
     def work(self) -> bool:
@@ -23,26 +23,26 @@ class Crew(Protocol):
     def close(self) -> None: ...
 
 
-class SerialCrew:
+class SerialPool:
     """Actors in the learner's process. They take turns at a chunk whenever the learner is idle."""
 
-    def __init__(self, store: Path, count: int, watchdog: Watchdog, timeout: float) -> None:
-        self._store, self._count = store, count
+    def __init__(self, store_path: Path, count: int, watchdog: Watchdog, timeout: float) -> None:
+        self._store_path, self._count = store_path, count
         self._watchdog, self._timeout = watchdog, timeout
         self._session: bytes | None = None
         self._actors: list[tuple[ActorWorker, Slot]] = []
 
-    def tend(self) -> None:
-        data = Mailbox(self._store).notice("session")
+    def poll(self) -> None:
+        data = Store(self._store_path).get("session")
         if data is None or data == self._session:
             return
         self.close()
         self._session = data
         for _ in range(self._count):
-            mailbox = Mailbox(self._store)
-            if slot := mailbox.take_slot(ACTOR):
+            store = Store(self._store_path)
+            if slot := store.take_slot(ACTOR):
                 with self._watched():
-                    worker = ActorWorker(mailbox, Session.model_validate_json(data), slot)
+                    worker = ActorWorker(store, Session.model_validate_json(data), slot)
                 self._actors.append((worker, slot))
 
     def work(self) -> bool:
@@ -58,7 +58,7 @@ class SerialCrew:
     @contextmanager
     def _watched(self) -> Iterator[None]:
         try:
-            with self._watchdog.over(self._timeout):
+            with self._watchdog.guard(self._timeout):
                 yield
         except Hung as error:
             raise FailedError(f"An actor {hung_here(error, self._timeout)}") from error

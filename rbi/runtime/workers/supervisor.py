@@ -12,14 +12,14 @@ from pathlib import Path
 from rbi.errors import FailedError
 from rbi.runtime.common.messages import Role
 from rbi.runtime.system.process import (
-    GAVE_UP,
-    WHERE_ARE_YOU,
-    Leash,
-    Notes,
+    DUMP_STACK_SIGNAL,
+    EXIT_NO_RESTART,
+    HeartbeatFile,
+    ParentDeathPipe,
     python_command,
     python_environment,
 )
-from rbi.runtime.system.restarts import Failures, hung
+from rbi.runtime.system.restarts import RestartPolicy, hung
 from rbi.runtime.system.timers import Stopwatch
 
 _LEAVE_SECONDS = 1.5
@@ -31,7 +31,7 @@ class _Process:
     """A worker in a process group of its own, which dies when this process does."""
 
     def __init__(self, role: Role, run_path: Path) -> None:
-        self.notes, self._leash = Notes.create(), Leash()
+        self.notes, self._leash = HeartbeatFile.create(), ParentDeathPipe()
         self._last_beat, self._silence = self.notes.last_beat, Stopwatch()
         arguments = [role.model_dump_json(), str(run_path), str(self.notes.descriptor)]
         try:
@@ -54,10 +54,10 @@ class _Process:
                 self._silence.restart()
             if self._silence.seconds() <= timeout:
                 return None
-            self._child.send_signal(WHERE_ARE_YOU)
+            self._child.send_signal(DUMP_STACK_SIGNAL)
             time.sleep(_ANSWER_SECONDS)
             what = hung(timeout)
-        elif code == GAVE_UP and self.notes.text:
+        elif code == EXIT_NO_RESTART and self.notes.text:
             raise FailedError(self.notes.text)
         elif code < 0:
             what = f"was killed by signal {-code} ({signal.strsignal(-code)})."
@@ -84,27 +84,29 @@ class _Process:
 
 
 @dataclass
-class _Post:
+class _WorkerEntry:
     role: Role
-    failures: Failures
+    failures: RestartPolicy
     process: _Process | None = None
 
 
 class Supervisor:
-    """Call `tend` now and then: it starts the workers, and restarts those that fail."""
+    """Call `poll` now and then: it starts the workers, and restarts those that fail."""
 
     def __init__(self, run_path: Path, counts: Mapping[Role, int], timeout: float) -> None:
         self._run_path, self._timeout = run_path, timeout
-        self._posts: list[_Post] = []
+        self._posts: list[_WorkerEntry] = []
         for role, count in counts.items():
-            self.hire(role, count)
+            self.spawn(role, count)
 
-    def hire(self, role: Role, count: int) -> None:
+    def spawn(self, role: Role, count: int) -> None:
         first = sum(post.role == role for post in self._posts)
         for number in range(first, first + count):
-            self._posts.append(_Post(role, Failures(f"{role.name.capitalize()} {number}")))
+            self._posts.append(
+                _WorkerEntry(role, RestartPolicy(f"{role.name.capitalize()} {number}"))
+            )
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         for post in self._posts:
             if post.process is None and post.failures.may_start:
                 try:

@@ -72,7 +72,7 @@ def trained_on_a_bandit(algorithm, values=()):
 def test_each_finds_the_best_action_and_its_value(algorithm):
     decision = trained_on_a_bandit(algorithm)[0].play("greedy")[0]
     assert decision.action.item() == pytest.approx(0.4, abs=0.15)
-    assert decision.notes["value"].item() == pytest.approx(1, abs=0.25)
+    assert decision.info["value"].item() == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "sde"])

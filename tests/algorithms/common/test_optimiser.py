@@ -68,8 +68,8 @@ def test_each_part_steps_by_its_own_learning_rate(part, holders):
     values |= {"batch": 8, "replay.warmup": 0, "optimiser.lr": 0.01}
     bench = Bench("rbi", values | {f"optimiser.{part}_lr_scale": 0.1})
     before = {name: value.clone() for name, value in bench.learner.trainer.weights().items()}
-    bench.learner.take(next(bench.chunks(1)))
-    bench.learner.train()
+    bench.learner.add_chunk(next(bench.chunks(1)))
+    bench.learner.step()
     # Adam's first step is the learning rate itself.
     for name, value in bench.learner.trainer.weights().items():
         if "weight" in name and "_hh" not in name:

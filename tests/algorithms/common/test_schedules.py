@@ -22,8 +22,8 @@ def test_a_schedule_starts_from_the_setting_and_follows_a_resume():
 def test_the_trainer_uses_the_scheduled_value():
     def loss(values):
         bench = Bench("a2c", values | {"batch": 30, "steps": 60})
-        bench.learner.take(next(bench.chunks(1)))
-        return bench.learner.train()["loss/total"]
+        bench.learner.add_chunk(next(bench.chunks(1)))
+        return bench.learner.step()["loss/total"]
 
     scheduled = loss({"entropy_weight": 0, "schedule.entropy_weight": [[1, 4]]})
     assert scheduled == pytest.approx(loss({"entropy_weight": 2}))

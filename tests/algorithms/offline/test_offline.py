@@ -8,9 +8,9 @@ import pytest
 from rbi import Run, load_policy
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.data_sets import DataSet
-from rbi.runtime.common.policy_runner import Agent
+from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.weights import loaded_policy
-from rbi.runtime.launch.saved_agent import Stored
+from rbi.runtime.launch.saved_agent import SavedAgent
 from tests.support.commands import advance, metric, rbi, runs, train, wait_until
 from tests.support.data import DOORS, TINY, doors_data
 
@@ -24,11 +24,11 @@ def data(tmp_path):
 
 
 def thoughts():
-    stored = Stored.of_run(runs()[-1], "last")
+    stored = SavedAgent.of_run(runs()[-1], "last")
     spaces = DataSet(stored.config.agent.data.path).contents.setting.spaces
     policy = loaded_policy(stored.config, spaces, stored.weights, None, np.random.default_rng(0))
     seen = {"observation": np.ones((1, 1), np.float32)}
-    notes = Agent(policy, 1, spaces.actions, np.ones(1), seen).decide().notes
+    notes = PolicyRunner(policy, 1, spaces.actions, np.ones(1), seen).act().info
     return notes["beta"][0], notes["value"] + notes["advantage"][0]
 
 

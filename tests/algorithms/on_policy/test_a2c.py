@@ -28,13 +28,13 @@ def forward(weights, label):
 def test_the_loss_is_the_published_one(algorithm, baseline):
     bench = Bench(algorithm, PLAIN | {"baseline": baseline})
     acted = {name: v.numpy().copy() for name, v in bench.learner.trainer.weights().items()}
-    bench.learner.take(next(bench.chunks(1, steps=40)))
+    bench.learner.add_chunk(next(bench.chunks(1, steps=40)))
     now = dict(acted)
     if algorithm == "a3c":  # The learner has moved on since the actor took its weights.
         now["network.heads.logits.output.bias"] = np.array([1, 0, -1, 0], np.float32)
         bench.learner.trainer.load_weights({name: torch.tensor(v) for name, v in now.items()})
 
-    found = bench.learner.train()["loss/total"]
+    found = bench.learner.step()["loss/total"]
 
     losses = []
     for story in {id(story): story for story, _ in bench.envs.places.values()}.values():

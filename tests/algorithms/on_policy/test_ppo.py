@@ -7,7 +7,7 @@ import torch
 from scipy.special import softmax
 from scipy.stats import chisquare
 
-from rbi.algorithms.on_policy.actions import Choices
+from rbi.algorithms.on_policy.actions import CategoricalPolicy
 from rbi.interfaces import ActionSpec
 from rbi.ops.returns import advantages
 from rbi.ops.surrogates import value_loss
@@ -45,7 +45,7 @@ def test_a_clipped_value_gains_nothing_by_moving_further():
 
 def test_each_part_of_an_action_is_drawn_by_its_own_softmax():
     logits = np.array([0.5, -0.5, 1.0, 0.0, -1.0])
-    outputs, choices = {"logits": torch.tensor(logits).expand(6000, 5)}, Choices(KINDS[1])
+    outputs, choices = {"logits": torch.tensor(logits).expand(6000, 5)}, CategoricalPolicy(KINDS[1])
     action = choices.choose(outputs, np.random.default_rng(0))
     chance = np.outer(softmax(logits[:2]), softmax(logits[2:])).ravel()
     joint = (3 * action[:, 0] + action[:, 1]).numpy()
@@ -60,17 +60,17 @@ def test_with_frozen_weights_the_learner_finds_the_actors_log_probabilities(acti
     values |= {"network.lstm": lstm, "network.normalise": "never", "network.output_gain": 3}
     bench = Bench("ppo", values | {"max_policy_lag": 9}, images=True, actions=actions)
     for chunk in bench.chunks(30, steps=2):
-        bench.learner.take(chunk)
-        if bench.learner.feed.can_train:
-            assert bench.learner.train()["policy/kl"] < 1e-10
+        bench.learner.add_chunk(chunk)
+        if bench.learner.source.can_train:
+            assert bench.learner.step()["policy/kl"] < 1e-10
     assert bench.learner.updates == 3
 
 
 def test_the_normalisers_hold_the_moments_of_all_steps_and_are_saved():
     bench = Bench("ppo", {"batch": 30, "max_policy_lag": 9, "discount": 0.5})
     for chunk in bench.chunks(8):
-        bench.learner.take(chunk)
-        bench.learner.train()
+        bench.learner.add_chunk(chunk)
+        bench.learner.step()
     steps = [(story, t) for story, t in bench.envs.places.values() if t < len(story.rewards)]
     returns = [np.polyval(story.rewards[: t + 1], 0.5) for story, t in steps]
     weights = unpack(bench.learner.weights()).arrays
@@ -82,15 +82,15 @@ def test_the_normalisers_hold_the_moments_of_all_steps_and_are_saved():
 @pytest.mark.parametrize("lstm", [0, 8])
 def test_after_a_resume_the_next_update_is_that_of_an_unstopped_learner(lstm):
     bench = Bench("ppo", {"batch": 30, "max_policy_lag": 9, "network.lstm": lstm, "v_trace": True})
-    bench.learner.take(next(bench.chunks(1)))
-    bench.learner.train()
+    bench.learner.add_chunk(next(bench.chunks(1)))
+    bench.learner.step()
     state, (chunk,) = bench.learner.state(), bench.chunks(1, first_stream=10)
-    bench.learner.take(chunk)
-    expected = bench.learner.train()
+    bench.learner.add_chunk(chunk)
+    expected = bench.learner.step()
 
     twin = bench.new_learner()
     twin.restore(unpack(state), [])
-    twin.take(chunk)
+    twin.add_chunk(chunk)
 
-    assert twin.train() == expected
+    assert twin.step() == expected
     np.testing.assert_equal(unpack(twin.state()), unpack(bench.learner.state()))

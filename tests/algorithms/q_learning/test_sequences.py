@@ -21,13 +21,13 @@ def recorded(algorithm, burn_in, values=(), end_chance=0.08):
     def spy(seen, state):
         decision = act(seen, state)
         labels = bench.envs.labels_of(seen["observation"])[:, -1]
-        q_at.update(zip(labels.tolist(), decision.notes["q"], strict=True))
+        q_at.update(zip(labels.tolist(), decision.info["q"], strict=True))
         return decision
 
     bench.policy.act = spy
     for chunk in bench.chunks(12, steps=5):
-        bench.learner.take(chunk)
-    batch = bench.learner.feed.replay.sample().batch
+        bench.learner.add_chunk(chunk)
+    batch = bench.learner.source.replay.sample().batch
     labels = bench.envs.labels_of(batch["observation"])[burn_in:, :, -1]
     return bench, q_at, to_tensors(batch), labels
 
@@ -37,7 +37,7 @@ def recorded(algorithm, burn_in, values=(), end_chance=0.08):
 def test_the_unroll_reproduces_the_actors_outputs(algorithm, shared, burn_in, lstm):
     values = {"network.shared_torso": shared, "network.lstm": lstm, "network.lstm_skip": False}
     bench, q_at, batch, labels = recorded(algorithm, burn_in, values)
-    network, window = bench.learner.trainer._online, bench.algorithm.window
+    network, window = bench.learner.trainer._online, bench.algorithm.batch_spec
 
     _, outputs = unroll(network, network.prepare(batch), batch["state"], window)
 
@@ -86,7 +86,7 @@ def test_burn_in_gets_no_gradient():
     network = bench.learner.trainer._online
     inputs = network.prepare(batch)
     pixels, state = inputs["observation"].requires_grad_(), batch["state"].requires_grad_()
-    unroll(network, inputs, state, bench.algorithm.window)[0]["q"].sum().backward()
+    unroll(network, inputs, state, bench.algorithm.batch_spec)[0]["q"].sum().backward()
     assert pixels.grad.flatten(1).any(dim=1).tolist() == [False] * 3 + [True] * 6 + [False] * 3
     assert state.grad is None
 
@@ -109,7 +109,7 @@ def test_the_shortest_episodes_are_all_trained_on():
     bench, _, batch, labels = recorded("r2d2", burn_in=3, end_chance=0.5)
     trained = set(labels[:6][batch["valid"][:6]])
     for _ in range(20):
-        more = bench.learner.feed.replay.sample().batch
+        more = bench.learner.source.replay.sample().batch
         trained |= set(bench.envs.labels_of(more["observation"])[3:9, :, -1][more["valid"][:6]])
     acted = [label for label, (story, t) in bench.envs.places.items() if t < len(story.rewards)]
     assert set(acted[:-30]) <= trained  # The newest windows are not complete.

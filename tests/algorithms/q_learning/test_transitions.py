@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from rbi.algorithms.common.tensor_dict import part_of
+from rbi.algorithms.common.tensor_dict import strip_prefix
 from rbi.interfaces import Progress
 from rbi.runtime.common.weights import to_tensors
 from tests.support.building import Bench
@@ -67,12 +67,12 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
     bench = Bench(algorithm, PLAIN | values)
     learner = bench.learner
     for chunk in bench.chunks(3):
-        learner.take(chunk)
+        learner.add_chunk(chunk)
     for _ in range(5):  # So that the online and the target network differ.
-        learner.train()
+        learner.step()
     state = {name: value.clone() for name, value in learner.trainer.state_dict().items()}
-    online, target = part_of(state, "online"), part_of(state, "target")
-    batch = learner.feed.replay.sample().batch
+    online, target = strip_prefix(state, "online"), strip_prefix(state, "target")
+    batch = learner.source.replay.sample().batch
 
     update = learner.trainer.update(to_tensors(batch), learner.progress)
 
@@ -101,8 +101,8 @@ def test_the_loss_is_the_published_one(algorithm, values, value_of):
 def test_first_priorities_are_the_learners_own_with_the_same_weights(algorithm, values):
     bench = Bench(algorithm, PLAIN | values | {"batch": 256})
     for chunk in bench.chunks(6, steps=4):
-        bench.learner.take(chunk)
-    batch = bench.learner.feed.replay.sample().batch
+        bench.learner.add_chunk(chunk)
+    batch = bench.learner.source.replay.sample().batch
     update = bench.learner.trainer.update(to_tensors(batch), Progress())
     # An actor has no values for the last observation of an episode that timed out.
     exact = batch["valid"].all(axis=0) | batch["terminated"][0]
@@ -120,8 +120,8 @@ def test_rbi_stores_the_rerouted_policy_without_exploration():
 
 def test_a_loss_that_is_not_a_number_leaves_the_weights_alone():
     bench = Bench("ape", PLAIN)
-    bench.learner.take(next(bench.chunks(1)))
-    trainer, batch = bench.learner.trainer, to_tensors(bench.learner.feed.replay.sample().batch)
+    bench.learner.add_chunk(next(bench.chunks(1)))
+    trainer, batch = bench.learner.trainer, to_tensors(bench.learner.source.replay.sample().batch)
     before = {name: value.clone() for name, value in trainer.weights().items()}
     batch["reward"][0, 0] = torch.nan
     trainer.update(batch, Progress())
@@ -131,9 +131,9 @@ def test_a_loss_that_is_not_a_number_leaves_the_weights_alone():
 def test_actors_get_the_moving_average_of_the_weights_and_a_resume_keeps_it():
     bench, name = Bench("ape", PLAIN | {"average_over": 4}), "torsos.shared.hidden.0.weight"
     learner, seen = bench.learner, []
-    learner.take(next(bench.chunks(1)))
+    learner.add_chunk(next(bench.chunks(1)))
     for _ in range(6):
-        learner.train()
+        learner.step()
         seen.append(learner.trainer.state_dict()[f"online.{name}"].numpy().copy())
     expected = 0.75**2 * np.mean(seen[:4], axis=0) + 0.75 * 0.25 * seen[4] + 0.25 * seen[5]
     np.testing.assert_allclose(learner.trainer.weights()[name], expected, atol=1e-6)

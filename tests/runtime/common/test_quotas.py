@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from rbi.experience.chunk import Origin
-from rbi.interfaces import Window
+from rbi.interfaces import BatchSpec
 from rbi.runtime.common.quotas import Quotas, read_quota
 
 
@@ -14,7 +14,7 @@ def allowed(quotas):
 
 
 def two_actors(max_lag=0):
-    quotas = Quotas(Window(batch=40, draw="fresh", max_lag=max_lag), timed=True)
+    quotas = Quotas(BatchSpec(batch=40, sampler="fresh", max_lag=max_lag), timed=True)
     for source in (0, 1):
         send(quotas, source, 0, at=0)
     return quotas
@@ -32,9 +32,9 @@ def test_a_late_actors_share_goes_to_the_others_and_it_may_rejoin():
     quotas = two_actors()
     quotas.grant(held_steps=20, now=0)
     send(quotas, 0, 1, at=1)
-    quotas.strike_off_late(now=2)
+    quotas.drop_stragglers(now=2)
     assert allowed(quotas) == [2, 2]
-    quotas.strike_off_late(now=4)
+    quotas.drop_stragglers(now=4)
     quotas.grant(held_steps=30, now=4)
     assert allowed(quotas) == [3, None]
     send(quotas, 1, 1, at=9)

@@ -13,7 +13,7 @@ def evaluate(game, values):
     config = config_of("ape", values, game)
     algorithm = config.build(probe_spaces(config.game, config.run.env))
     weights = unpack(Learner(config, algorithm, FLOAT32).weights())
-    evaluator = Evaluator(config, weights, "greedy", occasion=0)
+    evaluator = Evaluator(config, weights, "greedy", seed_key=0)
     while evaluator.step():
         pass
     return evaluator.episodes

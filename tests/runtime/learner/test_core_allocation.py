@@ -12,8 +12,8 @@ from tests.support.commands import ENDLESS, FAULTY, metric, runs, wait_until
 def divide(monkeypatch):
     def divide(cores, algorithm="ape", values=(), has_images=True, on_gpu=False):
         monkeypatch.setattr("rbi.runtime.launch.setup.usable_cores", lambda: cores)
-        division = set_up(config_of(algorithm, values)).division
-        return dataclasses.replace(division, has_images=has_images, on_gpu=on_gpu)
+        allocation = set_up(config_of(algorithm, values)).allocation
+        return dataclasses.replace(allocation, has_images=has_images, on_gpu=on_gpu)
 
     return divide
 
@@ -22,14 +22,14 @@ def divide(monkeypatch):
 @pytest.mark.parametrize("actor_cost", [0.5, 1, 3, 1000])
 def test_the_division_settles_near_the_quickest_there_is(cores, actor_cost, divide):
     """In a model where a step costs the learner 1, and both sides scale with their cores."""
-    division = divide(cores)
+    allocation = divide(cores)
 
     def speed(actors):
         return min(actors / actor_cost, max(cores - actors, 1), cores / (1 + actor_cost))
 
-    actors = division.first_actors
+    actors = allocation.first_actors
     for _ in range(3):
-        actors = division.actors(actors, waiting=1 - speed(actors) / division.threads(actors))
+        actors = allocation.actors(actors, waiting=1 - speed(actors) / allocation.threads(actors))
     assert speed(actors) >= 0.8 * max(map(speed, range(1, cores + 1)))
 
 
@@ -46,8 +46,8 @@ def test_a_busy_learner_keeps_its_cores_and_given_numbers_stand(divide):
 
 
 def test_where_the_sides_take_turns_each_gets_all_the_cores_that_it_can_use(divide):
-    division = divide(16, "ppo", {"batch": 3072, "actors.players": 16, "actors.chunk_steps": 32})
-    assert (division.threads(4), division.actors(4, 0.2)) == (16, 6)
+    allocation = divide(16, "ppo", {"batch": 3072, "actors.players": 16, "actors.chunk_steps": 32})
+    assert (allocation.threads(4), allocation.actors(4, 0.2)) == (16, 6)
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="There is no core to add an actor for.")

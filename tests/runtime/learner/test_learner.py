@@ -7,7 +7,7 @@ from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import ActionSpec
 from rbi.runs.packing import unpack
-from rbi.runtime.actor.actor import ladder_ranks
+from rbi.runtime.actor.actor import exploration_ranks
 from rbi.runtime.common.seeds import env_seeds, generator
 from tests.support.building import Bench
 
@@ -17,13 +17,13 @@ PACED = {"batch": 8, "replay_ratio": 2.0, "replay.warmup": 45}
 def feed(learner, chunks):
     for chunk in chunks:
         assert learner.wants_chunk
-        learner.take(chunk)
-        while learner.feed.can_train:
-            learner.train()
+        learner.add_chunk(chunk)
+        while learner.source.can_train:
+            learner.step()
 
 
 def restored(bench, state, with_replay=True):
-    held = bench.learner.feed.replay.ring.chunks if with_replay else []
+    held = bench.learner.source.replay.ring.chunks if with_replay else []
     twin = bench.new_learner()
     twin.restore(unpack(state), [(one.number, Chunk(one.data)) for one in held])
     return twin
@@ -49,10 +49,10 @@ def assert_resumes_exactly(bench):
     feed(bench.learner, bench.chunks(12))
     state = bench.learner.state()
     # One after the other, since the learners of a process share torch's random numbers.
-    unstopped = [bench.learner.train() for _ in range(10)]
+    unstopped = [bench.learner.step() for _ in range(10)]
     twin = restored(bench, state)
 
-    assert [twin.train() for _ in range(10)] == unstopped
+    assert [twin.step() for _ in range(10)] == unstopped
     found, expected = twin.trainer.state_dict(), bench.learner.trainer.state_dict()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
@@ -90,7 +90,7 @@ def test_updates_that_keep_overflowing_end_the_run():
 
 
 def test_more_actors_fill_the_ladder_in_evenly():
-    ranks = np.concatenate([ladder_ranks(slot, 2) for slot in range(7)])
+    ranks = np.concatenate([exploration_ranks(slot, 2) for slot in range(7)])
     assert sorted(16 * ranks) == [number for number in range(16) if number % 8]
 
 

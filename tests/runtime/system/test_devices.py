@@ -6,7 +6,7 @@ import torch
 from rbi.interfaces import Progress
 from rbi.runs.packing import unpack
 from rbi.runtime.common.weights import to_tensors
-from rbi.runtime.learner.device_transfer import HostConveyor
+from rbi.runtime.learner.device_transfer import HostTransfer
 from tests.support.building import Bench
 from tests.support.commands import rbi
 
@@ -32,8 +32,8 @@ class Readings(torch.overrides.TorchFunctionMode):
 def trained(values, updates=12, algorithm="ape"):
     bench = Bench(algorithm, VALUES | values, images=True)
     for chunk in bench.chunks(2):
-        bench.learner.take(chunk)
-    return bench.learner, [bench.learner.train() for _ in range(updates)]
+        bench.learner.add_chunk(chunk)
+    return bench.learner, [bench.learner.step() for _ in range(updates)]
 
 
 @pytest.mark.parametrize("algorithm", ["ape", "rbi", "r2d2", "rbi_rnn"])
@@ -41,8 +41,8 @@ def trained(values, updates=12, algorithm="ape"):
 def test_an_update_never_reads_a_value_back(algorithm, optimiser):
     bench = Bench(algorithm, VALUES | {"optimiser.kind": optimiser, "random_shift": 1}, images=True)
     for chunk in bench.chunks(4):
-        bench.learner.take(chunk)
-    batch = to_tensors(bench.learner.feed.replay.sample().batch)
+        bench.learner.add_chunk(chunk)
+    batch = to_tensors(bench.learner.source.replay.sample().batch)
     with Readings() as readings:
         bench.learner.trainer.update(batch, Progress())
     # The seed of the shifts, RMSprop's counts, and `first` in each run of an LSTM are on the host.
@@ -52,11 +52,11 @@ def test_an_update_never_reads_a_value_back(algorithm, optimiser):
 
 def test_late_results_all_arrive_before_a_checkpoint(monkeypatch):
     _, prompt = trained({"replay.update_priorities": False})
-    monkeypatch.setattr(HostConveyor, "lag", 2)
+    monkeypatch.setattr(HostTransfer, "lag", 2)
     assert trained({"replay.update_priorities": False})[1] == [{}, {}, *prompt[:-2]]
 
     learner, _ = trained({}, updates=1)
-    before = learner.feed.state().arrays["priorities"]
+    before = learner.source.state().arrays["priorities"]
     assert (unpack(learner.state()).arrays["priorities"] != before).any()
 
 

@@ -19,9 +19,9 @@ from rbi.store.location import LEARNER_LOCK, lock_root, require_own
 from rbi.store.locks import Lock, is_locked, signer
 from rbi.text import in_bytes
 
-Tray: TypeAlias = Literal["chunks", "reports", "jobs"]
-Notice: TypeAlias = Literal["session", "weights", "quotas", "pulse"]
-Stamp: TypeAlias = tuple[int, int]
+Queue: TypeAlias = Literal["chunks", "reports", "jobs"]
+Key: TypeAlias = Literal["session", "weights", "quotas", "pulse"]
+Version: TypeAlias = tuple[int, int]
 
 _FOLDERS = ("chunks", "reports", "jobs", "slots")
 _REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
@@ -35,14 +35,14 @@ class Slot(NamedTuple):
     lock: Lock
 
 
-class Mailbox:
+class Store:
     """Notices are replaced by newer ones. Letters wait in a tray until they are removed."""
 
     def __init__(self, path: Path, writer: str | None = None) -> None:
         self.path = path
         self._writer = writer or f"process-{os.getpid()}"  # No two may write under one name.
         self._lock: Lock | None = None
-        self._posted: dict[Notice, Stamp | None] = {}
+        self._posted: dict[Key, Version | None] = {}
 
     def create(self) -> None:
         """Start an empty store, as its learner."""
@@ -73,35 +73,35 @@ class Mailbox:
         """Whether its folders are there, and the notices are as this end posted them."""
         there = all((self.path / name).exists() for name in (LEARNER_LOCK, *_FOLDERS))
         return there and all(
-            stamp and stamp == self.stamp(notice) for notice, stamp in self._posted.items()
+            version and version == self.version(key) for key, version in self._posted.items()
         )
 
     @property
     def has_learner(self) -> bool:
         return is_locked(self.path / LEARNER_LOCK)
 
-    def post(self, notice: Notice, data: bytes) -> None:
-        self._write(self.path / notice, data)
-        self._posted[notice] = self.stamp(notice)
+    def put(self, key: Key, data: bytes) -> None:
+        self._write(self.path / key, data)
+        self._posted[key] = self.version(key)
 
-    def stamp(self, notice: Notice) -> Stamp | None:
+    def version(self, key: Key) -> Version | None:
         """Changes whenever the notice is replaced."""
         with suppress(FileNotFoundError):
-            found = (self.path / notice).stat()
+            found = (self.path / key).stat()
             return found.st_ino, found.st_mtime_ns
         return None
 
-    def notice(self, notice: Notice) -> bytes | None:
+    def get(self, key: Key) -> bytes | None:
         with suppress(FileNotFoundError):
             for directory in (self.path.parent.parent, self.path.parent, self.path):
                 require_own(directory)
-            return (self.path / notice).read_bytes()
+            return (self.path / key).read_bytes()
         return None
 
-    def send(self, tray: Tray, data: bytes) -> str:
+    def send(self, queue: Queue, data: bytes) -> str:
         """Returns the letter's name."""
         name = f"{time.monotonic_ns():020d}-{self._writer}"
-        self._write(self.path / tray / name, data)
+        self._write(self.path / queue / name, data)
         return name
 
     @staticmethod
@@ -109,25 +109,25 @@ class Mailbox:
         """When a letter was sent, on the monotonic clock, which all processes share."""
         return int(name.partition("-")[0]) / 1e9
 
-    def waiting(self, tray: Tray) -> list[str]:
+    def waiting(self, queue: Queue) -> list[str]:
         """Oldest first: tmpfs lists the newest first, which would starve most actors."""
         with suppress(FileNotFoundError):
-            return sorted(os.listdir(self.path / tray))  # noqa: PTH208
+            return sorted(os.listdir(self.path / queue))  # noqa: PTH208
         return []
 
-    def holds(self, tray: Tray, name: str) -> bool:
-        return (self.path / tray / name).exists()
+    def holds(self, queue: Queue, name: str) -> bool:
+        return (self.path / queue / name).exists()
 
-    def read(self, tray: Tray, name: str, most: int = 2**30) -> bytes | None:
-        with suppress(FileNotFoundError), (self.path / tray / name).open("rb") as file:
+    def read(self, queue: Queue, name: str, most: int = 2**30) -> bytes | None:
+        with suppress(FileNotFoundError), (self.path / queue / name).open("rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > most:
                 raise DamagedError(f"it has {in_bytes(size)}, which is too large")
             return file.read()
         return None
 
-    def discard(self, tray: Tray, name: str) -> None:
-        (self.path / tray / name).unlink(missing_ok=True)
-        if tray == "jobs":
+    def discard(self, queue: Queue, name: str) -> None:
+        (self.path / queue / name).unlink(missing_ok=True)
+        if queue == "jobs":
             self._claim_file(name).unlink(missing_ok=True)
 
     def claim(self, job: str) -> Slot | None:
