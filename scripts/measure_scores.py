@@ -1,4 +1,4 @@
-"""Train with the quick presets, and print the score table of docs/scores.md.
+"""Train with the quick presets, and print the score table of docs/results/small-tasks.md.
 
 Usage: python scripts/measure_scores.py FOLDER [--game GAME ...] [--algorithm NAME ...]
 Run again with the same folder, it keeps the runs that have ended.

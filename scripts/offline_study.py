@@ -1,4 +1,4 @@
-"""Cloning against each improvement step, from data of mixed skill; prints a table of docs/rbi.md.
+"""Cloning against each improvement step, from data of mixed skill (docs/results/safety.md).
 
 Usage: python scripts/offline_study.py FOLDER [GAME ...]
 Run again with the same folder, it goes on where it was cut off.

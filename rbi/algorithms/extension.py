@@ -18,7 +18,7 @@ from rbi.settings import SCHEDULED, Table, settings
 
 
 class Algorithm:
-    """Subclass this, and train it as `file.py:Name`. docs/extending.md has examples.
+    """Subclass this, and train it as `file.py:Name`. docs/how-to/own-algorithm.md has examples.
 
     Settings of its own go in a nested class `Settings`, as annotated names with defaults.
     Its methods run in several processes, so they keep no state.
@@ -117,7 +117,7 @@ def _shaped(own: Algorithm, method: str, found: object, like: Tensor) -> Tensor:
         what = f"shape {list(found.shape)}" if torch.is_tensor(found) else type(found).__name__
         raise RbiError(
             f"{type(own).__name__}.{method} gave {what}, in place of a tensor of shape "
-            f"{list(like.shape)}. Take no mean over the steps, and see docs/extending.md."
+            f"{list(like.shape)}. Take no mean over the steps. See docs/how-to/own-algorithm.md."
         )
     return found
 

@@ -13,7 +13,7 @@ from rbi.interfaces import Array
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _TRIAL_STEPS = 10
-_REMEDY = "See docs/continuous.md, or set replay.hindsight to 0."
+_REMEDY = "See docs/how-to/environments.md, or set replay.hindsight to 0."
 _NO_GOALS = (
     f"Hindsight needs a goal environment: a Dict observation whose {ACHIEVED} and {DESIRED} are "
     f"vectors of one shape, and a method compute_reward. {_REMEDY}"

@@ -2,7 +2,7 @@
 
 A row is an observation together with the step that led to it. An episode's first row has `first`
 set and no step. So every frame is held once, and a stream that breaks off anywhere still ends in
-a true last observation. docs/formats.md gives the byte layout.
+a true last observation. docs/reference/formats.md gives the byte layout.
 """
 
 import itertools

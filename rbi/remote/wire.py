@@ -1,4 +1,4 @@
-"""What a thin client and the server say to each other. docs/formats.md describes it."""
+"""What a thin client and the server say to each other. docs/reference/formats.md describes it."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""A data set on disk: whole episodes as chunks, and a list of them. See docs/formats.md."""
+"""A data set on disk: whole episodes as chunks, and their list. See docs/reference/formats.md."""
 
 import hashlib
 from collections.abc import Iterator, Mapping

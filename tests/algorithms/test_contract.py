@@ -51,5 +51,5 @@ def test_the_listing_has_them_all_with_their_spaces_and_presets(capsys):
 
 
 def test_each_has_an_entry_in_the_docs():
-    text = (commands.CHECKOUT / "docs/algorithms.md").read_text()
+    text = "".join(page.read_text() for page in commands.CHECKOUT.glob("docs/algorithms/*.md"))
     assert set(ALL_NAMES) <= set(re.findall(r"^## (\w+)$", text, re.MULTILINE))

@@ -13,7 +13,7 @@ from tests.support.building import Bench, config_of
 from tests.support.commands import CHECKOUT, ENVS, OWN, metric, runs, small
 from tests.support.continuous import Bare
 
-PAGE = (CHECKOUT / "docs/extending.md").read_text()
+PAGE = (CHECKOUT / "docs/how-to/own-algorithm.md").read_text()
 EXAMPLES = re.findall(r"```python\n(# (\S+)\n.*?)```\s+```sh\nrbi (.*?)\n```", PAGE, re.DOTALL)
 
 

@@ -109,7 +109,7 @@ def _record(folder, work):
         shutil.copytree(run.path, folder / name, ignore=ignored)
     output_of(f"export {run.path} --out {folder}/sac.safetensors")
     (folder / "config.toml").write_text(output_of("config rbi pong --preset quick"))
-    page = Path("docs/extending.md").read_text()
+    page = Path("docs/how-to/own-algorithm.md").read_text()
     for code, file in re.findall(r"```python\n(# (\S+\.py)\n.*?)```", page, re.DOTALL):
         (folder / file).write_text(code)
     return {

@@ -67,7 +67,7 @@ def test_the_example_trains_a_game_that_only_the_config_describes(shell, capsys)
 
 def test_the_docs_show_that_example():
     code = EXAMPLE.read_text().partition("\n\n")[2]
-    assert code in (CHECKOUT / "docs/thin-clients.md").read_text()
+    assert code in (CHECKOUT / "docs/how-to/thin-clients.md").read_text()
 
 
 def test_bad_calls_are_refused_clearly_and_the_run_goes_on(shell):

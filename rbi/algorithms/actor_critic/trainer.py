@@ -23,7 +23,7 @@ from rbi.ops.returns import n_step_return
 
 @dataclass(frozen=True, kw_only=True)
 class CriticSteps:
-    """What a user's `loss` is given, each [C, B, ...]. docs/extending.md describes them."""
+    """What a user's `loss` is given, each [C, B, ...]. See docs/how-to/own-algorithm.md."""
 
     outputs: Tensors
     value: Tensor

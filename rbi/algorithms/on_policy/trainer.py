@@ -22,7 +22,7 @@ from rbi.ops.surrogates import clipped_policy_loss, value_loss
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySteps:
-    """What a user's `loss` is given, each [T, B, ...]. docs/extending.md describes them."""
+    """What a user's `loss` is given, each [T, B, ...]. See docs/how-to/own-algorithm.md."""
 
     outputs: Tensors
     action: Tensor

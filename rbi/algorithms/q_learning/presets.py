@@ -65,7 +65,7 @@ QUICK_FEED_FORWARD = QUICK_IMAGES | {
     "optimiser.lr": 5e-4,
     "exploration.longest_repeat": 64,
 }
-"""For images without an LSTM. docs/algorithms.md gives the reasons."""
+"""For images without an LSTM. docs/algorithms/presets.md gives the reasons."""
 
 QUICK_VECTORS: dict[str, Any] = {
     "steps": 100_000,

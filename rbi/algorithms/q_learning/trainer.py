@@ -28,7 +28,7 @@ _PLACE = "bootstrap_place"
 
 @dataclass(frozen=True, kw_only=True)
 class QSteps:
-    """What a user's `loss` is given, each [L, B, ...]. docs/extending.md describes them."""
+    """What a user's `loss` is given, each [L, B, ...]. See docs/how-to/own-algorithm.md."""
 
     outputs: Tensors
     later: Tensors
