@@ -116,9 +116,15 @@ def _pass_on_signal(stop: StopRequest) -> None:
 def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
     if isinstance(config, str | os.PathLike):
         return read_file(Path(config))
-    return [
-        Override(canonical(key), _plain(value), "config") for key, value in flatten(config or {})
-    ]
+    given = {key.replace("-", "_"): _plain(value) for key, value in flatten(config or {})}
+    for key, value in given.items():
+        # `Run.config` has both names of a renamed key, so that is an error only if they disagree.
+        if given.get(canonical(key), value) != value:
+            raise RbiError(
+                f"config: {canonical(key)} is also set under its former name {key}, to another "
+                "value. Remove one."
+            )
+    return [Override(canonical(key), value, "config") for key, value in given.items()]
 
 
 def _plain(value: Any) -> Any:

@@ -31,7 +31,7 @@ from rbi.runtime.system import devices
 LARGE, SMALL = 1_000_000, 100_000
 OPTIONS = (
     f"--preset quick --device cpu --seed 0 --steps 1e9 --set replay.capacity={LARGE} "
-    "--set replay_ratio=0.5 --set eval.every=250000 --set eval.episodes=1 --set eval.players=1"
+    "--set replay_ratio=0.5 --set eval.every=250000 --set eval.episodes=1 --set eval.workers=1"
 )
 """A low replay ratio, so that replay fills in minutes."""
 SAMPLE_SECONDS = 5

@@ -22,7 +22,7 @@ from rbi.runs.replay_files import ReplayFiles
 STEPS = 20_000
 OPTIONS = (
     f"--preset paper --device cpu --seed 0 --steps {STEPS} --n-actors 4 "
-    "--set eval.episodes=1 --set eval.max_frames=4 --set eval.players=0"
+    "--set eval.episodes=1 --set eval.max_frames=4 --set eval.workers=0"
 )
 
 

@@ -45,7 +45,7 @@ _MINATAR = {
     "target_every": 25,
     "average_over": 100,
     "optimiser.lr": 3e-3,
-    "actors.players": 64,
+    "actors.num_envs": 64,
     "actors.chunk_steps": 8,
     "learner.precision": "auto",
     "learner.prefetch": False,
@@ -104,7 +104,7 @@ def train(game: str, algorithm: str, config: Mapping[str, Any], mark: float, run
 
     shutil.rmtree(run, ignore_errors=True)
     config = {"eval.episodes": EPISODES, "eval.every": config["steps"] // 10, **config}
-    config |= {"eval.players": 0, "eval.max_frames": LONGEST_EPISODE}
+    config |= {"eval.workers": 0, "eval.max_frames": LONGEST_EPISODE}
     config |= {"learner.device": "cpu", "checkpoint.replay": False}
     # A serial run is repeatable, but a3c is about actors that run by themselves.
     serial = algorithm != "a3c"

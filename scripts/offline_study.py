@@ -68,11 +68,11 @@ def scores(game: str, data: Path, size: int, seed: int) -> dict[str, float]:
             *("offline", "study", data, f"--run-dir={run}", "--preset=quick", f"--seed={seed}"),
             *(f"--steps={task.fit_steps}", f"--set=data.episodes={size}"),
             *(f"--set=eval.every={task.fit_steps}", "--set=eval.episodes=1"),
-            *("--set=learner.threads=1", "--set=eval.players=0"),
+            *("--set=learner.threads=1", "--set=eval.workers=0"),
             f"--set=eval.max_frames={task.eval_frames}",
         )
         episodes = f"--episodes={task.eval_episodes}"
-        command("eval", run, "--step=all", episodes, "--n-envs=64", f"--seed={seed}")
+        command("eval", run, "--improvement=all", episodes, "--n-envs=64", f"--seed={seed}")
     return {mode: one["mean"] for mode, one in json.loads(report.read_text())["modes"].items()}
 
 

@@ -26,7 +26,7 @@ from rbi.runs.replay_files import ReplayFiles
 GAME = "CartPole-v1"
 ALGORITHMS = ("rbi", "ape", "ppo", "r2d2", "rbi_rnn")
 """One of each kind of experience and of network."""
-OPTIONS = "--preset quick --device cpu --set checkpoint.minutes=0.005 --set eval.players=1"
+OPTIONS = "--preset quick --device cpu --set checkpoint.minutes=0.005 --set eval.workers=1"
 LONGEST_CALM = 7.0
 AIMED_SHARE = 0.5
 """Of the kills of a learner, those that wait for its next save."""

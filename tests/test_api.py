@@ -11,7 +11,13 @@ import torch
 
 import rbi
 
-SMALL = {"batch": 128, "epochs": 1, "actors": {"players": 4}, "eval.episodes": 2, "eval.every": 256}
+SMALL = {
+    "batch": 128,
+    "epochs": 1,
+    "actors": {"num_envs": 4},
+    "eval.episodes": 2,
+    "eval.every": 256,
+}
 
 
 def train(**options):
@@ -42,7 +48,7 @@ def test_training_twice_in_one_process_leaves_nothing_behind(capsys):
     assert first.evaluations()["score"].tolist() == [
         s for one in seen for s in one.scores["greedy"]
     ]
-    assert (first.config["actors.players"], rbi.Run("exp_0000").path) == (4, first.path)
+    assert (first.config["actors.num_envs"], rbi.Run("exp_0000").path) == (4, first.path)
 
 
 def test_on_eval_stops_a_run_that_can_then_go_on(tmp_path):
@@ -81,7 +87,7 @@ import gymnasium, rbi
 def make():
     return gymnasium.make("CartPole-v1")
 if {guard}:
-    print(rbi.train("ppo", make, {{"eval.players": 0}}, steps=1100, serial={serial}).state)
+    print(rbi.train("ppo", make, {{"eval.workers": 0}}, steps=1100, serial={serial}).state)
 """
 
 

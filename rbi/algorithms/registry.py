@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rbi.aliases import current_keys
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import find_named
 from rbi.interfaces import ActionKind, ActionSpec, AlgorithmBuilder, Spaces
@@ -45,9 +46,10 @@ class Preset:
 
     def values(self, game_id: str, has_images: bool) -> dict[str, Any]:
         if has_images:
-            return dict(self.images)
+            return current_keys(self.images)
         fitting = [one for pattern, one in self.games.items() if fnmatchcase(game_id, pattern)]
-        return {key: value for one in (self.vectors, *fitting) for key, value in one.items()}
+        layers = map(current_keys, (self.vectors, *fitting))
+        return {key: value for one in layers for key, value in one.items()}
 
     def on(self, patterns: Iterable[str], values: Mapping[str, Any]) -> "Preset":
         """This one with some values changed for some games."""

@@ -8,13 +8,14 @@ from importlib import resources
 
 import pandas as pd
 
+from rbi.aliases import RENAMED_KEYS
 from rbi.analysis.loading import CONFIG
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import BEHAVIOURAL
 
 _WITHOUT_BEARING = (
     *("seed", "log.", "checkpoint.", "env.info_keys", "actors.timeout"),
-    *("eval.every", "eval.episodes", "eval.players"),
+    *("eval.every", "eval.episodes", "eval.workers"),
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
 )
 """Settings that change neither what is learnt nor what a score means."""
@@ -39,6 +40,8 @@ def scores_by_method(
     """
     if "score" not in rows or (len(rows) and f"{CONFIG}preset" not in rows):
         raise RbiError("Give the evaluations or episodes of rbi.load_runs(..., config=True).")
+    rows = rows.rename(columns={CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()})
+    rows = rows.loc[:, ~rows.columns.duplicated()]  # A renamed key has a column under each name.
     rows = _apart_by_mode(rows, mode)
     gains, rows = _gains(rows), _of_one_mode(rows, None if mode == _ALL_MODES else mode)
     if rows.empty:
@@ -147,6 +150,7 @@ def _spell_out(runs: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
 
 
 def _column(runs: pd.DataFrame, key: str) -> str:
+    key = RENAMED_KEYS.get(key.removeprefix(CONFIG), key)
     names = ["algorithm", "identifier", "experiment", "seed"]
     names += [column.removeprefix(CONFIG) for column in runs if column.startswith(CONFIG)]
     if key.removeprefix(CONFIG) not in names:

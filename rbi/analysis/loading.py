@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from rbi.aliases import with_former_keys
 from rbi.envs.games import find_game
 from rbi.errors import RbiError, did_you_mean
 from rbi.runs.catalogue import Catalogue
@@ -62,7 +63,10 @@ def load_tables(
     for run in runs:
         try:
             record = run.record()
-            identity, settings = record.identity.model_dump(), record.latest.config
+            identity, settings = (
+                record.identity.model_dump(),
+                with_former_keys(record.latest.config),
+            )
             if any(identity[key] not in names for key, names in filters.items()):
                 continue
             rows = dataframe(run, table)

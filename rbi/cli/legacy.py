@@ -102,7 +102,7 @@ def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
     if other_roles:
         raise RbiError(f"--{role} and --{other_roles[0]} are two roles. Give one.")
     if role == "clean":
-        return ["clean", *_split(rest, {"base-dir", "n-actors", "n-players"})[1]]
+        return ["clean", *_split(rest, {"base-dir", "n-actors", "n-envs", "n-players"})[1]]
     if missing := [f"--{name}" for name in _NAMES if name not in flags]:
         raise RbiError(f"--{role} needs to know which run. Add {' and '.join(missing)}.")
     algorithm, identifier, game = (flags[name] for name in _NAMES)

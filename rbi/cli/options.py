@@ -54,7 +54,8 @@ _KEYS = {
     "device": "learner.device",
     "actor_device": "actors.device",
     "n_actors": "actors.count",
-    "n_players": "actors.players",
+    "n_players": "actors.num_envs",
+    "n_envs": "actors.num_envs",
 }
 
 
@@ -78,7 +79,8 @@ class ConfigOptions:
         str | None, option(help="Where actors' networks run. [default: cpu]", metavar="NAME")
     ] = None
     n_actors: Annotated[str | None, option(help="Actor processes.", metavar="N")] = None
-    n_players: Annotated[str | None, option(help="Environments in each actor.", metavar="N")] = None
+    n_envs: Annotated[str | None, option(help="Environments in each actor.", metavar="N")] = None
+    n_players: Annotated[str | None, option(help="The former --n-envs.", hidden=True)] = None
     data: Annotated[Path | None, option(help="The data set, for gail.", metavar="DIR")] = None
     wandb: Annotated[bool, option("--wandb", help="Mirror the logs to Weights & Biases.")] = False
     invocation: Invocation

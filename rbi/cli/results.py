@@ -37,10 +37,11 @@ def evaluate(
         int | None, option(help="Idle frames at the start. [default: as trained]", metavar="N")
     ] = None,
     max_frames: MaxFrames = None,
-    step: Annotated[
+    improvement: Annotated[
         list[str] | None,
         option(help="reroute, tv, ppo, kl, greedy, or all. May repeat.", metavar="NAME"),
     ] = None,
+    step: Annotated[list[str] | None, option(help="The former --improvement.", hidden=True)] = None,
     set: Annotated[
         list[str] | None, option(help="Such as eval.env=ALE/Pong-v5.", metavar="KEY=VALUE")
     ] = None,
@@ -54,7 +55,8 @@ def evaluate(
     overrides += _given({"env.sticky_actions": sticky_actions, "env.noop_max": noop_max})
     from rbi.tools.score import score_run
 
-    report, path = score_run(found, checkpoint, seed, n_envs, overrides, allow_import, step or ())
+    operators = [*(improvement or ()), *(step or ())]
+    report, path = score_run(found, checkpoint, seed, n_envs, overrides, allow_import, operators)
     for mode, result in report["modes"].items():
         count, capped = len(result["scores"]), sum(result["capped"])
         print(f"{mode}: {result['mean']:,.1f} ± {result['std']:,.1f} over {count} episodes", end="")

@@ -64,7 +64,7 @@ def offline(
     run_dir: RunDir = None,
     init_from: InitFrom = None,
 ) -> None:
-    """Fit a policy and its action values to a data set. `rbi eval --step` then improves on it."""
+    """Fit a policy and its Q-values to a data set, for `rbi eval --improvement`."""
 
     def target() -> "RunSelector":
         from rbi.algorithms.registry import OFFLINE

@@ -22,7 +22,7 @@ _STOP_SECONDS = 60
 _ADVICE = {
     "learner": "the learner. More actors would only wait.",
     "actors": "the actors. Add some (`rbi actors`, or thin clients) if cores are free.",
-    "evaluation": "evaluation. Raise eval.every or eval.players, or lower eval.episodes.",
+    "evaluation": "evaluation. Raise eval.every or eval.workers, or lower eval.episodes.",
 }
 
 

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from rbi.algorithms.common.schedules import working_copy
 from rbi.algorithms.registry import find_algorithm, require_served
-from rbi.config.keys import SCHEDULE, Key, keys_of, values_of
+from rbi.aliases import SCHEDULE, current_keys
+from rbi.config.keys import Key, keys_of, values_of
 from rbi.config.settings import RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
@@ -38,7 +39,7 @@ class Config:
     ) -> Self:
         """Check values by dotted key. A missing key gets its class's default, not a preset's."""
         origins = origins or {}
-        values = dict(values)
+        values = current_keys(values)
         preset = values.pop("preset")
         classes = (RunSettings, find_algorithm(algorithm).settings)
         keys = all_keys(algorithm)

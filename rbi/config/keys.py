@@ -9,9 +9,8 @@ import textwrap
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from rbi.aliases import SCHEDULE, current_key
 from rbi.settings import FIXED, KWARGS, SCHEDULED
-
-SCHEDULE = "schedule"
 
 
 class Key(NamedTuple):
@@ -54,7 +53,8 @@ def values_of(settings: Any) -> dict[str, Any]:
 
 
 def canonical(key: str) -> str:
-    return key.strip().replace("-", "_")
+    """Return a key as the user wrote it in its one internal spelling."""
+    return current_key(key.strip().replace("-", "_"))
 
 
 def split_open_table(key: str) -> tuple[str, str] | None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rbi.algorithms.registry import MINATAR, find_algorithm
+from rbi.aliases import SCHEDULE, current_key, current_keys
 from rbi.config.config import Config, all_keys
-from rbi.config.keys import SCHEDULE, split_open_table
+from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
 from rbi.errors import RbiError, did_you_mean
@@ -73,6 +74,7 @@ def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
 def overridden(base: Config, overrides: Sequence[Override]) -> Config:
     values, origins = base.values(), {}
     for key, value, origin, optional in overrides:
+        key = current_key(key)
         if optional and key not in values:
             _log.warning("%s has no effect on %s.", origin, base.algorithm)
         elif (place := split_open_table(key)) and isinstance(values.get(place[0]), dict):
@@ -81,7 +83,7 @@ def overridden(base: Config, overrides: Sequence[Override]) -> Config:
         elif key == SCHEDULE and isinstance(value, dict):
             # Emptied and not removed, or the preset's would return when this config is read back.
             values[key], origins[key] = (
-                dict.fromkeys(values[key], ()) | dict(flatten(value)),
+                dict.fromkeys(values[key], ()) | current_keys(dict(flatten(value))),
                 origin,
             )
         else:

@@ -21,7 +21,7 @@ class ActorSettings:
     """Actors that one command starts; "auto" adds some while the learner waits for them."""
     device: Device = "cpu"
     """Where their networks run: "cpu", "cuda" or "cuda:N"; "auto" takes a GPU if there is one."""
-    players: Annotated[int, Field(ge=1, le=4096)] = 16
+    num_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     """Environments in each actor."""
     chunk_steps: Size = 16
     """Steps that each environment takes for one chunk."""
@@ -65,7 +65,7 @@ class EvalSettings:
     """Another game to evaluate on, with the same spaces. It gets env.wrappers, not env.kwargs."""
     kwargs: Annotated[Table, FIXED] = field(default_factory=dict)
     """Keyword arguments for the evaluation's environment, on top of those that it gets anyway."""
-    players: Annotated[int, Field(ge=0, le=4096)] = 2
+    workers: Annotated[int, Field(ge=0, le=4096)] = 2
     """Low-priority processes that evaluate; with 0 the learner does it."""
 
 

@@ -60,7 +60,7 @@ class ReplayBuffer:
         if chunk.rows > ring.capacity:
             raise RbiError(
                 f"A chunk of {chunk.rows:,} rows does not fit a replay of {ring.capacity:,}. "
-                "Raise replay.capacity, or lower --n-players or actors.chunk_steps."
+                "Raise replay.capacity, or lower --n-envs or actors.chunk_steps."
             )
         while ring.rows + chunk.rows > ring.capacity:
             self._evict()

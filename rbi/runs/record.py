@@ -4,63 +4,15 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from rbi.errors import DamagedError, RbiError
+from rbi.runs.migrations import CONFIG_VERSION, migrated_config
 from rbi.store.files import read_whole
 
 FORMAT = 1
 
 State: TypeAlias = Literal["running", "finished", "stopped", "failed", "killed"]
-
-
-_LATER_KEYS: dict[str, dict[str, Any]] = {
-    "steps": {"actors.device": "cpu", "learner.compile": False},
-    "discount": {"random_shift": 0, "schedule": {}},
-    "optimiser.lr": {
-        "optimiser.weight_decay": 0.0,
-        "optimiser.rmsprop_decay": 0.95,
-        "optimiser.rmsprop_centred": True,
-        **{f"optimiser.{part}_lr_scale": 1.0 for part in ("encoder", "lstm", "policy", "value")},
-    },
-    "network.hidden": {
-        "network.pooling": [],
-        "network.grids": [0],
-        "network.encoder": "convolutions",
-        "network.kwargs": {},
-        "network.impala_channels": [16, 32, 32],
-    },
-    "gae_lambda": {"objective": "clipped", "baseline": True, "whole_episodes": False},
-    "rbi.c_min": {
-        "rbi.step": "reroute",
-        "rbi.delta": 0.25,
-        "rbi.epsilon": 0.5,
-        "rbi.temperature": 1.0,
-    },
-    "replay.capacity": {"replay.hindsight": 0.0, "replay.hindsight_steps": 100},
-    "target_every": {
-        "double": True,
-        "dueling": True,
-        "average_over": 1,
-        "noisy": False,
-        "noisy_scale": 0.5,
-        "value.kind": "scalar",
-        "value.atoms": 51,
-        "value.min": -10.0,
-        "value.max": 10.0,
-        "value.huber": 1.0,
-        "replay.max_lag": 1,
-        "replay.priority_from": "td_error",
-    },
-    "exploration.base": {"exploration.longest_repeat": 1, "exploration.lowest": 0.0},
-}
-"""What older runs lack, by a key that such a run has, with the values that they trained with."""
-
-
-def _with_later_keys(config: dict[str, Any]) -> dict[str, Any]:
-    """So that listings and plots, which know no algorithm, can set old runs beside new ones."""
-    later = [pair for sign, keys in _LATER_KEYS.items() if sign in config for pair in keys.items()]
-    return config | {key: value for key, value in later if key not in config}
 
 
 class Identity(BaseModel, frozen=True):
@@ -78,7 +30,8 @@ class Launch(BaseModel):
     """One start of a learner on the run."""
 
     started: str
-    config: Annotated[dict[str, Any], AfterValidator(_with_later_keys)]
+    config: dict[str, Any]
+    config_version: int = CONFIG_VERSION
     changes: dict[str, tuple[Any, Any]]
     """Each key that differs from the launch before, with its old and its new value."""
     init_from: str | None = None
@@ -123,6 +76,9 @@ class Record(BaseModel):
                     f"{path.parent} has format {values['format']}, and this rbi reads up to "
                     f"{FORMAT}. Upgrade rbi."
                 )
+            for launch in values["launches"]:
+                config = migrated_config(launch, path.parent)
+                launch.update(config=config, config_version=CONFIG_VERSION)
             return cls.model_validate(values)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise DamagedError(f"{path} is damaged, or is not the record of a run") from error

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rbi.aliases import with_former_keys
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoints
 
@@ -58,7 +59,7 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """The settings of its latest launch, by dotted key."""
-        return self._directory.record().latest.config
+        return with_former_keys(self._directory.record().latest.config)
 
     @property
     def steps(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from rbi.aliases import with_former_keys
 from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
@@ -70,7 +71,7 @@ def score_run(
         "step": stored.weights.values["steps"],
         "seed": seed,
         "n_envs": at_once,
-        "settings": settings,
+        "settings": with_former_keys(settings),
     }
     path = run.path / "eval.json"
     write_whole(path, [json.dumps(report, indent=1).encode()])
@@ -83,13 +84,15 @@ def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> di
         return dict.fromkeys(modes, config)
     if BEHAVIOURAL not in modes:
         raise RbiError(
-            f"{config.algorithm} has no policy beta to take a step from. Leave out --step, or name "
-            "a run of rbi, rbi_rnn or offline."
+            f"{config.algorithm} has no policy beta to take a step from. Leave out "
+            "--improvement, or name a run of rbi, rbi_rnn or offline."
         )
     names = [
         name for step in steps for name in (get_args(ImprovementKind) if step == "all" else [step])
     ]
-    configs = [overridden(config, [Override("rbi.step", name, f"--step {name}")]) for name in names]
+    configs = [
+        overridden(config, [Override("rbi.step", name, f"--improvement {name}")]) for name in names
+    ]
     return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
 
 

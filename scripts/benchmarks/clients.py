@@ -56,7 +56,7 @@ def _train(
     """The step at which 100 evaluation episodes first reach the mark, and the clients' waits."""
     game, observation, action, mark, options = _TASKS[algorithm]
     options += f" --set env.kwargs.observation={observation} --set env.kwargs.action={action}"
-    options += f" --set eval.env={game} --set eval.episodes=100 --set eval.players=0 {more}"
+    options += f" --set eval.env={game} --set eval.episodes=100 --set eval.workers=0 {more}"
     token = secrets.token_hex(16)
     with tempfile.TemporaryDirectory() as folder:
         names = [algorithm, "benchmark", "outside/game", f"--run-dir={folder}"]

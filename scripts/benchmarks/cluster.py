@@ -95,7 +95,7 @@ def ray_relay(rounds: int, _peers: Peers) -> Iterator[Figure]:
     """With chunks that cost next to nothing to play, the relay hardly waits."""
     with tempfile.TemporaryDirectory() as name, Testbed(folder := Path(name)) as bed:
         bed.add_node(cpus=8)
-        options = f"ape relay CartPole-v1 --ray {ADDRESS} --n-players 1 {_ACTOR_BOUND} {_UNSCORED}"
+        options = f"ape relay CartPole-v1 --ray {ADDRESS} --n-envs 1 {_ACTOR_BOUND} {_UNSCORED}"
         options += " --set actors.chunk_steps=1 --set log.every=200 --steps 1e9"
         with _training(bed, folder, options) as run:
             _wait(lambda: _logged(run, "actors/count").count(8) > 20)
@@ -116,7 +116,7 @@ def ray_learning(rounds: int, _peers: Peers) -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as name, Testbed(folder := Path(name)) as bed:
             doomed, _ = bed.add_node(cpus=1), bed.add_node(cpus=1)
             options = f"ape learning CartPole-v1 --ray {ADDRESS} --n-actors 2 --seed {seed}"
-            options += " --set eval.episodes=100 --set eval.every=10000 --set eval.players=0"
+            options += " --set eval.episodes=100 --set eval.every=10000 --set eval.workers=0"
             # The run is to outlast the time that Ray takes to give a node up.
             with _training(bed, folder, f"{options} --set log.every=500 --steps 150000") as run:
                 _wait(lambda: 2 in _logged(run, "actors/count"))

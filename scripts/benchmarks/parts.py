@@ -94,7 +94,7 @@ def _on_one_core() -> Iterator[None]:
 def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
     setup = setup_of(preset)
     config, run = setup.config, setup.config.run
-    count, steps = run.actors.players, run.actors.chunk_steps
+    count, steps = run.actors.num_envs, run.actors.chunk_steps
     bare_envs = AtariVectorEnv(
         "pong",
         count,

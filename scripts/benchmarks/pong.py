@@ -28,7 +28,7 @@ def setup_of(preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape"
 
 def play(setup: ResolvedConfig) -> Iterator[Chunk]:
     """Consecutive chunks of one actor that has not learnt anything."""
-    run, count = setup.config.run, setup.config.run.actors.players
+    run, count = setup.config.run, setup.config.run.actors.num_envs
     with closing(make_envs("pong", count, run.env)) as envs:
         hardware, rng = actor_hardware(run, envs.spaces), np.random.default_rng(0)
         policy = setup.algorithm.policy(EXPLORE, hardware, rng)
@@ -43,7 +43,7 @@ def play(setup: ResolvedConfig) -> Iterator[Chunk]:
 
 @functools.cache
 def random_play(preset: str) -> list[Chunk]:
-    setup = setup_of(preset, {"exploration.floor_steps": 1})
+    setup = setup_of(preset, {"exploration.decay_steps": 1})
     return list(itertools.islice(play(setup), _PLAYED_ROWS // setup.config.run.actors.chunk_steps))
 
 

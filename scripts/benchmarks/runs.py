@@ -40,7 +40,7 @@ TARGETS = {"float32": 1.5, "bfloat16": 2.5}
 SAC_TARGET = 1.5
 """It makes an update for each step, on both sides."""
 PRECISIONS = list(TARGETS)[: 1 + has_bfloat16(CPU)]
-NO_EVALUATION = {"eval.episodes": 1, "eval.max_frames": 4, "eval.players": 0}
+NO_EVALUATION = {"eval.episodes": 1, "eval.max_frames": 4, "eval.workers": 0}
 
 
 def whole_run(algorithm: str, rounds: int, peers: Peers) -> Iterator[Figure]:

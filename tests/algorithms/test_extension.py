@@ -28,7 +28,7 @@ def train(name, options="", game="CartPole-v1", steps=600, file=OWN):
 def test_the_docs_examples_train_with_several_actors_and_resume(number, shell, tmp_path):
     code, file, command = EXAMPLES[number]
     (tmp_path / file).write_text(code)
-    options = f"{small(command.split()[1])} --set eval.players=0 --set eval.every=1e9"
+    options = f"{small(command.split()[1])} --set eval.workers=0 --set eval.every=1e9"
     assert shell.rbi(f"{command} {options} --steps 3000").finish() == 0
     assert shell.rbi("resume demo --steps 4000").finish() == 0
     run = rbi.Run("demo")

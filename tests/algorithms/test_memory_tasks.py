@@ -4,7 +4,7 @@ import rbi
 from tests.support.envs import Cue
 
 COMMON = {"network.hidden": [16], "eval.episodes": 128, "eval.every": 2048}
-Q_LEARNER = {"exploration.floor_steps": 4000, "optimiser.lr": 3e-3, "replay.capacity": 4000}
+Q_LEARNER = {"exploration.decay_steps": 4000, "optimiser.lr": 3e-3, "replay.capacity": 4000}
 SETTINGS = {
     "ape": Q_LEARNER,
     "r2d2": Q_LEARNER | {"network.lstm": 32},

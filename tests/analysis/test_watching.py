@@ -91,7 +91,7 @@ def test_the_colour_screen_is_of_the_game_that_the_agent_sees():
 
 
 def test_a_video_decodes_to_changing_frames(tmp_path, capsys):
-    train("ape", "pong", "--set eval.max_frames=4 --n-players 1")
+    train("ape", "pong", "--set eval.max_frames=4 --n-envs 1")
     for name in ("a b.gif", "-a.mp4"):
         assert commands.rbi(f"play demo --video '{tmp_path}/{name}' --max-frames 300 --seed 0") == 0
     with Image.open(tmp_path / "a b.gif") as gif:

@@ -44,8 +44,8 @@ def test_cartpole_is_learnt_through_the_launchers(algorithm, actors_first, shell
 
 
 def test_actors_are_added_and_wait_for_a_resumed_learner(shell):
-    learner = shell.sh(f"learner.sh ape demo CartPole-v1 new {ENDLESS} --set eval.players=0")
-    first = shell.sh("actors.sh ape demo CartPole-v1 -1 --n-actors 1 --n-players 2 --batch 9")
+    learner = shell.sh(f"learner.sh ape demo CartPole-v1 new {ENDLESS} --set eval.workers=0")
+    first = shell.sh("actors.sh ape demo CartPole-v1 -1 --n-actors 1 --n-envs 2 --batch 9")
     advance()
     second = shell.rbi(
         "--multiplay --algorithm=ape --identifier=demo --game=CartPole-v1 --actor-index=2"
@@ -60,7 +60,7 @@ def test_actors_are_added_and_wait_for_a_resumed_learner(shell):
     assert second.finish() == 3
     learner.kill()
     wait_until(lambda: "The learner is gone" in first.output)
-    options = f"--steps {saved_steps() + 1000} --set eval.players=1"
+    options = f"--steps {saved_steps() + 1000} --set eval.workers=1"
     resumed = shell.sh(f"learner.sh ape demo CartPole-v1 last {options}")
     assert (resumed.finish(), first.finish()) == (0, 0)
     assert "with 1 actor(s), 1 evaluation player(s)" in first.output
@@ -102,9 +102,9 @@ def test_a_detached_run_is_seen_and_stopped_from_another_shell(shell, capsys):
 
 
 def test_four_atari_actors_fit_dockers_ramdisk(shell):
-    options = "--preset paper --device cpu --steps 3200 --n-players 2 --set actors.chunk_steps=400"
+    options = "--preset paper --device cpu --steps 3200 --n-envs 2 --set actors.chunk_steps=400"
     options += " --set eval.episodes=1 --set eval.max_frames=4 --set log.tensorboard=false"
-    train = shell.rbi(f"train rbi demo qbert {options} --n-actors 4 --set eval.players=0")
+    train = shell.rbi(f"train rbi demo qbert {options} --n-actors 4 --set eval.workers=0")
     peak = 0
     while train.poll() is None:
         sizes = subprocess.run(["du", "-sk", *stores(), "/dev/null"], capture_output=True).stdout
@@ -125,7 +125,7 @@ def test_light_commands_import_no_torch(command):
 @pytest.mark.parametrize("max_lag", [0, 1])
 def test_ppo_goes_on_when_an_actor_joins_freezes_or_dies(max_lag, shell):
     options = f"{small('ppo')} --steps 1e9 --set eval.every=1e9 --set checkpoint.minutes=0.01"
-    options += f" --set max_policy_lag={max_lag} --set eval.players=0 --n-actors 1"
+    options += f" --set max_policy_lag={max_lag} --set eval.workers=0 --n-actors 1"
     train = shell.rbi(f"train ppo demo CartPole-v1 {options}")
     advance()
     assert metric(runs()[0], "actors/dropped_steps")[-1] == 0
@@ -144,7 +144,7 @@ def test_ppo_goes_on_when_an_actor_joins_freezes_or_dies(max_lag, shell):
 
 
 def test_actors_may_bring_their_own_exploration(shell, capsys):
-    options = f"{ENDLESS} --set eval.players=0 --set exploration.scale=0"
+    options = f"{ENDLESS} --set eval.workers=0 --set exploration.scale=0"
     shell.rbi(f"learner ddpg demo Pendulum-v1 {options} --set optimiser.lr=1e-9")
     shell.rbi("actors ddpg demo Pendulum-v1 --n-actors 1 --set exploration.scale=100")
     advance()

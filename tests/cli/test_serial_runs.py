@@ -134,10 +134,10 @@ def test_a_random_seed_is_recorded():
         ("train ape demo pong --device cuda:63", "--device cpu"),
         ("train ape demo pong --steps many", "--steps many"),
         ("train ape demo pong --preset quick --set env.height=3", "too small"),
-        ("train ape demo pong --preset quick --n-players 4096 --set actors.chunk_steps=99", "fit"),
+        ("train ape demo pong --preset quick --n-envs 4096 --set actors.chunk_steps=99", "fit"),
         ("train ape demo CartPole-v1 --set network.hidden=[65536,65536,65536,65536]", "`network`"),
         ("train r2d2 demo pong --set batch=65536 --set env.stack=256", "A batch would take"),
-        ("train ppo demo pong --n-players 4096 --set actors.chunk_steps=65536", "A chunk would"),
+        ("train ppo demo pong --n-envs 4096 --set actors.chunk_steps=65536", "A chunk would"),
         ("train ape demo pong --steps 1e400", "--steps 1e400"),
         ("train ape demo pong --frobnicate", "--frobnicate"),
         ("train ape =1+1 pong", "can't be an identifier"),
@@ -183,7 +183,7 @@ def test_spaces_and_accents_in_every_path(tmp_path):
     game = shutil.copy(ENVS, folder / "mon monde.py")
     places = f"--base-dir '{folder}/base é' --store-dir '{folder}/mémoire vive'"
     assert train(f"{places} --config '{folder}/réglages 1.toml'", game=f"'{game}:Countdown'") == 0
-    assert rbi(f"resume demo {places} --steps 700 --n-actors 1 --set eval.players=0") == 0
+    assert rbi(f"resume demo {places} --steps 700 --n-actors 1 --set eval.workers=0") == 0
 
 
 def test_weights_to_start_from_are_not_ignored_on_a_resume(tmp_path, capsys):

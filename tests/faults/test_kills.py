@@ -83,7 +83,7 @@ def test_actors_leave_after_their_patience_if_the_learner_is_not_resumed(shell):
 def test_the_runs_of_a_killed_sweep_save_and_leave(shell, tmp_path):
     (tmp_path / "study.toml").write_text(
         'preset = "quick"\ngames = "CartPole-v1"\nalgorithms = "ape"\n'
-        "settings = {steps = 1e9, eval.players = 0, checkpoint.minutes = 0.01}"
+        "settings = {steps = 1e9, eval.workers = 0, checkpoint.minutes = 0.01}"
     )
     sweep = shell.rbi("sweep study.toml --index 0")
     advance()

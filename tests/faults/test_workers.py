@@ -100,7 +100,7 @@ def test_without_actors_the_learner_says_so_and_trains_no_further(shell, capsys)
     learner = shell.rbi(f"learner ape demo CartPole-v1 {ENDLESS} --set replay_ratio=0")
     actors = shell.rbi(f"actors ape demo CartPole-v1 {ONE_WORKER}")
     advance()
-    assert rbi("actors demo --n-players 4096") == 2
+    assert rbi("actors demo --n-envs 4096") == 2
     assert "do not fit a replay" in capsys.readouterr().err
     workers, told = actors.workers(), learner.output.count("Waiting for actors")
     actors.kill()

@@ -24,7 +24,7 @@ def test_the_noise_has_the_factorised_variance_and_is_off_without_a_source():
 
 @pytest.mark.parametrize("mode, varies", [(EXPLORE, True), ("greedy", False)])
 def test_noise_explores_in_actors_and_not_in_evaluation(mode, varies):
-    bench = Bench("rainbow", {"exploration.floor_steps": 0})
+    bench = Bench("rainbow", {"exploration.decay_steps": 0})
     policy = bench.algorithm.policy(mode, FLOAT32, np.random.default_rng(0))
     policy.load(bench.learner.trainer.weights(), Progress())
     seen = {"observation": np.ones((64, 1, 1), np.float32), "first": np.ones(64, bool)}

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import rbi
+from rbi.aliases import with_former_keys
 from rbi.config.config import Config
 from tests.releases import interface, record
 from tests.support import commands
@@ -55,7 +56,7 @@ def test_every_config_key_is_accepted_with_its_value(pinned):
     for group in pinned["configs"]:
         for algorithm in group["algorithms"]:
             config = Config.from_values(algorithm, group["game"], group["values"])
-            assert config.values().items() >= group["values"].items(), algorithm
+            assert with_former_keys(config.values()).items() >= group["values"].items(), algorithm
 
 
 def test_a_printed_config_gives_the_same_settings(release):

@@ -182,10 +182,10 @@ def test_a_start_cuts_off_the_episode_under_way_and_starts_alone_leave_no_rows(t
 
 
 def test_each_client_has_its_own_exploration(tmp_path):
-    house = House(tmp_path, "ape", **{"exploration.floor_steps": 0, "actors.unread_chunks": 99})
+    house = House(tmp_path, "ape", **{"exploration.decay_steps": 0, "actors.unread_chunks": 99})
     choices = {
         base: {
-            int(house.call([0], client=str(base), exploration={"base": base})["action"])
+            int(house.call([0], client=str(base), exploration={"epsilon": base})["action"])
             for _ in range(30)
         }
         for base in (0, 1)
@@ -212,7 +212,7 @@ def test_clients_take_places_along_the_ladder(tmp_path):
         ([1e300], {}, "float32"),
         ({"x": [1]}, {}, "got observation/x"),
         ([1], {"step": Step(reward=1e39, terminated=0, truncated=0, score=0, length=1)}, "reward"),
-        ([1], {"client": "b", "exploration": {"base": 7}}, "exploration.base can't be 7"),
+        ([1], {"client": "b", "exploration": {"epsilon": 7}}, "exploration.epsilon can't be 7"),
         ([1], {"client": "b", "exploration": {"env.wrappers": ["os:system"]}}, "no setting"),
     ],
 )

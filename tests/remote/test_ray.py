@@ -27,7 +27,7 @@ def actors_since(step):
 @needs_namespaces
 @pytest.mark.timeout(900)
 def test_training_goes_on_when_a_node_is_replaced_and_the_learner_is_resumed(bed, shell):
-    first, alone = bed.add_node(cpus=1), f"{ENDLESS} --set eval.players=0"
+    first, alone = bed.add_node(cpus=1), f"{ENDLESS} --set eval.workers=0"
     learner = shell.rbi(f"learner ape demo CartPole-v1 {alone}", bed.head.under)
     relay = shell.rbi(f"actors ape demo CartPole-v1 --ray {ADDRESS}", bed.head.under)
     advance()
@@ -52,7 +52,7 @@ def test_training_goes_on_when_a_node_is_replaced_and_the_learner_is_resumed(bed
 @needs_namespaces
 @pytest.mark.timeout(900)
 def test_weights_cross_once_for_a_node_and_a_failing_game_is_explained(bed, shell):
-    node, on_ray = bed.add_node(cpus=2), f"--ray {ADDRESS} --n-actors 2 --set eval.players=0"
+    node, on_ray = bed.add_node(cpus=2), f"--ray {ADDRESS} --n-actors 2 --set eval.workers=0"
     before = node.traffic()[0]
     options = f"{small('ppo')} --set network.hidden=[512,512] --steps 3840"
     assert shell.rbi(f"train ppo demo CartPole-v1 {options} {on_ray}", bed.head.under).finish() == 0

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import rbi
+from rbi.aliases import with_former_keys
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.launch.saved_agent import stored_config
 from tests.support import commands
@@ -19,7 +20,7 @@ def test_a_stored_run_opens_plots_and_resumes(folder, name, tmp_path, capsys):
     """They were made on another machine, so the one that names an environment needs the flag."""
     run = rbi.Run(shutil.copytree(folder / name, tmp_path / name))
     assert (run.state, run.steps, set(run.evaluations()["step"])) == ("finished", 96, {48, 96})
-    assert run.config == stored_config(RunDirectory(run.path)).values()
+    assert run.config == with_former_keys(stored_config(RunDirectory(run.path)).values())
     assert commands.rbi(f"plot {run.path} --out {tmp_path}/curves.png") == 0
     assert commands.rbi(f"eval {run.path} --checkpoint best --allow-import") == 0
     assert commands.rbi(f"resume {run.path} --serial --steps 192 --allow-import") == 0

@@ -23,14 +23,14 @@ ENVS = Path(__file__).with_name("envs.py")
 OWN = Path(__file__).with_name("own.py")
 FAULTY = Path(__file__).with_name("faulty.py")
 _ALL = (
-    "--preset quick --device cpu --seed 0 --n-players 4 --set network.hidden=[16] "
+    "--preset quick --device cpu --seed 0 --n-envs 4 --set network.hidden=[16] "
     "--set eval.episodes=2 --set log.every=256"
 )
 SMALL = f"{_ALL} --set batch=16 --set replay_ratio=2 --set replay.warmup=128"
 KINDS = ("rbi", "rbi_rnn", "ape", "r2d2", "ppo")
 """An algorithm of each kind of experience and of network."""
 ENDLESS = f"{SMALL} --steps 1e9 --set eval.every=1e9 --set checkpoint.minutes=0.01"
-ONE_WORKER = "--n-actors 1 --set eval.players=0"
+ONE_WORKER = "--n-actors 1 --set eval.workers=0"
 
 
 def small(algorithm):

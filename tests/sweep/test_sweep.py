@@ -13,7 +13,7 @@ algorithms = ["ppo"]
 seeds = [4]
 [settings]
 steps = 300
-eval = {episodes = 1, players = 0}
+eval = {episodes = 1, workers = 0}
 log.tensorboard = false
 [algorithm.ppo]
 batch = 128
@@ -65,7 +65,7 @@ def test_a_study_works_however_it_was_saved(encoding, study):
 
 def test_a_failed_run_is_reported(study, capsys):
     text = STUDY.replace("CartPole-v1", f"{ENVS}:Countdown")
-    study.write_text(text.replace("players = 0", f"players = 0, env = '{ENVS}:Raises'"))
+    study.write_text(text.replace("workers = 0", f"workers = 0, env = '{ENVS}:Raises'"))
     assert commands.rbi(f"sweep {study} --index 0") == 1
     assert "my own bug" in capsys.readouterr().err
 

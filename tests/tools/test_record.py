@@ -40,7 +40,7 @@ def test_a_mix_holds_true_whole_episodes_in_equal_shares(tmp_path, capsys):
 
 
 def test_actions_are_drawn_as_on_the_ladder(tmp_path):
-    assert train("--set exploration.floor_steps=0 --set optimiser.lr=0.02", game=DOORS) == 0
+    assert train("--set exploration.decay_steps=0 --set optimiser.lr=0.02", game=DOORS) == 0
     assert rbi(f"record demo --episodes 3000 --out {tmp_path}/data") == 0
     scores = np.array([entry.score for entry in DataSet(tmp_path / "data").contents.episodes])
     mean_epsilon = (0.4 - 0.4**8) / (7 * np.log(1 / 0.4))
@@ -78,7 +78,7 @@ def test_a_signal_keeps_the_rounds_so_far(shell, tmp_path):
 )
 def test_frames_go_from_a_run_to_an_offline_run(game, shape, tmp_path):
     limits = "--set env.max_frames=80 --set eval.max_frames=20 --set env.sticky_actions=0.25"
-    assert train(f"{limits} --set eval.episodes=1 --n-players 1", game=game, steps=150) == 0
+    assert train(f"{limits} --set eval.episodes=1 --n-envs 1", game=game, steps=150) == 0
     assert rbi(f"record demo --episodes 2 --out {tmp_path}/data") == 0
     assert next(whole(tmp_path / "data"))["observation"].shape[1:] == shape
     options = f"{TINY} --serial --steps 128 --set eval.max_frames=20 --set random_shift=1"

@@ -62,7 +62,7 @@ def test_a_loaded_policy_keeps_to_the_mask():
 
 
 def test_an_atari_policy_takes_its_own_frames_and_gymnasiums():
-    train("ape", "pong", "--steps 1 --n-players 1 --set eval.max_frames=4")
+    train("ape", "pong", "--steps 1 --n-envs 1 --set eval.max_frames=4")
     policy = rbi.load_policy("demo")
     for env in (policy.make_env(), gymnasium.make("ALE/Pong-v5")):
         observation, _ = env.reset(seed=0)

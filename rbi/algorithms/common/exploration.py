@@ -6,21 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rbi.aliases import with_former_attributes
 from rbi.interfaces import MASK, Array, Progress, Tensors
 from rbi.settings import SCHEDULED, Count, Fraction, NonNegative, Size, settings
 
 
+@with_former_attributes("exploration")
 @settings
 class ExplorationSettings:
-    """An environment of rank r in (0, 1) acts at random with chance base ** (1 + spread * r)."""
+    """An environment of rank r in (0, 1) acts at random with chance epsilon ** (1 + spread * r)."""
 
-    base: Annotated[Fraction, SCHEDULED] = 0.4
+    epsilon: Annotated[Fraction, SCHEDULED] = 0.4
     """The top of the ladder."""
     spread: NonNegative = 7.0
     """How far down it reaches; with 0, all environments explore alike."""
     lowest: Annotated[Fraction, SCHEDULED] = 0.0
     """No environment explores less than this."""
-    floor_steps: Count = 0
+    decay_steps: Count = 0
     """A floor under the whole ladder falls from 1 to 0 over this many steps."""
     longest_repeat: Size = 1
     """A random action is kept for n steps, up to this many, with a chance that goes as 1/n²."""
@@ -32,8 +34,8 @@ class ExplorationSettings:
 
 def apex_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings) -> Array:
     """The chance [E] of a random action at each `rank` [E]."""
-    floor = 1 - progress.steps / settings.floor_steps if settings.floor_steps else 0.0
-    return np.maximum(settings.base ** (1 + settings.spread * rank), max(floor, settings.lowest))
+    floor = 1 - progress.steps / settings.decay_steps if settings.decay_steps else 0.0
+    return np.maximum(settings.epsilon ** (1 + settings.spread * rank), max(floor, settings.lowest))
 
 
 def divided(rank: Array, count: int) -> tuple[Array, Array]:

@@ -64,7 +64,7 @@ class Session(Message):
     def evaluators(self, wanted: int | None = None) -> int:
         if self.is_scored_by_clients:
             return 0
-        return self.config["eval.players"] if wanted is None else wanted
+        return self.config["eval.workers"] if wanted is None else wanted
 
 
 class Job(Message):

@@ -18,7 +18,7 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.runtime.workers.loop import find_session
 from rbi.runtime.workers.supervisor import Supervisor
 
-_OWN_KEYS = {"actors.count": 0, "actors.players": 1, "eval.players": 0}  # With their least values.
+_OWN_KEYS = {"actors.count": 0, "actors.num_envs": 1, "eval.workers": 0}  # With their least values.
 _MOST = 4096
 _log = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ class WorkerOptions:
                 _log.warning(message, one.origin)
         return cls(
             actors=own.get("actors.count"),
-            players=own.get("actors.players"),
+            players=own.get("actors.num_envs"),
             device=own.get("actors.device"),
             exploration=exploration,
-            evaluators=own.get("eval.players") if evaluators is None else evaluators,
+            evaluators=own.get("eval.workers") if evaluators is None else evaluators,
             first_slot=first_slot,
             patience=patience,
         )
@@ -127,7 +127,7 @@ def _require_workable(session: Session, hiring: WorkerOptions) -> None:
         raise no_actors(session.game_id)
     if session.is_scored_by_clients:
         raise RbiError("Only thin clients can play this run's game. Use `rbi serve` instead.")
-    has_more_players = (hiring.players or 0) > session.config["actors.players"]
+    has_more_players = (hiring.players or 0) > session.config["actors.num_envs"]
     if not (has_more_players or hiring.device or hiring.exploration):
         return
     # These load torch, which a launcher does not otherwise need.
@@ -137,7 +137,7 @@ def _require_workable(session: Session, hiring: WorkerOptions) -> None:
     from rbi.runtime.launch.size_checks import require_workable_sizes
     from rbi.runtime.system.devices import find_device
 
-    own = {"actors.players": hiring.players, "actors.device": hiring.device}
+    own = {"actors.num_envs": hiring.players, "actors.device": hiring.device}
     own = {key: value for key, value in own.items() if value is not None}
     config = Config.from_values(session.algorithm, session.game_id, session.config | own)
     config = overridden(config, hiring.exploration)

@@ -10,6 +10,7 @@ from rbi.errors import DamagedError, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoints
 from rbi.runs.directory import RunDirectory
+from rbi.runs.migrations import CONFIG_VERSION, migrated_config
 from rbi.runs.packing import Packed, pack, read_packed, unpack
 from rbi.runs.record import FORMAT
 from rbi.runs.trust import (
@@ -96,7 +97,8 @@ class SavedAgent:
     def export(self, path: Path) -> None:
         config = self.config
         values = {"format": FORMAT, "algorithm": config.algorithm, "game_id": config.game}
-        values |= {"config": config.values(), "progress": self.weights.values}
+        values |= {"config": config.values(), "config_version": CONFIG_VERSION}
+        values["progress"] = self.weights.values
         signature = sign(config.game, config.values(), config.algorithm) if self.is_own else None
         values["signature"] = signature
         if not path.parent.is_dir() or path.is_dir():
@@ -109,7 +111,7 @@ class SavedAgent:
             arrays, values = read_packed(path)
             if values["format"] > FORMAT:
                 raise RbiError(f"{path} has format {values['format']}. Upgrade rbi to read it.")
-            named = values["algorithm"], values["game_id"], dict(values["config"])
+            named = values["algorithm"], values["game_id"], migrated_config(values, path)
             if not allow_import:
                 require_trusted_agent(path, *named, values.get("signature"))
             config = Config.from_values(*named)

@@ -31,18 +31,18 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
     span = batch_spec.burn_in + batch_spec.length + batch_spec.n_step
     if algorithm.replay:
         capacity = algorithm.replay.capacity
-        need = actors.players * (2 * actors.chunk_steps + stack + span + batch_spec.stride)
+        need = actors.num_envs * (2 * actors.chunk_steps + stack + span + batch_spec.stride)
         if need > capacity:
             raise RbiError(
                 f"Two chunks, with a window for each environment, are {need:,} steps, which "
                 f"do not fit a replay of {capacity:,}. Raise replay.capacity, or "
-                "lower --n-players or actors.chunk_steps."
+                "lower --n-envs or actors.chunk_steps."
             )
         require_memory(capacity * _SLOT_BYTES, "Replay's index", "Lower replay.capacity.")
-    if (chunk := actors.players * actors.chunk_steps * row) > MOST_BYTES // 2:
+    if (chunk := actors.num_envs * actors.chunk_steps * row) > MOST_BYTES // 2:
         raise RbiError(
             f"A chunk would hold {in_bytes(chunk)}, and {in_bytes(MOST_BYTES // 2)} is the most. "
-            "Lower --n-players or actors.chunk_steps."
+            "Lower --n-envs or actors.chunk_steps."
         )
     seen = 1 if batch_spec.on_policy else span + 1 if batch_spec.unrolled else 2
     require_memory(batch_spec.batch * seen * stack * row, "A batch", "Lower batch or env.stack.")

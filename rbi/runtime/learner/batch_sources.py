@@ -134,7 +134,7 @@ class ReplaySource:
         if self._barren > _BARREN_TURNOVERS * (capacity := self.replay.ring.capacity):
             raise RbiError(
                 f"A replay of {capacity:,} steps drops each environment's steps before they make a "
-                "whole window. Raise replay.capacity, or use fewer actors or --n-players."
+                "whole window. Raise replay.capacity, or use fewer actors or --n-envs."
             )
 
     def serve(self, groundwork: Groundwork | None = None) -> SampledBatch:

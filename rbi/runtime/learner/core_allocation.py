@@ -80,4 +80,4 @@ class CoreAllocation:
             self.settings.actors,
             self.batch_spec.batch * (self.batch_spec.max_lag + 1),
         )
-        return min(self.cores, math.ceil(ordered / (actors.players * actors.chunk_steps)))
+        return min(self.cores, math.ceil(ordered / (actors.num_envs * actors.chunk_steps)))

@@ -11,6 +11,7 @@ import torch
 
 from rbi.algorithms.common.schedules import follow_schedules, working_copy
 from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
+from rbi.aliases import schedule_metrics
 from rbi.config.config import Config
 from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
@@ -123,7 +124,7 @@ class Learner:
         batches = self.source.held_out() if isinstance(self.source, DatasetSource) else ()
         found = [cast(DataTrainer, self.trainer).validate(batch) for batch in batches]
         scheduled = follow_schedules(self._scheduled, self.progress)
-        gauges = self.source.gauges() | {f"schedule/{key}": now for key, now in scheduled.items()}
+        gauges = self.source.gauges() | schedule_metrics(scheduled)
         return gauges | {
             f"validation/{name.replace('/', '_')}": float(
                 torch.cat([one[name] for one in found]).mean()

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Protocol
 
+from rbi.aliases import with_former_keys
 from rbi.errors import RbiError
 from rbi.interfaces import Tensors
 from rbi.runs.directory import RunDirectory
@@ -43,7 +44,7 @@ class WeightsAndBiases:
                 id=f"{zlib.crc32(f'{first.started} {first.store} {first.host}'.encode()):08x}",
                 name=run.path.name,
                 group=record.identity.identifier,
-                config=record.identity.model_dump() | record.latest.config,
+                config=record.identity.model_dump() | with_former_keys(record.latest.config),
                 dir=run.path,
                 resume="allow",
                 reinit="create_new",

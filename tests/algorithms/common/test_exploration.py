@@ -14,7 +14,7 @@ from rbi.interfaces import Progress
 
 
 def test_the_ladder_is_that_of_ape_x_under_a_falling_floor():
-    rank, settings = np.array([0, 3 / 7, 1]), ExplorationSettings(floor_steps=100)
+    rank, settings = np.array([0, 3 / 7, 1]), ExplorationSettings(decay_steps=100)
     assert apex_epsilon(rank, Progress(100), settings) == pytest.approx([0.4, 0.4**4, 0.4**8])
     assert apex_epsilon(rank, Progress(75), settings) == pytest.approx([0.4, 0.25, 0.25])
 

@@ -31,8 +31,8 @@ def test_the_trainer_uses_the_scheduled_value():
 
 
 def test_actors_follow_a_schedule():
-    options = "--set exploration.floor_steps=0 --set exploration.base=1 --set optimiser.lr=0.03"
-    options += " --set 'schedule.exploration.base=[[0.4, 1], [0.5, 0]]'"
+    options = "--set exploration.decay_steps=0 --set exploration.epsilon=1 --set optimiser.lr=0.03"
+    options += " --set 'schedule.exploration.epsilon=[[0.4, 1], [0.5, 0]]'"
     assert train(options, "dqn", f"{ENVS}:Doors", 2048) == 0
     scores = metric(runs()[0], "episodes/score_mean")
     np.testing.assert_allclose([scores[2], scores[-1]], [1, 2], atol=0.15)

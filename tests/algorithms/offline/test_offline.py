@@ -42,7 +42,7 @@ def test_beta_is_cloned_q_is_fitted_and_each_step_is_worth_what_it_should_be(dat
     assert metric(runs()[0], "step/distance")[-1] == pytest.approx(0.25, abs=0.02)
     assert metric(runs()[0], "step/predicted_gain")[-1] == pytest.approx(0.35, abs=0.03)
 
-    assert rbi("eval demo --step all --episodes 1024 --n-envs 64") == 0
+    assert rbi("eval demo --improvement all --episodes 1024 --n-envs 64") == 0
     report = json.loads((runs()[0].path / "eval.json").read_text())
     tilted = np.array([0.5, 0.3, 0.2]) * np.exp([0, 1, 2])
     exact = {"rerouted": 1.05, "tv": 1.2, "ppo": 1.55, "greedy": 2, "behavioural": 0.7}
@@ -86,7 +86,7 @@ def test_a_resume_changes_nothing_and_follows_data_that_has_moved(data, tmp_path
 
 
 def test_it_survives_a_kill_and_a_signal_and_takes_no_actors(data, shell, capsys):
-    options = f"{TINY} --steps 1e9 --set checkpoint.minutes=0.01 --set eval.players=1"
+    options = f"{TINY} --steps 1e9 --set checkpoint.minutes=0.01 --set eval.workers=1"
     command = f"offline demo {data} {options} --run-dir base/results/run"
     first = shell.rbi(command)
     advance()
@@ -105,7 +105,7 @@ def test_it_survives_a_kill_and_a_signal_and_takes_no_actors(data, shell, capsys
 def test_a_study_compares_sizes_of_data(data, tmp_path):
     (tmp_path / "sizes.toml").write_text(
         f'preset = "quick"\ngames = "{DOORS}"\nalgorithms = "offline"\n'
-        f'[settings]\nsteps = 256\neval.players = 0\ndata.path = "{data}"\n'
+        f'[settings]\nsteps = 256\neval.workers = 0\ndata.path = "{data}"\n'
         "[variants.ten]\ndata.episodes = 10",
         encoding="utf-8",
     )
@@ -157,5 +157,5 @@ def test_any_step_trains_online_and_its_gain_is_logged(algorithm, step):
 
 
 def test_only_a_run_with_a_beta_can_take_a_step(capsys):
-    assert (train(steps=100), rbi("eval demo --step tv")) == (0, 2)
+    assert (train(steps=100), rbi("eval demo --improvement tv")) == (0, 2)
     assert "ape has no policy beta" in capsys.readouterr().err

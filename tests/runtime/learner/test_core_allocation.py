@@ -46,13 +46,13 @@ def test_a_busy_learner_keeps_its_cores_and_given_numbers_stand(divide):
 
 
 def test_where_the_sides_take_turns_each_gets_all_the_cores_that_it_can_use(divide):
-    allocation = divide(16, "ppo", {"batch": 3072, "actors.players": 16, "actors.chunk_steps": 32})
+    allocation = divide(16, "ppo", {"batch": 3072, "actors.num_envs": 16, "actors.chunk_steps": 32})
     assert (allocation.threads(4), allocation.actors(4, 0.2)) == (16, 6)
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="There is no core to add an actor for.")
 def test_a_slow_environment_gets_more_actors(shell):
-    run = shell.rbi(f"train ape demo {FAULTY}:Slow {ENDLESS} --set eval.players=0")
+    run = shell.rbi(f"train ape demo {FAULTY}:Slow {ENDLESS} --set eval.workers=0")
     wait_until(lambda: "more actor(s) start" in run.output)
     wait_until(lambda: len(set(metric(runs()[0], "actors/count"))) > 1)
 

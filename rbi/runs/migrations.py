@@ -1,0 +1,97 @@
+"""Migrations, which bring the config stored in a run or an export up to the current version.
+
+To change the stored keys, append a function to `_MIGRATIONS`. It gets the values by dotted key as
+the version before it had them, and returns them as its own version has them. A new key gets the
+value that older runs in effect trained with, which need not be its default. Never edit an older
+migration: it describes runs that exist.
+
+Migrations know no algorithm, so that listings and plots can compare old runs with new ones without
+importing torch. A migration tells by a key that a config has whether it applies to that config.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rbi.aliases import current_keys
+from rbi.errors import RbiError
+
+Values: TypeAlias = dict[str, Any]
+
+
+def _add_keys_of_release_0_3(config: Values) -> Values:
+    """Version 1: add the keys that were introduced up to release 0.3.0."""
+    added_by_existing_key: dict[str, Values] = {
+        "steps": {"actors.device": "cpu", "learner.compile": False},
+        "discount": {"random_shift": 0, "schedule": {}},
+        "optimiser.lr": {
+            "optimiser.weight_decay": 0.0,
+            "optimiser.rmsprop_decay": 0.95,
+            "optimiser.rmsprop_centred": True,
+            **{
+                f"optimiser.{part}_lr_scale": 1.0 for part in ("encoder", "lstm", "policy", "value")
+            },
+        },
+        "network.hidden": {
+            "network.pooling": [],
+            "network.grids": [0],
+            "network.encoder": "convolutions",
+            "network.kwargs": {},
+            "network.impala_channels": [16, 32, 32],
+        },
+        "gae_lambda": {"objective": "clipped", "baseline": True, "whole_episodes": False},
+        "rbi.c_min": {
+            "rbi.step": "reroute",
+            "rbi.delta": 0.25,
+            "rbi.epsilon": 0.5,
+            "rbi.temperature": 1.0,
+        },
+        "replay.capacity": {"replay.hindsight": 0.0, "replay.hindsight_steps": 100},
+        "target_every": {
+            "double": True,
+            "dueling": True,
+            "average_over": 1,
+            "noisy": False,
+            "noisy_scale": 0.5,
+            "value.kind": "scalar",
+            "value.atoms": 51,
+            "value.min": -10.0,
+            "value.max": 10.0,
+            "value.huber": 1.0,
+            "replay.max_lag": 1,
+            "replay.priority_from": "td_error",
+        },
+        "exploration.base": {"exploration.longest_repeat": 1, "exploration.lowest": 0.0},
+    }
+    for existing_key, added in added_by_existing_key.items():
+        if existing_key in config:
+            config = config | {key: value for key, value in added.items() if key not in config}
+    return config
+
+
+def _rename_keys(config: Values) -> Values:
+    """Version 2: rename `actors.players`, `eval.players` and two keys of `exploration`."""
+    return current_keys(config)
+
+
+_MIGRATIONS: list[Callable[[Values], Values]] = [_add_keys_of_release_0_3, _rename_keys]
+
+CONFIG_VERSION = len(_MIGRATIONS)
+"""The version of the configs that are stored now."""
+
+
+def migrated_config(stored: Mapping[str, Any], source: Path) -> Values:
+    """Return the config of a stored launch or export, brought up to `CONFIG_VERSION`.
+
+    `stored` has the fields "config" and "config_version". Releases up to 0.3.0 stored no version,
+    which counts as 0.
+    """
+    config, version = dict(stored["config"]), stored.get("config_version", 0)
+    if version > CONFIG_VERSION:
+        raise RbiError(
+            f"{source} has config version {version}, and this rbi reads up to "
+            f"{CONFIG_VERSION}. Upgrade rbi."
+        )
+    for migration in _MIGRATIONS[version:]:
+        config = migration(config)
+    return config
