@@ -1,4 +1,4 @@
-"""The chunk format, its writer, and replay.
+"""How experience is stored and batched: chunks, the replay buffer and on-policy rollouts.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+Start with `chunk.py`, then `ring.py` and `replay_buffer.py`. Nothing here imports torch.
 """

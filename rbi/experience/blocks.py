@@ -1,4 +1,4 @@
-"""A compressed field of the rows in a ring, and the way from there to a batch."""
+"""Compressed fields (frames, hidden states) in a ring, and their decompression into a batch."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -11,78 +11,95 @@ from rbi.experience.chunk import BLOCK_ROWS, Chunk, FieldSpec
 from rbi.interfaces import Array
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], str], Array]
-"""Gives an array of a shape and a type, whatever it holds."""
+"""A function like `np.empty`: it returns an uninitialised array of a shape and a dtype."""
 
 _VIEW_BYTES = sys.getsizeof(memoryview(b""))
 
 
-class PackedStacks(NamedTuple):
-    """Stacks that are yet to be decoded. Any thread may do that, whatever becomes of the ring."""
+class CompressedStacks(NamedTuple):
+    """Frame stacks that have been sampled but not yet decompressed.
+
+    They keep their bytes alive, so any thread may decode them while the ring goes on changing.
+    """
 
     spec: FieldSpec
     shape: tuple[int, ...]
-    """[..., stack]."""
+    """The leading axes and the depth of the stack: [..., stack]."""
     blocks: list[memoryview]
     copies: list[list[int]]
-    """For each of `blocks`: its decoded size, and where how many of its bytes come from and go."""
+    """One entry for each of `blocks`, in bytes: its decompressed size, the offset to copy from, the
+    offset to copy to, and the length to copy."""
 
     def decode(self, allocate: Allocate) -> Array:
-        """[..., *shape, stack]. In memory each frame stays whole, so that it takes one copy."""
+        """Decompress the stacks into an array [..., *shape, stack].
+
+        The stack is the last axis only in the returned view. In memory each frame stays contiguous,
+        so that it is written with one copy.
+        """
         spec = self.spec
         stacks = allocate((*self.shape, *spec.shape), spec.dtype)
-        out, last, rows = stacks.reshape(-1).view(np.uint8).data, None, memoryview(b"")
-        for block, (size, start, place, length) in zip(self.blocks, self.copies, strict=True):
-            if block is not last:
-                last, rows = block, memoryview(spec.decompress(block, size))
-            out[place : place + length] = rows[start : start + length]
+        out = stacks.reshape(-1).view(np.uint8).data
+        last_block, rows = None, memoryview(b"")
+        for block, (size, start, target, length) in zip(self.blocks, self.copies, strict=True):
+            if block is not last_block:
+                last_block, rows = block, memoryview(spec.decompress(block, size))
+            out[target : target + length] = rows[start : start + length]
         return np.moveaxis(stacks, len(self.shape) - 1, -1)
 
 
 def decoded(
-    batch: Mapping[str, Array | PackedStacks], allocate: Allocate = np.empty
+    batch: Mapping[str, Array | CompressedStacks], allocate: Allocate = np.empty
 ) -> dict[str, Array]:
+    """Return the batch with all its compressed fields decompressed."""
     return {
-        name: values.decode(allocate) if isinstance(values, PackedStacks) else values
+        name: values.decode(allocate) if isinstance(values, CompressedStacks) else values
         for name, values in batch.items()
     }
 
 
 class Blocks:
-    """The blocks stay within their chunks' bytes. Slot `capacity` holds a row of zeros."""
+    """An index from a ring's slots to the compressed blocks of one field.
+
+    The blocks are views into their chunks' bytes. Slot `capacity`, the ring's sentinel, holds a row
+    of zeros.
+    """
 
     def __init__(self, name: str, spec: FieldSpec, capacity: int) -> None:
         self._name, self._spec = name, spec
         self._views = np.empty(capacity + 1, object)  # Each block, at the slot of its first row.
         self._rows = np.zeros(capacity + 1, np.uint8)
-        self._heads = np.zeros(capacity + 1, np.int32)  # For each row, its block's slot.
+        self._block_slots = np.zeros(capacity + 1, np.int32)  # For each row, its block's slot.
         zeros = lz4.block.compress(bytes(spec.row_bytes), store_size=False)
-        self._views[-1], self._rows[-1], self._heads[-1] = memoryview(zeros), 1, capacity
+        self._views[-1], self._rows[-1], self._block_slots[-1] = memoryview(zeros), 1, capacity
         self.bytes_per_row = _VIEW_BYTES // BLOCK_ROWS + sum(
-            array.itemsize for array in (self._views, self._rows, self._heads)
+            array.itemsize for array in (self._views, self._rows, self._block_slots)
         )
 
     def add(self, chunk: Chunk, slots: Array) -> None:
+        """Index the blocks of a chunk whose rows were given `slots` [rows]."""
         sizes = np.array(chunk.block_rows)
-        heads = slots[sizes.cumsum() - sizes]
-        self._views[heads] = np.fromiter(chunk.blocks(self._name), object, len(heads))
-        self._rows[heads], self._heads[slots] = sizes, heads.repeat(sizes)
+        block_slots = slots[sizes.cumsum() - sizes]
+        self._views[block_slots] = np.fromiter(chunk.blocks(self._name), object, len(block_slots))
+        self._rows[block_slots], self._block_slots[slots] = sizes, block_slots.repeat(sizes)
 
     def drop(self, slots: Array) -> None:
+        """Release the blocks at `slots`, so that their chunk's bytes can be freed."""
         self._views[slots] = None
 
-    def gather(self, slots: Array) -> PackedStacks:
-        """The rows at `slots` [..., stack]. Neighbours in a block become one copy."""
+    def gather(self, slots: Array) -> CompressedStacks:
+        """Select the rows at `slots` [..., stack], without decompressing them."""
         flat = slots.ravel()
-        heads = self._heads[flat]
+        block_slots = self._block_slots[flat]
+        # Consecutive rows of one block form a run, which takes one copy.
         is_start = np.ones(len(flat) + 1, bool)
-        is_start[1:-1] = (flat[1:] != flat[:-1] + 1) | (heads[1:] != heads[:-1])
+        is_start[1:-1] = (flat[1:] != flat[:-1] + 1) | (block_slots[1:] != block_slots[:-1])
         edges = is_start.nonzero()[0]
-        order = heads[edges[:-1]].argsort()
+        order = block_slots[edges[:-1]].argsort()  # Sorted by block, so each is decompressed once.
         starts, ends = edges[order], edges[order + 1]
-        heads = heads[starts]
-        within = (flat[starts] - heads) % (len(self._heads) - 1)
-        copies = np.stack([self._rows[heads], within, starts, ends - starts], axis=1)
-        views = self._views[heads].tolist()
-        return PackedStacks(
+        block_slots = block_slots[starts]
+        row_in_block = (flat[starts] - block_slots) % (len(self._block_slots) - 1)
+        copies = np.stack([self._rows[block_slots], row_in_block, starts, ends - starts], axis=1)
+        views = self._views[block_slots].tolist()
+        return CompressedStacks(
             self._spec, slots.shape, views, (copies * self._spec.row_bytes).tolist()
         )

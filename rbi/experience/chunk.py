@@ -1,8 +1,11 @@
-"""The chunk: consecutive rows of one or more streams, as an immutable block of bytes.
+"""The chunk: the block of bytes in which actors send experience and the learner stores it.
 
-A row is an observation together with the step that led to it. An episode's first row has `first`
-set and no step. So every frame is held once, and a stream that breaks off anywhere still ends in
-a true last observation. docs/reference/formats.md gives the byte layout.
+A *stream* is the sequence of rows that one environment produces, episode after episode. A chunk
+holds a few consecutive rows of one or more streams, and never changes once it is encoded.
+
+A *row* is an observation together with the step (action, reward, ...) that led to it. An episode's
+first row has `first` set and holds no step. So every frame is stored once, and a stream that is cut
+off anywhere still ends in a real observation. docs/reference/formats.md gives the byte layout.
 """
 
 import itertools
@@ -21,54 +24,60 @@ from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
 VERSION = 1
 BLOCK_ROWS = 8
-"""Consecutive frames are alike, so they are compressed together."""
+"""Rows per compressed block. Consecutive frames are alike, so they compress well together."""
 
 MOST_BYTES = 2**32
-"""Of a chunk, as it is sent and once it is decoded."""
+"""The largest size of a chunk, both as it is sent and once it is decompressed."""
 
 _MAGIC = b"RBIC"
 _PREFIX = struct.Struct("<4sHII")  # Magic, version, CRC-32 of all that follows, header size.
-_SMALLEST_PACKED_ROW = 256
-_LZ4_BEST_RATIO = 255
-_LARGEST_HEADER = 2**26
-_LARGEST_ROW = 2**27
+_MIN_COMPRESSED_ROW_BYTES = 256
+"""Fields with smaller rows than this are stored uncompressed."""
+_LZ4_MAX_RATIO = 255
+_MAX_HEADER_BYTES = 2**26
+_MAX_ROW_BYTES = 2**27
 
-_Natural = Annotated[int, Field(ge=0, lt=2**62)]
+_NonNegative = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Segment(NamedTuple):
-    """The rows that a chunk holds of one stream."""
+    """The consecutive rows that a chunk holds of one stream."""
 
-    stream: _Natural
-    start: _Natural
+    stream: _NonNegative
+    start: _NonNegative
     """The index of its first row within the stream."""
     rows: Annotated[int, Field(ge=1, lt=2**24)]
 
 
 class Episode(NamedTuple):
-    """A whole game that ended in this chunk."""
+    """The summary of an episode that ended in this chunk. On Atari it spans all lives."""
 
-    row: _Natural
-    """The place of its last observation in the chunk."""
+    row: _NonNegative
+    """The index within the chunk of the episode's last observation."""
     score: float
-    length: _Natural
+    length: _NonNegative
     capped: bool
+    """Whether the episode was truncated, for example by a time limit."""
     rank: float
+    """The environment's exploration rank in (0, 1), which sets its epsilon."""
     info: Mapping[str, float] = {}
 
 
 class Origin(NamedTuple):
-    """Who acted, and after how many updates their weights were published."""
+    """Which actor produced a chunk, and with which weights."""
 
-    actor: _Natural = 0
-    updates: _Natural = 0
-    number: _Natural = 0
-    """How many chunks of the same streams came before."""
+    actor: _NonNegative = 0
+    updates: _NonNegative = 0
+    """The learner's update count when it published those weights."""
+    number: _NonNegative = 0
+    """The chunk's sequence number among the chunks of the same streams, from 0."""
 
 
 class FieldSpec(NamedTuple):
+    """The dtype, the shape of one row, and the compression of a field."""
+
     dtype: Literal["bool", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
-    shape: Annotated[tuple[_Natural, ...], Field(max_length=8)]
+    shape: Annotated[tuple[_NonNegative, ...], Field(max_length=8)]
     codec: Literal["raw", "lz4"]
 
     @property
@@ -76,12 +85,13 @@ class FieldSpec(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def unpack(self, block: memoryview, rows: int) -> Array:
-        """One compressed block as [rows, *shape]."""
+        """Decompress one block into an array [rows, *shape]."""
         data = self.decompress(block, rows * self.row_bytes)
         return np.frombuffer(data, self.dtype).reshape(rows, *self.shape)
 
     @staticmethod
     def decompress(block: memoryview, size: int) -> bytes:
+        """Decompress an LZ4 block, and raise DamagedError unless it gives `size` bytes."""
         try:
             if len(data := lz4.block.decompress(block, size)) == size:
                 return data
@@ -92,7 +102,7 @@ class FieldSpec(NamedTuple):
 
 class _Header(BaseModel):
     segments: Annotated[list[Segment], Field(min_length=1)]
-    fields: dict[str, tuple[FieldSpec, _Natural]]
+    fields: dict[str, tuple[FieldSpec, _NonNegative]]
     origin: Origin
     episodes: list[Episode]
 
@@ -100,17 +110,19 @@ class _Header(BaseModel):
 def encode_chunk(
     segments: Sequence[Segment], rows: Arrays, origin: Origin, episodes: Sequence[Episode] = ()
 ) -> bytes:
-    """Serialise `rows` [N, ...], which hold the segments one after another."""
+    """Serialise `rows` [N, ...], which hold the segments one after another, into a chunk.
+
+    Large uint8 fields (frames) and hidden states are compressed with LZ4.
+    """
     block_ends = np.cumsum(_block_rows(segments))[:-1]
     fields, parts = {}, []
     for name, values in rows.items():
-        if (values.dtype == np.uint8 or name == HIDDEN_STATE) and values[
-            0
-        ].nbytes >= _SMALLEST_PACKED_ROW:
+        is_compressible = values.dtype == np.uint8 or name == HIDDEN_STATE
+        if is_compressible and values[0].nbytes >= _MIN_COMPRESSED_ROW_BYTES:
             blocks = np.split(np.ascontiguousarray(values), block_ends)
-            packed = [lz4.block.compress(block, store_size=False) for block in blocks]
-            sizes = np.array([len(block) for block in packed], "<u4")
-            codec, part = "lz4", b"".join([sizes.tobytes(), *packed])
+            compressed = [lz4.block.compress(block, store_size=False) for block in blocks]
+            sizes = np.array([len(block) for block in compressed], "<u4")
+            codec, part = "lz4", b"".join([sizes.tobytes(), *compressed])
         else:
             codec, part = "raw", values.tobytes()
         fields[name] = ((values.dtype.name, values.shape[1:], codec), len(part))
@@ -124,11 +136,14 @@ def encode_chunk(
 
 
 class Chunk(Mapping[str, Array]):
-    """A checked view of a chunk's bytes. Reading a field decodes it, as [rows, ...]."""
+    """A read-only mapping from field names to arrays [rows, ...], over a chunk's bytes.
+
+    A field is decoded each time it is read. Invalid bytes raise DamagedError on construction.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        header, body = _open(data)
+        header, body = _parse(data)
         self.segments, self.origin, self.episodes = header.segments, header.origin, header.episodes
         self.rows = sum(segment.rows for segment in self.segments)
         self.specs = {name: spec for name, (spec, _) in header.fields.items()}
@@ -144,6 +159,7 @@ class Chunk(Mapping[str, Array]):
             if spec.codec == "lz4"
         }
         self.steps = self.rows - int(np.count_nonzero(self["first"]))
+        """The number of environment steps: all rows but those that start an episode."""
 
     def __getitem__(self, name: str) -> Array:
         spec = self.specs[name]
@@ -162,21 +178,21 @@ class Chunk(Mapping[str, Array]):
 
     @property
     def source(self) -> int:
-        """The same for all chunks of one set of streams."""
+        """An id that all chunks from one actor's set of streams share: its first stream."""
         return self.segments[0].stream
 
     def row_indices(self) -> Array:
-        """Each row's index [rows] within its stream."""
+        """Return each row's index [rows] within its stream."""
         _, starts, rows = np.array(self.segments).T
         return np.arange(self.rows) + (starts - rows.cumsum() + rows).repeat(rows)
 
     def blocks(self, name: str) -> list[memoryview]:
-        """The compressed blocks of an lz4 field, without a copy."""
+        """Return the compressed blocks of an LZ4 field, without copying them."""
         part = self._parts[name]
         return [part[start:end] for start, end in itertools.pairwise(self._edges[name])]
 
     def head(self, steps: int) -> "Chunk":
-        """A chunk that holds only the first `steps` of this one's steps."""
+        """Return a new chunk that holds only the first `steps` steps of this one."""
         keep = int(np.flatnonzero(~self["first"])[steps - 1]) + 1
         starts = itertools.accumulate((segment.rows for segment in self.segments), initial=0)
         segments = [
@@ -189,6 +205,7 @@ class Chunk(Mapping[str, Array]):
         return Chunk(encode_chunk(segments, rows, self.origin, episodes))
 
     def _block_edges(self, name: str) -> list[int]:
+        """Return the byte offsets at which the blocks of an LZ4 field start and end."""
         part, count = self._parts[name], len(self.block_rows)
         sizes = np.frombuffer(part, "<u4", min(count, len(part) // 4)).tolist()
         edges = list(itertools.accumulate(sizes, initial=4 * count))
@@ -198,7 +215,10 @@ class Chunk(Mapping[str, Array]):
 
 
 def _require_plausible(header: _Header, rows: int, body_bytes: int) -> None:
-    """Before anything is allocated by what the header claims."""
+    """Raise DamagedError if the header's sizes are inconsistent or too large.
+
+    This runs before any memory is allocated on the strength of those sizes.
+    """
     fields = header.fields
     if sum(size for _, size in fields.values()) != body_bytes:
         raise DamagedError("its fields do not match its header")
@@ -206,23 +226,24 @@ def _require_plausible(header: _Header, rows: int, body_bytes: int) -> None:
         raise DamagedError("it does not mark the starts of its episodes")
     for name, (spec, size) in fields.items():
         decoded = rows * spec.row_bytes
-        fits = decoded == size if spec.codec == "raw" else 0 < decoded <= size * _LZ4_BEST_RATIO
-        if not fits or max(spec.row_bytes, math.prod(filter(None, spec.shape))) > _LARGEST_ROW:
+        fits = decoded == size if spec.codec == "raw" else 0 < decoded <= size * _LZ4_MAX_RATIO
+        if not fits or max(spec.row_bytes, math.prod(filter(None, spec.shape))) > _MAX_ROW_BYTES:
             raise DamagedError(f"its field {name!r} has the wrong size")
     if rows * sum(spec.row_bytes for spec, _ in fields.values()) > MOST_BYTES:
         raise DamagedError("it is too large")
     streams = {segment.stream for segment in header.segments}
-    if len(streams) < len(header.segments) or any(one.row >= rows for one in header.episodes):
+    if len(streams) < len(header.segments) or any(e.row >= rows for e in header.episodes):
         raise DamagedError("its header contradicts itself")
 
 
-def _open(data: bytes) -> tuple[_Header, memoryview]:
+def _parse(data: bytes) -> tuple[_Header, memoryview]:
+    """Check a chunk's prefix and checksum, and return its header and the bytes of its fields."""
     if len(data) < _PREFIX.size or not data.startswith(_MAGIC):
         raise DamagedError("it is not a chunk")
     _, version, checksum, header_size = _PREFIX.unpack_from(data)
     if version != VERSION:
         raise DamagedError(f"it has format version {version}, and this rbi reads {VERSION}")
-    if len(data) > MOST_BYTES or header_size > _LARGEST_HEADER:
+    if len(data) > MOST_BYTES or header_size > _MAX_HEADER_BYTES:
         raise DamagedError("it is too large")
     content = memoryview(data)[_PREFIX.size :]
     if zlib.crc32(content) != checksum:
@@ -234,6 +255,7 @@ def _open(data: bytes) -> tuple[_Header, memoryview]:
 
 
 def _block_rows(segments: Sequence[Segment]) -> list[int]:
+    """Return the number of rows in each compressed block. No block spans two segments."""
     sizes = []
     for _, _, rows in segments:
         whole, rest = divmod(rows, BLOCK_ROWS)

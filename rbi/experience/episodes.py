@@ -1,4 +1,4 @@
-"""Whole episodes as chunks, each a stream of its own."""
+"""Writing single episodes as chunks, for data sets. Each episode is a stream of its own."""
 
 from typing import NamedTuple
 
@@ -11,12 +11,17 @@ _CHUNK_ROWS = 512
 
 
 class Recorded(NamedTuple):
+    """A recorded episode: its chunks in order, and its summary."""
+
     chunks: list[bytes]
     episode: Episode
 
 
 class EpisodeWriter:
-    """Frames are compressed as they come, so a long episode takes little memory."""
+    """Encodes one episode step by step, starting from its first observation.
+
+    Frames are compressed as they come, so a long episode takes little memory.
+    """
 
     def __init__(self, stream: int, observation: Arrays) -> None:
         self._stream, self._rows = stream, [{**observation, "first": np.array(True)}]
@@ -24,13 +29,14 @@ class EpisodeWriter:
         self._score, self._length = 0.0, 0
 
     def add(self, step: Arrays) -> None:
-        """A step, with the observation that it reached. The arrays have no leading axis."""
+        """Add a step, with the observation that it led to. The arrays have no batch axis."""
         if len(self._rows) == _CHUNK_ROWS:
             self._flush()
         self._rows.append({name: np.array(value) for name, value in step.items()})
         self._score, self._length = self._score + float(step["reward"]), self._length + 1
 
     def finish(self, rank: float = 0.0) -> Recorded:
+        """End the episode and return it. It counts as truncated unless its last step terminated."""
         capped = not self._rows[-1]["terminated"]
         episode = Episode(len(self._rows) - 1, self._score, self._length, capped, rank)
         self._flush(episode)
@@ -38,9 +44,8 @@ class EpisodeWriter:
 
     def _flush(self, *episodes: Episode) -> None:
         rows, self._rows = self._rows, []
-        blank = {name: np.zeros_like(v) for name, v in rows[-1].items()} | {
-            "first": np.array(False)
-        }
+        blank = {name: np.zeros_like(value) for name, value in rows[-1].items()}
+        blank["first"] = np.array(False)
         fields = {
             name: np.stack([row.get(name, zero) for row in rows]) for name, zero in blank.items()
         }

@@ -1,10 +1,11 @@
-"""Fields of a row that have a meaning to replay itself."""
+"""Names of the row fields that the replay buffer itself interprets."""
 
 from rbi.interfaces import MASK, OBSERVATION
 
 PRIORITY = "priority"
-"""The first priority of the window that this row completes."""
+"""The initial priority, computed by the actor, of the window whose last row this is."""
 
 
 def is_observation(name: str) -> bool:
+    """Return whether a field is an observation, a part of one, or the action mask."""
     return name.partition("/")[0] in (OBSERVATION, MASK)

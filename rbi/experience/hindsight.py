@@ -1,4 +1,4 @@
-"""Hindsight replay (Andrychowicz et al. 2017): what was reached stands in for what was wanted."""
+"""Hindsight experience replay (HER; Andrychowicz et al. 2017), with the "future" strategy."""
 
 import numpy as np
 
@@ -17,27 +17,31 @@ def relabel(
     rules: GoalRules,
     rng: np.random.Generator,
 ) -> None:
-    """Give a share of a batch other goals, in place. Its windows lie at `rows` [T + 1, B]."""
+    """Replace some of a batch's desired goals, in place, by goals that were achieved later.
+
+    Each window is relabelled with probability `plan.hindsight`, and its rewards and terminations
+    are recomputed for the new goal. `rows` [T + 1, B] are the windows' slots in `ring`.
+    """
     chosen = np.flatnonzero(rng.random(rows.shape[1]) < plan.hindsight)
     if not len(chosen):
         return
     achieved, desired = ring.columns[_ACHIEVED], ring.columns[_DESIRED]
-    goal = achieved[_later_row(ring, rows[1, chosen], plan.hindsight_steps, rng)]
+    goal = achieved[_sample_future_row(ring, rows[1, chosen], plan.hindsight_steps, rng)]
     batch[_DESIRED][:, chosen] = goal[..., None]
 
     # A window's last step only leads to the observation that it bootstraps from.
-    time, batch_spec = np.nonzero(np.logical_and.accumulate(batch["valid"][:-1, chosen]))
-    steps = time, chosen[batch_spec]
-    reached = rows[1:][steps]
-    batch["reward"][steps] = rules.reward(achieved[reached], goal[batch_spec])
-    # An end that the old goal brought about is undone; one of another cause stays.
+    time, window = np.nonzero(np.logical_and.accumulate(batch["valid"][:-1, chosen]))
+    steps = time, chosen[window]
+    next_rows = rows[1:][steps]
+    batch["reward"][steps] = rules.reward(achieved[next_rows], goal[window])
+    # Undo a termination that the old goal caused, but keep one that had another cause.
     ended = batch["terminated"][steps]
-    ended[ended] = ~rules.terminated(achieved[reached[ended]], desired[reached[ended]])
-    batch["terminated"][steps] = ended | rules.terminated(achieved[reached], goal[batch_spec])
+    ended[ended] = ~rules.terminated(achieved[next_rows[ended]], desired[next_rows[ended]])
+    batch["terminated"][steps] = ended | rules.terminated(achieved[next_rows], goal[window])
 
 
-def _later_row(ring: Ring, rows: Array, most: int, rng: np.random.Generator) -> Array:
-    """For each of `rows` [N], any of the `most` rows of its episode from there on, as if by lot."""
-    path = ring.walk(ring.following, rows, most - 1)
+def _sample_future_row(ring: Ring, rows: Array, horizon: int, rng: np.random.Generator) -> Array:
+    """Sample, for each of `rows` [N], one of the `horizon` rows from there on in its episode."""
+    path = ring.walk(ring.following, rows, horizon - 1)
     in_episode = np.logical_and.accumulate(~ring.columns["first"][path])
     return path[rng.integers(in_episode.sum(axis=0)), np.arange(len(rows))]

@@ -1,4 +1,4 @@
-"""The steps of whole episodes, each with the return that followed it."""
+"""A data set in memory, for offline learning: its steps, each with its discounted return."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from rbi.interfaces import Array, LearntRewards
 
 
 class LoggedSteps:
-    """A step is known by the row that it starts from."""
+    """Holds complete episodes in a `Ring`, and gathers batches of their steps.
+
+    Each of `episodes` is a list of chunks, in order, that hold that episode and nothing else.
+    """
 
     def __init__(
         self, episodes: Sequence[Sequence[Chunk]], stack: int, learnt_rewards: LearntRewards
     ) -> None:
-        """Each episode's chunks are in order, and hold nothing else."""
         rows = [sum(chunk.rows for chunk in episode) for episode in episodes]
         self._ring, self._stack = Ring(sum(rows)), stack
         for chunk in itertools.chain(*episodes):
@@ -25,14 +27,15 @@ class LoggedSteps:
         columns, ends = self._ring.columns, np.cumsum(rows)
         self._last = np.repeat(ends - 1, rows)
         self.steps = np.setdiff1d(np.arange(ends[-1]), ends - 1)
-        led_to = {name: columns[name][1:] for name in ("reward", "terminated", "life_lost")}
-        self._return, self._discount = _sums(*learnt_rewards(led_to), self._last)
+        """The index [N] of every step, which is that of the row that it starts from."""
+        step_fields = {name: columns[name][1:] for name in ("reward", "terminated", "life_lost")}
+        self._return, self._discount = _discounted_returns(*learnt_rewards(step_fields), self._last)
         self._bootstraps = bool(self._discount[self.steps].any())
 
     def batch(self, steps: Array) -> Gathered:
-        """For `steps` [B], what `DataPlan` describes."""
-        seen = np.stack([steps, self._last[steps]] if self._bootstraps else [steps])
-        return gather_observations(self._ring, seen, self._stack) | {
+        """Return the batch for the step indices `steps` [B], with the fields of `DataPlan`."""
+        obs_rows = np.stack([steps, self._last[steps]] if self._bootstraps else [steps])
+        return gather_observations(self._ring, obs_rows, self._stack) | {
             "action": self._ring.columns["action"][steps + 1][None],
             "terminated": self._ring.columns["terminated"][steps + 1][None],
             "return": self._return[steps][None],
@@ -40,17 +43,19 @@ class LoggedSteps:
         }
 
 
-def _sums(rewards: Array, discounts: Array, last: Array) -> tuple[Array, Array]:
-    """From each row [N] to its episode's `last`: the discounted rewards, and the discount left."""
-    returns, left = np.zeros(len(last), np.float32), np.ones(len(last), np.float32)
+def _discounted_returns(rewards: Array, discounts: Array, last: Array) -> tuple[Array, Array]:
+    """Return the discounted return [N] from each row, and the product of the discounts [N].
+
+    Both run to the end of the row's episode, whose last row is `last` [N]. `rewards` and
+    `discounts` [N - 1] belong to the step that starts from each row.
+    """
+    returns, final_discounts = np.zeros(len(last), np.float32), np.ones(len(last), np.float32)
     total, remaining = 0.0, 1.0
-    for row, reward, discount, end in zip(
-        range(len(last) - 1, -1, -1),
-        *(values[::-1].tolist() for values in (rewards, discounts, last)),
-        strict=True,
-    ):
-        total, remaining = (
-            (0.0, 1.0) if row == end else (reward + discount * total, discount * remaining)
-        )
-        returns[row], left[row] = total, remaining
-    return returns, left
+    reward, discount, end = rewards.tolist(), discounts.tolist(), last.tolist()
+    for row in reversed(range(len(last))):
+        if row == end[row]:
+            total, remaining = 0.0, 1.0
+        else:
+            total, remaining = reward[row] + discount[row] * total, discount[row] * remaining
+        returns[row], final_discounts[row] = total, remaining
+    return returns, final_discounts

@@ -1,4 +1,4 @@
-"""The rows of the newest chunks, joined into streams."""
+"""The circular storage under the replay buffer: rows of the newest chunks, linked into streams."""
 
 import math
 from collections import deque
@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.errors import DamagedError
-from rbi.experience.blocks import Blocks, PackedStacks, decoded
+from rbi.experience.blocks import Blocks, CompressedStacks, decoded
 from rbi.experience.chunk import Chunk, FieldSpec
 from rbi.interfaces import Array
 
 
 class StoredChunk(NamedTuple):
-    """A chunk in the ring. Rows and chunks are numbered in order of arrival."""
+    """A chunk in the ring. Rows and chunks are numbered in their order of arrival."""
 
     number: int
     first_row: int
@@ -24,11 +24,13 @@ class StoredChunk(NamedTuple):
 
 
 class Ring:
-    """Rows in a circular buffer of slots, each linked to its neighbours in its stream.
+    """A circular buffer of rows, each linked to the previous and the next row of its stream.
 
-    Small fields are copied into columns. Frames stay compressed in the chunk's own bytes. One
-    extra slot, `sentinel`, stands for every missing row: it is all zeros, starts an episode and
-    links to itself, so that walking and gathering need no special case.
+    A *slot* is a row's position in the buffer. Small fields are copied into `columns`, which are
+    indexed by slot. Frames stay compressed in their chunk's own bytes.
+
+    One extra slot, `sentinel`, stands for every missing row. It is all zeros, starts an episode and
+    links to itself, so that following links and gathering need no special case.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -38,10 +40,13 @@ class Ring:
         self.columns: dict[str, Array] = {}
         self.specs: dict[str, FieldSpec] = {}
         self.previous = np.zeros(capacity + 1, np.int32)
+        """For each slot, the slot of the row before it in its stream, or `sentinel`."""
         self.following = np.zeros(capacity + 1, np.int32)
+        """For each slot, the slot of the row after it in its stream, or `sentinel`."""
         self.previous[self.sentinel] = self.following[self.sentinel] = self.sentinel
         self._blocks: dict[str, Blocks] = {}
-        self._tails: dict[int, tuple[int, int]] = {}  # Stream: its last row, its next index.
+        # For each stream: the arrival number of its last row, and the index expected next.
+        self._tails: dict[int, tuple[int, int]] = {}
         self.chunk_bytes = 0
 
     @property
@@ -54,67 +59,80 @@ class Ring:
 
     @property
     def nbytes(self) -> int:
-        """The chunks' bytes, and the share of the arrays that their rows take up."""
+        """The memory in use: the chunks' bytes, and the filled part of the arrays."""
         arrays = [*self.columns.values(), self.previous, self.following]
-        each = sum(array.strides[0] for array in arrays)
-        each += sum(blocks.bytes_per_row for blocks in self._blocks.values())
-        return self.chunk_bytes + self.rows * each
+        bytes_per_row = sum(array.strides[0] for array in arrays)
+        bytes_per_row += sum(blocks.bytes_per_row for blocks in self._blocks.values())
+        return self.chunk_bytes + self.rows * bytes_per_row
 
-    def slots_of(self, held: StoredChunk) -> Array:
-        return np.arange(held.first_row, held.first_row + held.rows) % self.capacity
+    def slots_of(self, stored: StoredChunk) -> Array:
+        """Return the slots [rows] that a stored chunk occupies."""
+        return np.arange(stored.first_row, stored.first_row + stored.rows) % self.capacity
 
     def row_numbers(self, slots: Array) -> Array:
-        """Numbers that, unlike slots, are never used again."""
+        """Return the arrival numbers of the rows at `slots`.
+
+        Unlike slots, they are never reused.
+        """
         return self.oldest_row + (slots.astype(np.int64) - self.oldest_row) % self.capacity
 
     def require_same_fields(self, chunk: Chunk) -> None:
+        """Raise DamagedError if a chunk's fields differ from those already stored."""
         if self.specs and chunk.specs != self.specs:
             raise DamagedError("its fields differ from those of the chunks before it")
 
     def append(self, chunk: Chunk) -> tuple[Array, Array]:
-        """Take in a chunk for which there is room.
+        """Store a chunk and link its rows to their streams. The caller must have made room.
 
         Returns:
-            Its slots, and the last slots of those streams in which it follows a gap.
+            The chunk's slots, and the last slot before the gap in each stream that lost rows.
         """
         if not self.specs:
             self._allocate(chunk)
         streams = np.array([segment.stream for segment in chunk.segments])
-        held = StoredChunk(
+        stored = StoredChunk(
             self.next_chunk, self.next_row, chunk.rows, chunk.steps, chunk.data, streams
         )
-        slots = self.slots_of(held)
+        slots = self.slots_of(stored)
         for name, column in self.columns.items():
             column[slots] = chunk[name]
         for blocks in self._blocks.values():
             blocks.add(chunk, slots)
-        broken_off = self._link(chunk, slots)
-        self.chunks.append(held)
+        before_gaps = self._link(chunk, slots)
+        self.chunks.append(stored)
         self.next_chunk += 1
         self.next_row += chunk.rows
         self.steps += chunk.steps
         self.chunk_bytes += len(chunk.data)
-        return slots, broken_off
+        return slots, before_gaps
 
     def evict(self) -> tuple[Array, Array]:
-        """Drop the oldest chunk. Returns its slots, and the slots that lost their predecessor."""
-        held = self.chunks.popleft()
-        slots = self.slots_of(held)
+        """Drop the oldest chunk.
+
+        Returns:
+            Its slots, and the slots of the remaining rows that lost their predecessor.
+        """
+        stored = self.chunks.popleft()
+        slots = self.slots_of(stored)
         successors = self.following[slots]
-        is_outside = (successors - slots[0]) % self.capacity >= held.rows
+        is_outside = (successors - slots[0]) % self.capacity >= stored.rows
         orphans = successors[is_outside & (successors != self.sentinel)]
         self.previous[orphans] = self.sentinel
         for blocks in self._blocks.values():
             blocks.drop(slots)
-        for stream in held.streams.tolist():
-            if self._tails.get(stream, (math.inf,))[0] < held.first_row + held.rows:
+        for stream in stored.streams.tolist():
+            if self._tails.get(stream, (math.inf,))[0] < stored.first_row + stored.rows:
                 del self._tails[stream]
-        self.steps -= held.steps
-        self.chunk_bytes -= len(held.data)
+        self.steps -= stored.steps
+        self.chunk_bytes -= len(stored.data)
         return slots, orphans
 
     def walk(self, links: Array, slots: Array, count: int) -> Array:
-        """`slots` [B] and the `count` slots that `links` lead to from there, as [count + 1, B]."""
+        """Follow `links` (`previous` or `following`) `count` times from `slots` [B].
+
+        Returns:
+            The slots visited, [count + 1, B], starting with `slots`.
+        """
         path = np.empty((count + 1, len(slots)), np.int64)
         path[0] = slots
         for i in range(count):
@@ -122,24 +140,25 @@ class Ring:
         return path
 
     def walk_to_end(self, slots: Array) -> Array:
-        """`slots` [B] and all that follow them, as [T, B], padded with `sentinel`."""
+        """Return `slots` [B] and the rest of their streams, as [T, B], padded with `sentinel`."""
         path = [slots]
         while ((following := self.following[path[-1]]) != self.sentinel).any():
             path.append(following)
         return np.stack(path).astype(np.int64)
 
     def forget_streams(self) -> None:
-        """Let no further chunk continue the streams so far."""
+        """End all streams, so that no later chunk is linked to the rows stored so far."""
         self._tails = {}
 
     def at(self, name: str, slots: Array) -> Array:
-        """A field at `slots` [...], as [..., *shape]."""
+        """Return a field at `slots` [...], decompressed, as [..., *shape]."""
         return decoded({name: self.stacked(name, slots, 1)})[name][..., 0]
 
-    def stacked(self, name: str, slots: Array, stack: int) -> Array | PackedStacks:
-        """A field at `slots` [...] and the rows before, as [..., *shape, stack], oldest first.
+    def stacked(self, name: str, slots: Array, stack: int) -> Array | CompressedStacks:
+        """Return the frame stacks [..., *shape, stack] that end at `slots` [...], oldest first.
 
-        An episode's first row is repeated in place of the rows that would precede it.
+        At the start of an episode, its first frame is repeated to fill the stack. A compressed
+        field is returned undecoded.
         """
         history = np.empty((*slots.shape, stack), np.int64)
         history[..., -1] = slots
@@ -151,6 +170,7 @@ class Ring:
         return np.moveaxis(self.columns[name][history], slots.ndim, -1)
 
     def _allocate(self, chunk: Chunk) -> None:
+        """Allocate the columns, with the fields of the first chunk."""
         self.specs = chunk.specs
         for name, spec in chunk.specs.items():
             if spec.codec == "raw":
@@ -160,16 +180,18 @@ class Ring:
         self.columns["first"][self.sentinel] = True
 
     def _link(self, chunk: Chunk, slots: Array) -> Array:
+        """Link a new chunk's rows into their streams, and return the last slots before gaps."""
         self.previous[slots[1:]], self.following[slots[:-1]] = slots[:-1], slots[1:]
-        firsts, lasts, joins, broken_off = [], [], [], []
+        firsts, lasts, joins, before_gaps = [], [], [], []
         row, capacity = self.next_row, self.capacity
         for stream, start, rows in chunk.segments:
             firsts.append(row % capacity)
-            if tail := self._tails.get(stream):
-                if start == tail[1]:
-                    joins.append((tail[0] % capacity, row % capacity))
+            if stream in self._tails:
+                last_row, expected_start = self._tails[stream]
+                if start == expected_start:
+                    joins.append((last_row % capacity, row % capacity))
                 else:
-                    broken_off.append(tail[0] % capacity)
+                    before_gaps.append(last_row % capacity)
             row += rows
             lasts.append((row - 1) % capacity)
             self._tails[stream] = (row - 1, start + rows)
@@ -177,4 +199,4 @@ class Ring:
         if joins:
             tails, heads = np.array(joins).T
             self.previous[heads], self.following[tails] = tails, heads
-        return np.array(broken_off, np.int64)
+        return np.array(before_gaps, np.int64)

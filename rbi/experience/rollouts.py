@@ -1,4 +1,4 @@
-"""Fresh experience, which is handed over once and then forgotten."""
+"""The rollout buffer of on-policy algorithms, which train on each step in only one batch."""
 
 from dataclasses import dataclass, field
 
@@ -6,55 +6,64 @@ import numpy as np
 
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
-from rbi.experience.windows import Gathered, gather_seen, gather_steps
+from rbi.experience.windows import Gathered, gather_policy_inputs, gather_steps
 
 FORGET_AFTER = 1000
-"""Batches after which a silent source's history is dropped."""
+"""An actor that has sent nothing for this many batches is forgotten."""
 
 
 @dataclass
 class _Source:
-    """One actor's chunks, without a gap between them."""
+    """The consecutive chunks of one actor that are still needed."""
 
     history: list[Chunk] = field(default_factory=list)
-    """Spent or stale chunks, whose last rows the fresh ones start from."""
+    """Used or stale chunks, kept because the next frame stacks begin in their last rows."""
     fresh: list[Chunk] = field(default_factory=list)
+    """Chunks that have not been trained on yet."""
     last_batch: int = 0
 
 
 class Rollouts:
+    """Collects the actors' chunks until the learner takes them all as one batch."""
+
     def __init__(self, stack: int) -> None:
         self._stack = stack
         self._sources: dict[int, _Source] = {}
-        self._closed: list[_Source] = []
+        self._closed: list[_Source] = []  # Fresh chunks that a gap or a stale chunk followed.
         self._batches = 0
         self.steps = 0
-        """Fresh steps that wait for the next batch."""
+        """The number of steps that the next batch will hold."""
 
     @property
     def held(self) -> int:
+        """The number of steps in the buffer. It differs from `steps` only in `WholeEpisodes`."""
         return self.steps
 
     def add(self, chunk: Chunk, is_fresh: bool) -> None:
-        """Its steps are dropped if they are stale, or if what led to them is lost."""
+        """Add a chunk. `is_fresh` says whether its weights are recent enough to train on.
+
+        Its steps are dropped if they are stale, or if the frames before them were lost.
+        """
         source = self._sources.get(chunk.source) or _Source()
         known = source.history + source.fresh
         if known and known[-1].origin.number + 1 != chunk.origin.number:
             known = []
-        has_history = [*known, chunk][0].origin.number == 0 or self._rows_each(known) >= self._stack
-        if not (is_fresh and has_history):
-            self._closed += [source] if source.fresh else []
-            source = _Source(self._latest([*known, chunk]))
-        else:
+        is_from_start = (known[0] if known else chunk).origin.number == 0
+        has_history = is_from_start or self._rows_per_stream(known) >= self._stack
+        if is_fresh and has_history:
             source.fresh.append(chunk)
             self.steps += chunk.steps
+        else:
+            if source.fresh:
+                self._closed.append(source)
+            source = _Source(self._stack_history([*known, chunk]))
         source.last_batch = self._batches
         self._sources[chunk.source] = source
 
     def take(self) -> Gathered:
-        """All fresh steps, as the unrolled windows that `BatchSpec` describes."""
+        """Remove and return all fresh steps, as the unrolled windows [T, B] of `BatchSpec`."""
         sources = [source for source in (*self._closed, *self._sources.values()) if source.fresh]
-        ring = Ring(sum(chunk.rows for one in sources for chunk in one.history + one.fresh))
+        ring = Ring(sum(chunk.rows for s in sources for chunk in s.history + s.fresh))
         starts = []
         for source in sources:
             ring.forget_streams()
@@ -65,19 +74,20 @@ class Rollouts:
             for chunk in source.fresh:
                 ring.append(chunk)
             starts.append(ring.previous[heads] if source.history else heads)
-            source.history, source.fresh = self._latest(source.history + source.fresh), []
+            source.history, source.fresh = self._stack_history(source.history + source.fresh), []
         self._closed, self.steps, self._batches = [], 0, self._batches + 1
         oldest = self._batches - FORGET_AFTER
-        self._sources = {key: one for key, one in self._sources.items() if one.last_batch > oldest}
+        self._sources = {key: s for key, s in self._sources.items() if s.last_batch > oldest}
         rows = ring.walk_to_end(np.concatenate(starts))
-        return {**gather_steps(ring.columns, rows), **gather_seen(ring, rows, self._stack)}
+        return {**gather_steps(ring.columns, rows), **gather_policy_inputs(ring, rows, self._stack)}
 
-    def _latest(self, chunks: list[Chunk]) -> list[Chunk]:
-        """As many of the newest chunks as a frame stack reaches back over."""
-        while self._rows_each(chunks[1:]) >= self._stack:
+    def _stack_history(self, chunks: list[Chunk]) -> list[Chunk]:
+        """Return the fewest of the newest chunks that still fill a frame stack."""
+        while self._rows_per_stream(chunks[1:]) >= self._stack:
             chunks = chunks[1:]
         return chunks
 
     @staticmethod
-    def _rows_each(chunks: list[Chunk]) -> int:
+    def _rows_per_stream(chunks: list[Chunk]) -> int:
+        """Return a lower bound on the rows that `chunks` hold of each stream."""
         return sum(min(segment.rows for segment in chunk.segments) for chunk in chunks)

@@ -1,4 +1,6 @@
-"""Draws slots in proportion to their masses."""
+"""The sum tree, with which prioritised replay samples slots in proportion to their masses."""
+
+import math
 
 import numpy as np
 
@@ -10,41 +12,50 @@ _ONES = np.ones(_FAN_OUT)
 
 
 class SumTree:
-    """Parents are recomputed from their children in float64, so rounding never accumulates."""
+    """A tree whose leaves hold each slot's mass, and whose nodes hold their children's sum.
+
+    Parents are recomputed from their children in float64, so rounding errors never accumulate.
+    """
 
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []
         while size > 1 or not self._levels:
-            size = -(-size // _FAN_OUT)
+            size = math.ceil(size / _FAN_OUT)
             self._levels.append(np.zeros((size, _FAN_OUT)))
 
     @property
     def total(self) -> float:
+        """The sum of all masses."""
         return float(self._levels[-1].sum())
 
     def get(self, slots: Array) -> Array:
+        """Return the masses [N] of `slots` [N]."""
         return self._levels[0].reshape(-1)[slots]
 
     def set(self, slots: Array, masses: Array) -> None:
+        """Set the masses [N] of `slots` [N], and update their ancestors."""
         if not (masses.min(initial=0) >= 0 and masses.max(initial=0) < np.inf):
             raise ValueError("A sum tree takes only finite masses of zero or more.")
         for level in self._levels:
             level.reshape(-1)[slots] = masses
             slots = slots // _FAN_OUT
-            # A repeat does no harm, so only the cheap ones are dropped.
+            # Duplicate parents do no harm, so only adjacent ones, which are cheap to find, go.
             slots = np.concatenate([slots[:1], slots[1:][slots[1:] != slots[:-1]]])
             masses = level[slots] @ _ONES
 
     def find(self, quantiles: Array) -> Array:
-        """The slots [B] at `quantiles` [B] of the total mass; never one whose mass is 0."""
+        """Return the slots [B] at `quantiles` [B] of the cumulative mass.
+
+        A slot whose mass is 0 is never returned.
+        """
         remaining = quantiles * self.total
         nodes = np.zeros(len(quantiles), np.int64)
-        each = np.arange(len(quantiles))
+        batch_index = np.arange(len(quantiles))
         edges = np.zeros((len(quantiles), 1 + _FAN_OUT))
         for level in reversed(self._levels):
             level[nodes].cumsum(axis=1, out=edges[:, 1:])
             remaining = np.minimum(remaining, np.nextafter(edges[:, -1], 0))
             child = (edges > remaining[:, None]).argmax(axis=1) - 1
-            remaining -= edges[each, child]
+            remaining -= edges[batch_index, child]
             nodes = nodes * _FAN_OUT + child
         return nodes

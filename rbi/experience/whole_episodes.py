@@ -1,4 +1,4 @@
-"""Fresh experience that is handed over only once its episode has ended."""
+"""The rollout buffer for algorithms that train on complete episodes, such as REINFORCE."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -9,25 +9,27 @@ from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
 from rbi.experience.rollouts import FORGET_AFTER
-from rbi.experience.windows import Gathered, gather_seen, gather_steps
+from rbi.experience.windows import Gathered, gather_policy_inputs, gather_steps
 
 LONGEST_EPISODE = 108_000
-"""Atari's half hour, frame by frame. An endless episode would fill the memory."""
+"""The most steps that an episode may have, since an endless one would fill the memory. It is
+Atari's limit of half an hour, without frame skipping."""
 
 
 @dataclass
 class _Stream:
-    """Indices of rows: those from `start` to before `latest` are whole episodes."""
+    """Row indices within one stream. Rows `start` to `latest - 1` are complete episodes."""
 
     start: int
-    latest: int
-    """Where the episode under way began."""
+    open_start: int
+    """The first row of the unfinished episode."""
     open_steps: int = 0
+    """The steps of the unfinished episode so far."""
 
 
 @dataclass
 class _Source:
-    """One actor's chunks, without a gap between them."""
+    """The consecutive chunks of one actor that are still needed."""
 
     chunks: list[Chunk] = field(default_factory=list)
     streams: dict[int, _Stream] = field(default_factory=dict)
@@ -37,7 +39,11 @@ class _Source:
 
 
 class WholeEpisodes:
-    """No step counts as stale: dropping episodes that span an update would favour short ones."""
+    """Collects on-policy steps, and releases each episode once it has ended.
+
+    It has the same methods as `Rollouts`, but no step counts as stale: dropping the episodes that
+    span an update would favour short ones.
+    """
 
     def __init__(self, stack: int) -> None:
         self._stack = stack
@@ -46,15 +52,22 @@ class WholeEpisodes:
 
     @property
     def steps(self) -> int:
-        """Those of ended episodes, which wait for the next batch."""
+        """The number of steps in complete episodes, which the next batch will hold."""
         return sum(source.steps for source in self._sources.values())
 
     @property
     def held(self) -> int:
-        streams = (one for source in self._sources.values() for one in source.streams.values())
+        """The number of steps in the buffer, including those of unfinished episodes."""
+        streams = (
+            stream for source in self._sources.values() for stream in source.streams.values()
+        )
         return self.steps + sum(stream.open_steps for stream in streams)
 
     def add(self, chunk: Chunk, is_fresh: bool) -> None:
+        """Add a chunk, whatever `is_fresh` says.
+
+        If the actor's previous chunk was lost, its buffered steps are dropped.
+        """
         source = self._sources.get(chunk.source)
         if source is None or source.next_number != chunk.origin.number:
             source = self._sources[chunk.source] = _Source()
@@ -62,30 +75,31 @@ class WholeEpisodes:
         source.next_number, source.last_batch = chunk.origin.number + 1, self._batches
         ends = np.cumsum([segment.rows for segment in chunk.segments])
         for segment, first in zip(chunk.segments, np.split(chunk["first"], ends[:-1]), strict=True):
-            done = 0  # Rows of this segment that are accounted for.
+            counted = 0  # Rows of this segment whose steps have been counted.
             for row in np.flatnonzero(first).tolist():
                 index = segment.start + row
                 if stream := source.streams.get(segment.stream):
-                    source.steps += stream.open_steps + row - done
+                    source.steps += stream.open_steps + row - counted
                 start = stream.start if stream else index
-                source.streams[segment.stream], done = _Stream(start, index), row + 1
+                source.streams[segment.stream], counted = _Stream(start, index), row + 1
             if stream := source.streams.get(segment.stream):
-                stream.open_steps += segment.rows - done
-                _require_an_end(stream.open_steps)
+                stream.open_steps += segment.rows - counted
+                _check_episode_length(stream.open_steps)
 
     def take(self) -> Gathered:
-        """The ended episodes, as an unrolled window for each environment that has any."""
+        """Remove and return the complete episodes, as a padded sequence [T, B] per environment."""
         sources = [source for source in self._sources.values() if source.steps]
         ring = Ring(sum(chunk.rows for source in sources for chunk in source.chunks))
-        windows = [batch_spec for source in sources for batch_spec in _hand_over(source, ring)]
+        windows = [slots for source in sources for slots in _pop_complete_episodes(source, ring)]
         self._batches += 1
         oldest = self._batches - FORGET_AFTER
-        self._sources = {key: one for key, one in self._sources.items() if one.last_batch > oldest}
+        self._sources = {key: s for key, s in self._sources.items() if s.last_batch > oldest}
         rows = np.array(list(itertools.zip_longest(*windows, fillvalue=ring.sentinel)))
-        return {**gather_steps(ring.columns, rows), **gather_seen(ring, rows, self._stack)}
+        return {**gather_steps(ring.columns, rows), **gather_policy_inputs(ring, rows, self._stack)}
 
 
-def _require_an_end(steps: int) -> None:
+def _check_episode_length(steps: int) -> None:
+    """Raise an error if an unfinished episode has grown too long."""
     if steps > LONGEST_EPISODE:
         raise RbiError(
             f"An episode has not ended in {LONGEST_EPISODE:,} steps, and nothing is learnt from it "
@@ -93,20 +107,23 @@ def _require_an_end(steps: int) -> None:
         )
 
 
-def _hand_over(source: _Source, ring: Ring) -> list[list[int]]:
-    """Put its chunks in the ring, and return the slots of each stream's ended episodes."""
+def _pop_complete_episodes(source: _Source, ring: Ring) -> list[list[int]]:
+    """Append an actor's chunks to `ring`, and return each stream's slots of complete episodes.
+
+    `source` keeps only the chunks that its unfinished episodes need.
+    """
     windows: dict[int, list[int]] = {key: [] for key in source.streams}
     needed_from = len(source.chunks)
     for number, chunk in enumerate(source.chunks):
         slot = int(ring.append(chunk)[0][0])
         for key, start, rows in chunk.segments:
             if stream := source.streams.get(key):
-                ended = range(max(start, stream.start), min(start + rows, stream.latest))
+                ended = range(max(start, stream.start), min(start + rows, stream.open_start))
                 windows[key] += [slot + index - start for index in ended]
-                if start + rows > stream.latest:
+                if start + rows > stream.open_start:
                     needed_from = min(needed_from, number)
             slot += rows
     for stream in source.streams.values():
-        stream.start = stream.latest
+        stream.start = stream.open_start
     source.chunks, source.steps = source.chunks[needed_from:], 0
     return [slots for slots in windows.values() if slots]

@@ -1,39 +1,50 @@
-"""Rows to time-major steps, for the actor's first priorities and the learner's batches alike."""
+"""Gathering rows into time-major arrays [T, B, ...].
+
+The learner's batches and the actor's initial priorities both use these functions.
+"""
 
 from typing import TypeAlias
 
-from rbi.experience.blocks import PackedStacks
+from rbi.experience.blocks import CompressedStacks
 from rbi.experience.fields import PRIORITY, is_observation
 from rbi.experience.ring import Ring
 from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
-Gathered: TypeAlias = dict[str, Array | PackedStacks]
+Gathered: TypeAlias = dict[str, Array | CompressedStacks]
+"""A batch in which the frames may still be compressed."""
 
 
 def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:
-    """The T steps [T, B, ...] that lie between consecutive `rows` [T + 1, B] of `columns`."""
-    reached = rows[1:]
+    """Return the T steps [T, B, ...] between the consecutive `rows` [T + 1, B] of `columns`.
+
+    A step is stored in the row that it leads to. `valid` [T, B] is false where that row starts an
+    episode, and so holds no step.
+    """
+    next_rows = rows[1:]
     steps = {
-        name: column[reached]
+        name: column[next_rows]
         for name, column in columns.items()
         if name not in ("first", PRIORITY, HIDDEN_STATE) and not is_observation(name)
     }
-    return steps | {"valid": ~columns["first"][reached]}
+    return steps | {"valid": ~columns["first"][next_rows]}
 
 
 def gather_observations(ring: Ring, rows: Array, stack: int) -> Gathered:
-    """The stacked observations [..., *shape, stack] at `rows` [...]."""
+    """Return the stacked observations [..., *shape, stack] at `rows` [...]."""
     return {name: ring.stacked(name, rows, stack) for name in filter(is_observation, ring.specs)}
 
 
-def gather_seen(ring: Ring, rows: Array, stack: int) -> Gathered:
-    """All that the policy saw at consecutive `rows` [T, B], and its state before the first."""
+def gather_policy_inputs(ring: Ring, rows: Array, stack: int) -> Gathered:
+    """Return the policy's inputs at consecutive `rows` [T, B], and its initial hidden state.
+
+    The inputs are the stacked observations, `first`, `last_action` and `last_reward`.
+    """
     columns = ring.columns
-    seen: Gathered = gather_observations(ring, rows, stack) | {
+    inputs: Gathered = gather_observations(ring, rows, stack) | {
         "first": columns["first"][rows],
         "last_action": columns["action"][rows],
         "last_reward": columns["reward"][rows],
     }
     if HIDDEN_STATE in ring.specs:  # Like the action, it lies in the row that the step led to.
-        seen[HIDDEN_STATE] = ring.at(HIDDEN_STATE, rows[1])
-    return seen
+        inputs[HIDDEN_STATE] = ring.at(HIDDEN_STATE, rows[1])
+    return inputs

@@ -1,4 +1,4 @@
-"""Networks: inputs, then an encoder, then heads.
+"""The torch modules from which the algorithms build their networks.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+`network.py` assembles them: input preprocessing, an encoder, an optional LSTM, then heads.
 """

@@ -1,4 +1,4 @@
-"""C networks of one shape, run as one: their features are [C, ..., size]."""
+"""Running C networks of the same shape as one, on features [C, ..., size]."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,17 @@ from torch.nn import functional
 
 
 def batched(copies: Sequence[nn.Module]) -> nn.Module:
-    """Takes the copies apart. Only their linear layers and layer norms may hold weights."""
+    """Merge `copies` into one module whose weights have a leading axis of C.
+
+    The first copy is modified and reused. Only linear layers and layer norms may hold weights.
+    """
     first = copies[0]
     if isinstance(first, nn.Linear):
         return _Linear(copies)
     if isinstance(first, nn.LayerNorm):
         return _LayerNorm(copies)
     for name, _ in list(first.named_children()):
-        setattr(first, name, batched([one.get_submodule(name) for one in copies]))
+        setattr(first, name, batched([copy.get_submodule(name) for copy in copies]))
     return first
 
 
@@ -25,10 +28,12 @@ def _stacked(tensors: Sequence[Tensor]) -> nn.Parameter:
 
 
 class _Linear(nn.Module):
+    """C linear layers, applied in one batched matrix product."""
+
     def __init__(self, copies: Sequence[Any]) -> None:
         super().__init__()
-        self.weight = _stacked([one.weight.T for one in copies])
-        self.bias = _stacked([one.bias[None] for one in copies])
+        self.weight = _stacked([copy.weight.T for copy in copies])
+        self.bias = _stacked([copy.bias[None] for copy in copies])
 
     def forward(self, features: Tensor) -> Tensor:
         if features.ndim > 3:
@@ -37,11 +42,13 @@ class _Linear(nn.Module):
 
 
 class _LayerNorm(nn.Module):
+    """C layer norms, each with its own weight and bias."""
+
     def __init__(self, copies: Sequence[Any]) -> None:
         super().__init__()
-        self.weight = _stacked([one.weight[None] for one in copies])
-        self.bias = _stacked([one.bias[None] for one in copies])
+        self.weight = _stacked([copy.weight[None] for copy in copies])
+        self.bias = _stacked([copy.bias[None] for copy in copies])
 
     def forward(self, features: Tensor) -> Tensor:
-        standard = functional.layer_norm(features, features.shape[-1:])
-        return torch.addcmul(self.bias, standard, self.weight)
+        normalised = functional.layer_norm(features, features.shape[-1:])
+        return torch.addcmul(self.bias, normalised, self.weight)

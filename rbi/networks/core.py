@@ -1,4 +1,4 @@
-"""The recurrent core."""
+"""The recurrent core: the LSTM between the encoder and the heads."""
 
 import itertools
 
@@ -11,25 +11,36 @@ from rbi.networks.settings import NetworkSettings
 
 
 class LstmCore(nn.Module):
-    """An LSTM over features, the last action and the last reward, reset at each episode's start."""
+    """An LSTM over the features, the last action and the last reward, as in R2D2.
+
+    Its hidden state is reset to zero at the start of each episode.
+    """
 
     def __init__(self, size: int, actions: ActionSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self._actions, self._skip = actions, settings.lstm_skip
         self.lstm = nn.LSTM(size + actions.size + 1, settings.lstm)
         self.size = settings.lstm + size * settings.lstm_skip
-        # An open forget gate lets a memory, and its gradient, last from the first update on.
+        # A forget-gate bias of 1 lets the state, and its gradient, persist from the first update.
         self.lstm.get_parameter("bias_ih_l0").data.chunk(4)[1].add_(1)
 
-    def forward(self, features: Tensor, seen: Tensors, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [T, B, D] and a state [B, 2, H] to outputs [T, B, size] and the next state."""
-        features, first = features.float(), seen["first"]
-        action = encoded_action(seen["last_action"], self._actions)
-        inputs = torch.cat([features, action, seen["last_reward"].tanh()[..., None]], dim=-1)
-        # One fused call runs from each reset, in any of the B windows, to the next.
+    def forward(
+        self, features: Tensor, side_inputs: Tensors, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Unroll the LSTM over `features` [T, B, D] from the hidden state `state` [B, 2, H].
+
+        `side_inputs` holds `first`, `last_action` and `last_reward`, each [T, B, ...].
+
+        Returns:
+            The outputs [T, B, size], and the hidden state after the last step.
+        """
+        features, first = features.float(), side_inputs["first"]
+        action = encoded_action(side_inputs["last_action"], self._actions)
+        inputs = torch.cat([features, action, side_inputs["last_reward"].tanh()[..., None]], dim=-1)
+        # Split time wherever any of the B sequences resets, and run each piece in one fused call.
         resets = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
         first, pieces = first.to(features.device, non_blocking=True), []
-        # Rounding to bfloat16 would add up in the state.
+        # Use float32: bfloat16's rounding errors would accumulate in the hidden state.
         with torch.autocast(features.device.type, enabled=False):
             for start, end in itertools.pairwise([0, *resets, len(inputs)]):
                 hidden, cell = (state * ~first[start, :, None, None]).transpose(0, 1).contiguous()
@@ -41,9 +52,9 @@ class LstmCore(nn.Module):
 
 
 def encoded_action(action: Tensor, spec: ActionSpec) -> Tensor:
-    """Actions [T, B, ...] as numbers [T, B, spec.size]."""
+    """Encode actions [T, B, ...] as floats [T, B, spec.size]: one-hot, or clipped to [-1, 1]."""
     if spec.kind == "Box":
         return action.clamp(-1, 1)
     choices = action.long().reshape(*action.shape[:2], -1).unbind(dim=-1)
     pairs = zip(choices, spec.parts or [spec.size], strict=True)
-    return torch.cat([functional.one_hot(one, size) for one, size in pairs], dim=-1).float()
+    return torch.cat([functional.one_hot(choice, size) for choice, size in pairs], dim=-1).float()

@@ -1,4 +1,4 @@
-"""Networks that value an action which they are given."""
+"""The critics Q(s, a) of the actor-critic algorithms for continuous actions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +14,15 @@ from rbi.networks.network import Network, computing_on, named_outputs
 from rbi.networks.settings import NetworkSettings
 
 ValueHead = Callable[[Callable[[int], nn.Module], int], nn.Module]
-"""From a maker of the layers that give n numbers, and the size of the features."""
+"""Builds a critic's Q head. Its arguments are a function that makes a body with n outputs, and the
+size of the features."""
 
 
 class Critics(nn.Module):
-    """C critics as one batched network. They read an actor's inputs, and share an image encoder."""
+    """An ensemble of C critics, run as one batched network.
+
+    They read the inputs that the actor's `Network.prepare` returns, and share one image encoder.
+    """
 
     def __init__(
         self, actor: Network, actions: int, count: int, settings: NetworkSettings, head: ValueHead
@@ -36,10 +40,14 @@ class Critics(nn.Module):
 
     @staticmethod
     def parts_holding(parameter: str) -> list[str]:
+        """Return the parameter groups of a named parameter, as `Network.parts_holding` does."""
         return ["value"] if parameter.startswith("head.") else ["value", "encoder"]
 
     def forward(self, inputs: Tensors, action: Tensor) -> dict[str, Tensor]:
-        """From `inputs` and `action` [1, B, ...], a Q head's outputs [C, B, 1] for one action."""
+        """Return each critic's Q head outputs [C, B, 1, ...] for `inputs` and `action` [1, B, ...].
+
+        They are shaped like those of a discrete Q head with a single action.
+        """
         with computing_on(self._hardware):
             features = self.encoder([inputs[name] for name in self._input_names])
             joined = torch.cat([features, action], dim=-1).expand(self._count, -1, -1)

@@ -1,4 +1,4 @@
-"""Inputs to features."""
+"""Encoders, which map preprocessed observations to feature vectors."""
 
 import functools
 import itertools
@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d
 
 from rbi.errors import RbiError
-from rbi.networks.own_encoder import OwnEncoder
+from rbi.networks.custom_encoder import CustomEncoder
 from rbi.networks.settings import NetworkSettings
 
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
 
 def initialised(layer: _Layer, settings: NetworkSettings, gain: float = math.sqrt(2)) -> _Layer:
+    """Return `layer`, with orthogonal weights and zero biases if the settings ask for them."""
     if settings.orthogonal and layer.bias is not None:
         nn.init.orthogonal_(layer.weight, gain)
         nn.init.zeros_(layer.bias)
@@ -31,7 +32,7 @@ def hidden_layers(
     layer_norm: bool,
     linear: Callable[[int, int], nn.Linear] = nn.Linear,
 ) -> tuple[nn.Sequential, int]:
-    """Fully connected layers over `size` inputs, and the size of their output."""
+    """Build fully connected layers on `size` inputs, and return them with their output size."""
     layers = nn.Sequential()
     for width in widths:
         layers.append(initialised(linear(size, width), settings))
@@ -48,11 +49,11 @@ class _Residual(nn.Sequential):
 
 
 class ImageEncoder(nn.Sequential):
-    """Images [N, C, H, W] to [N, size]."""
+    """A CNN from images [N, C, H, W] to features [N, size]: plain, or IMPALA's ResNet."""
 
     def __init__(self, shape: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
-        add_layers = self._add_stages if settings.encoder == "impala" else self._add_convolutions
+        add_layers = self._add_resnet if settings.encoder == "impala" else self._add_convolutions
         channels, sides = add_layers(shape, settings)
         self._grids = settings.grids
         self.size = channels * sum(grid**2 or math.prod(sides) for grid in self._grids)
@@ -62,11 +63,12 @@ class ImageEncoder(nn.Sequential):
         maps = super().forward(images)
         grids = [adaptive_max_pool2d(maps, grid) if grid else maps for grid in self._grids]
         # Flattening in the order of memory saves a copy.
-        return _joined([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids])
+        return _concatenate([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids])
 
     def _add_convolutions(
         self, shape: Sequence[int], settings: NetworkSettings
     ) -> tuple[int, list[int]]:
+        """Append the layers of `settings.convolutions`, and return the output's C and [H, W]."""
         layers = settings.convolutions
         channels, *sides = shape
         pools = itertools.chain(settings.pooling, itertools.repeat(1))
@@ -85,8 +87,8 @@ class ImageEncoder(nn.Sequential):
             sides = [math.ceil(((side - kernel) // stride + 1) / pool) for side in sides]
         return channels, sides
 
-    def _add_stages(self, shape: Sequence[int], settings: NetworkSettings) -> tuple[int, list[int]]:
-        """IMPALA's (Espeholt et al. 2018)."""
+    def _add_resnet(self, shape: Sequence[int], settings: NetworkSettings) -> tuple[int, list[int]]:
+        """Append IMPALA's ResNet (Espeholt et al. 2018), and return the output's C and [H, W]."""
 
         def convolution(inputs: int, outputs: int) -> nn.Conv2d:
             return initialised(nn.Conv2d(inputs, outputs, 3, padding=1), settings, gain=1)
@@ -103,36 +105,46 @@ class ImageEncoder(nn.Sequential):
 
 
 class _Vector(nn.Identity):
-    def __init__(self, shape: Sequence[int], settings: NetworkSettings) -> None:
+    """Passes a vector observation [N, D] on unchanged."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         self.size = shape[0]
 
 
+def _part_encoder(
+    shape: tuple[int, ...], settings: NetworkSettings
+) -> CustomEncoder | ImageEncoder | _Vector:
+    if ":" in settings.encoder:
+        return CustomEncoder(shape, settings)
+    return ImageEncoder(shape, settings) if len(shape) > 1 else _Vector(shape)
+
+
 class Encoder(nn.Module):
-    """Joins the parts of an observation into features [T, B, size]."""
+    """Encodes each part of an observation, concatenates them and applies the hidden layers."""
 
     def __init__(self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings) -> None:
         super().__init__()
-        is_own = ":" in settings.encoder
-        parts = [
-            (OwnEncoder if is_own else ImageEncoder if len(shape) > 1 else _Vector)(shape, settings)
-            for shape in shapes
-        ]
-        self.parts, joined = nn.ModuleList(parts), sum(part.size for part in parts)
+        parts = [_part_encoder(shape, settings) for shape in shapes]
+        self.parts, input_size = nn.ModuleList(parts), sum(part.size for part in parts)
         self.hidden, self.size = hidden_layers(
-            joined, settings.hidden, settings, settings.layer_norm
+            input_size, settings.hidden, settings, settings.layer_norm
         )
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Map the observation's parts, each [T, B, ...], to features [T, B, size]."""
         parts = [part(x.flatten(0, 1)) for part, x in zip(self.parts, inputs, strict=True)]
-        return self.hidden(_joined(parts)).unflatten(0, inputs[0].shape[:2])
+        return self.hidden(_concatenate(parts)).unflatten(0, inputs[0].shape[:2])
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
+def _concatenate(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
 @functools.cache
 def compiled_forward() -> Callable[[Encoder, Sequence[Tensor]], Tensor]:
-    """One function for all encoders, so that a copy of one needs no new compilation."""
+    """Return `Encoder.forward` compiled with `torch.compile`.
+
+    All encoders share the one function, so that a target network needs no second compilation.
+    """
     return torch.compile(Encoder.forward)

@@ -1,4 +1,4 @@
-"""Features [..., size] to outputs [..., outputs], always in float32."""
+"""The basic heads, which map features [..., size] to outputs [..., outputs] in float32."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from rbi.networks.settings import NetworkSettings
 
 
 class Head(nn.Module):
-    """Hidden layers and a linear output; all of them noisy, if there is a scale of `noise`."""
+    """An MLP with a linear output. If `noise` is above 0, its layers are noisy, with that scale."""
 
     def __init__(
         self,
@@ -36,7 +36,10 @@ class Head(nn.Module):
 
 
 class DuelingHead(nn.Module):
-    """A state's value plus centred advantages (Wang et al. 2016), as [..., outputs * atoms]."""
+    """A dueling head (Wang et al. 2016): the state value plus centred advantages.
+
+    Its output is [..., outputs * atoms].
+    """
 
     def __init__(
         self, size: int, settings: NetworkSettings, outputs: int, atoms: int = 1, noise: float = 0.0
@@ -53,7 +56,10 @@ class DuelingHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    """Means, followed by log standard deviations that do not depend on the state."""
+    """A Gaussian policy's parameters [..., 2 * outputs]: the means, then the log stds.
+
+    The log standard deviations are learnt, but do not depend on the state.
+    """
 
     def __init__(self, size: int, settings: NetworkSettings, outputs: int, log_std: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Raw observations to network inputs."""
+"""Preprocessing: scaling and normalising raw observations into a network's inputs."""
 
 import numpy as np
 import torch
@@ -6,11 +6,15 @@ from torch import Tensor, nn
 
 from rbi.interfaces import Array, ObservationSpec
 
-_STANDARD_LIMIT = 10.0
+_CLIP = 10.0
+"""Normalised vector observations are clipped to plus or minus this value."""
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of all rows seen. They are buffers, so they travel with weights."""
+    """The running mean and variance of all observations so far.
+
+    They are buffers of the module, so they are published and saved with the weights.
+    """
 
     count: Tensor
     mean: Tensor
@@ -23,25 +27,29 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
 
     def add(self, rows: Array) -> None:
-        """Merge in `rows` [N, *shape] (Chan et al.'s parallel update)."""
+        """Update the statistics with `rows` [N, *shape], by Chan et al.'s parallel algorithm."""
         values = torch.from_numpy(rows.astype(np.float32)).to(self.mean.device)
-        share = len(values) / (self.count + len(values))
+        weight = len(values) / (self.count + len(values))
         mean = values.mean(dim=0)
         variance = (values - mean).square_().mean(dim=0)
-        gap = mean - self.mean
-        growth = share * (variance - self.variance + (1 - share) * gap.square())
-        if growth.isfinite().all():  # One overflow would spoil every later input.
+        delta = mean - self.mean
+        variance_change = weight * (variance - self.variance + (1 - weight) * delta.square())
+        if variance_change.isfinite().all():  # One overflow would spoil every later input.
             self.count += len(values)
-            self.mean += share * gap
-            self.variance += growth
+            self.mean += weight * delta
+            self.variance += variance_change
 
     @property
     def spread(self) -> Tensor:
+        """The standard deviation."""
         return (self.variance + 1e-8).sqrt()
 
 
 class RunningRange(nn.Module):
-    """The extremes of all rows seen, as their middle `mean` and half their distance `spread`."""
+    """The running minimum and maximum of all observations so far.
+
+    It can replace `RunningMoments`: `mean` is the middle of the range, and `spread` half its width.
+    """
 
     count: Tensor
     low: Tensor
@@ -54,6 +62,7 @@ class RunningRange(nn.Module):
         self.register_buffer("high", torch.zeros(shape))
 
     def add(self, rows: Array) -> None:
+        """Widen the range to include `rows` [N, *shape]."""
         values = torch.from_numpy(rows.astype(np.float32)).to(self.low.device)
         values = torch.cat([values, self.low[None], self.high[None]]) if self.count else values
         self.low.copy_(values.amin(dim=0))
@@ -70,7 +79,10 @@ class RunningRange(nn.Module):
 
 
 def _interleaved(stacks: Tensor) -> Tensor:
-    """Stacks [T, B, *shape, stack], whose frames may lie whole in memory, made contiguous."""
+    """Return frame stacks [T, B, *shape, stack] as a contiguous tensor.
+
+    The replay buffer decodes them frame by frame, and that layout has a fast path on the CPU.
+    """
     frames = stacks.movedim(-1, 2)
     if stacks.is_contiguous() or not (frames.is_contiguous() and stacks.is_cpu):
         return stacks.contiguous()
@@ -81,7 +93,7 @@ def _interleaved(stacks: Tensor) -> Tensor:
 
 
 class Input(nn.Module):
-    """Turns one part of the observation into floats."""
+    """Converts one part of the observation, an image or a vector, to normalised floats."""
 
     def __init__(self, spec: ObservationSpec, stack: int, normalise: str, gain: float) -> None:
         super().__init__()
@@ -97,12 +109,16 @@ class Input(nn.Module):
             if spec.is_image
             else (spec.shape[0] * stack,)
         )
+        """The shape of one converted observation: (C, H, W) or (D,), with the stack in C or D."""
 
     def forward(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
-        """[T, B, *shape, stack] to images [T, B, C, H, W], channels last, or vectors [T, B, D]."""
-        return self._pixels(raw, dtype) if self.is_image else self._numbers(raw)
+        """Convert `raw` [T, B, *shape, stack] to images [T, B, C, H, W] or vectors [T, B, D].
 
-    def _pixels(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
+        Images are channels-last in memory.
+        """
+        return self._image(raw, dtype) if self.is_image else self._vector(raw)
+
+    def _image(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
         pixels = _interleaved(raw).to(dtype)
         if self.moments is None:
             pixels.mul_(self._scale)
@@ -112,9 +128,9 @@ class Input(nn.Module):
             torch.add(offset, pixels, alpha=self._scale, out=pixels)
         return pixels.flatten(4).permute(0, 1, 4, 2, 3)
 
-    def _numbers(self, raw: Tensor) -> Tensor:
-        numbers = raw.float()
+    def _vector(self, raw: Tensor) -> Tensor:
+        vector = raw.float()
         if self.moments is not None:
-            numbers = (numbers - self.moments.mean[:, None]) / self.moments.spread[:, None]
-            numbers = numbers.clamp(-_STANDARD_LIMIT, _STANDARD_LIMIT)
-        return numbers.flatten(2)
+            vector = (vector - self.moments.mean[:, None]) / self.moments.spread[:, None]
+            vector = vector.clamp(-_CLIP, _CLIP)
+        return vector.flatten(2)

@@ -1,4 +1,7 @@
-"""Inputs, torsos, cores and named heads, put together."""
+"""The network that all algorithms use: preprocessing, encoders, optional LSTMs and named heads.
+
+Tensors are time-major, [T, B, ...], even where there is no LSTM.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import cast
@@ -16,28 +19,39 @@ from rbi.networks.settings import NetworkSettings
 from rbi.ops.augmentation import random_shift
 
 HeadFactory = Callable[[int, NetworkSettings], nn.Module]
-"""A head gives a tensor, or several by name: its own as "", and others that become `head/name`."""
+"""Builds a head from the size of its input features. A head returns a tensor or a dict of tensors.
+In the network's outputs, the key "" becomes `head` and any other `head/key`."""
 
 SHARED = "shared"
-_PARTS = {"torsos": "encoder", "cores": "lstm"}
-_SIDES = {"logits": "policy", "gaussian": "policy", "q": "value", "value": "value"}
+"""The name of the torso when all heads share one."""
+_GROUP_OF_MODULE = {"torsos": "encoder", "cores": "lstm"}
+_GROUP_OF_HEAD = {"logits": "policy", "gaussian": "policy", "q": "value", "value": "value"}
 _HEADS_OVER_ACTIONS = ("q", "logits")
-_FORBIDDEN = -1e9
-"""Finite, so that a forbidden action's probability of exactly 0 cancels it in a product."""
+_MASKED_VALUE = -1e9
+"""The Q-value or logit of a masked action. It is finite, so that multiplying it by the action's
+probability of exactly 0 gives 0 and not NaN."""
 
 
 def computing_on(hardware: Hardware) -> torch.autocast:
+    """Return an autocast context for the hardware's dtype. For float32 it does nothing."""
     is_mixed = hardware.dtype != torch.float32
     return torch.autocast(hardware.device.type, hardware.dtype, enabled=is_mixed)
 
 
-def named_outputs(head: str, found: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
-    parts = found if isinstance(found, dict) else {"": found}
+def named_outputs(head: str, result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return a head's outputs under their full names, `head` and `head/key`."""
+    parts = result if isinstance(result, dict) else {"": result}
     return {f"{head}/{part}" if part else head: values for part, values in parts.items()}
 
 
 class Network(nn.Module):
-    """Named heads, on one torso or on one each. Each torso has its own LSTM, if there is one."""
+    """Maps observations to the outputs of named heads, such as "q", "logits" and "value".
+
+    A *torso* is an `Encoder`. The heads share one if `settings.shared_torso` is set, and otherwise
+    each has its own. With `settings.lstm`, each torso is followed by its own LSTM (its *core*).
+
+    To train, call `prepare` and then the network. To act, call `step`.
+    """
 
     def __init__(
         self,
@@ -53,7 +67,7 @@ class Network(nn.Module):
             name: Input(spec, stack, settings.normalise, settings.pixel_gain)
             for name, spec in spaces.observations.items()
         }
-        # A list, since the names are the user's and may hold what a module's name may not.
+        # Not a ModuleDict: the user's names may hold characters that module names may not.
         self.inputs = nn.ModuleList(self._inputs.values())
         self._side_inputs = [MASK] if spaces.actions.masked else []
         self._side_inputs += ["first", "last_action", "last_reward"] if settings.lstm else []
@@ -79,86 +93,91 @@ class Network(nn.Module):
 
     @staticmethod
     def parts_holding(parameter: str) -> list[str]:
-        """Its part, "encoder" or "lstm"; and "policy" or "value", if it serves only that head."""
+        """Return the parameter groups to which a named parameter belongs.
+
+        They are "encoder" or "lstm", and "policy" or "value" if it serves only that head.
+        """
         kind, owner, *_ = parameter.split(".")
-        return [part for part in (_PARTS.get(kind), _SIDES.get(owner)) if part]
+        return [part for part in (_GROUP_OF_MODULE.get(kind), _GROUP_OF_HEAD.get(owner)) if part]
 
     def initial_state(self, count: int) -> Arrays:
-        """`state` [E, torsos, 2, H], or nothing without an LSTM."""
+        """Return a zero hidden state [E, torsos, 2, H] in a dict; without an LSTM, no entry."""
         shape = (count, len(self.cores), 2, self._state_size)
         return {HIDDEN_STATE: np.zeros(shape, np.float32)} if self.cores else {}
 
     def observe(self, rows: Arrays) -> None:
-        """Add raw observations [N, *shape] to the normalisers."""
+        """Update the normalisation statistics with raw observations [N, *shape]."""
         for name, part in self._inputs.items():
             if part.moments is not None:
                 part.moments.add(rows[name])
 
     def seen_in(self, batch: Tensors) -> dict[str, Tensor]:
-        """What this network reads of a batch, each [T, B, ...]."""
+        """Return the fields of a batch that this network reads, each [T, B, ...]."""
         return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
 
     def prepare(
-        self, seen: Tensors, shift: int = 0, rng: np.random.Generator | None = None
+        self, obs: Tensors, shift: int = 0, rng: np.random.Generator | None = None
     ) -> dict[str, Tensor]:
-        """Inputs from raw observations [T, B, *shape, stack]; a target network can share them.
+        """Convert raw observations [T, B, *shape, stack] to the inputs of `forward`.
 
-        Images are moved at random by up to `shift` pixels each way.
+        A target network can share the result. With `shift`, images are augmented by a random shift
+        of up to that many pixels each way.
         """
-        inputs = self.seen_in(seen)
+        inputs = self.seen_in(obs)
         for name, part in self._inputs.items():
-            inputs[name] = part(seen[name], self.hardware.dtype)
+            inputs[name] = part(obs[name], self.hardware.dtype)
             if shift and part.is_image:
                 inputs[name] = random_shift(inputs[name], shift, rng or forked_rng())
         return inputs
 
-    def prepare_step(self, seen: Arrays) -> dict[str, Tensor]:
-        """Inputs [1, E, ...] from what E environments show."""
+    def prepare_step(self, obs: Arrays) -> dict[str, Tensor]:
+        """Convert one step's observations [E, ...] to inputs [1, E, ...] on the device."""
         device = self.hardware.device
-        return self.prepare(
-            {name: torch.from_numpy(v[None]).to(device) for name, v in seen.items()}
-        )
+        return self.prepare({name: torch.from_numpy(v[None]).to(device) for name, v in obs.items()})
 
     def forward(
         self, inputs: Tensors, state: Tensor | None = None, heads: Collection[str] | None = None
     ) -> dict[str, Tensor]:
-        """The outputs [T, B, ...] of the named heads, or of all.
+        """Return the outputs [T, B, ...] of the named `heads`, or of all heads.
 
-        With an LSTM, `state` [B, torsos, 2, H] goes in, and the one after the last step comes out
-        as `state`. With an action mask, that comes out too, and has been applied.
+        With an LSTM, pass the hidden state [B, torsos, 2, H] as `state`. The outputs then include
+        the hidden state after the last step. With an action mask, Q-values and logits are masked,
+        and the outputs include the mask [T, B, A].
         """
-        wanted = {name: self._torso_of[name] for name in heads or self.heads}
+        torso_of_head = {name: self._torso_of[name] for name in heads or self.heads}
         parts = [inputs[name] for name in self._inputs]
-        states = (
-            dict(zip(self.cores, state.unbind(dim=1), strict=True)) if state is not None else {}
-        )
+        states = {} if state is None else dict(zip(self.cores, state.unbind(1), strict=True))
         with computing_on(self.hardware):
             encode = compiled_forward() if self.hardware.compiles else Encoder.forward
-            torsos = dict.fromkeys(wanted.values())
+            torsos = dict.fromkeys(torso_of_head.values())
             features = {name: encode(cast(Encoder, self.torsos[name]), parts) for name in torsos}
-            for name in features if self.cores else ():
-                features[name], states[name] = self.cores[name](
-                    features[name], inputs, states[name]
-                )
+            if self.cores:
+                for name in torsos:
+                    core = self.cores[name]
+                    features[name], states[name] = core(features[name], inputs, states[name])
             outputs: dict[str, Tensor] = {}
-            for name, torso in wanted.items():
+            for name, torso in torso_of_head.items():
                 outputs |= named_outputs(name, self.heads[name](features[torso]))
         if MASK in inputs:
             allowed = inputs[MASK][..., -1]
-            outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)  # Padding.
+            # Padding has a mask of all zeros. Allow every action there.
+            outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)
             for name in filter(outputs.__contains__, _HEADS_OVER_ACTIONS):
-                outputs[name] = outputs[name].masked_fill(~allowed, _FORBIDDEN)
-        return outputs | (
-            {HIDDEN_STATE: torch.stack(list(states.values()), dim=1)} if states else {}
-        )
+                outputs[name] = outputs[name].masked_fill(~allowed, _MASKED_VALUE)
+        if states:
+            outputs[HIDDEN_STATE] = torch.stack(list(states.values()), dim=1)
+        return outputs
 
     def step(
-        self, seen: Arrays, state: Arrays, heads: Collection[str] | None = None
+        self, obs: Arrays, state: Arrays, heads: Collection[str] | None = None
     ) -> tuple[dict[str, Tensor], Arrays]:
-        """One step of E environments: outputs [E, ...] on the CPU, and the next `initial_state`."""
-        before = (
-            torch.from_numpy(state[HIDDEN_STATE]).to(self.hardware.device) if self.cores else None
-        )
-        outputs = self(self.prepare_step(seen), before, heads)
-        after = {HIDDEN_STATE: outputs.pop(HIDDEN_STATE).cpu().numpy()} if self.cores else {}
-        return {name: values[0].cpu() for name, values in outputs.items()}, after
+        """Run one step of E environments.
+
+        Returns:
+            The outputs [E, ...] on the CPU, and the next hidden state, shaped like `initial_state`.
+        """
+        device = self.hardware.device
+        hidden_state = torch.from_numpy(state[HIDDEN_STATE]).to(device) if self.cores else None
+        outputs = self(self.prepare_step(obs), hidden_state, heads)
+        next_state = {HIDDEN_STATE: outputs.pop(HIDDEN_STATE).cpu().numpy()} if self.cores else {}
+        return {name: values[0].cpu() for name, values in outputs.items()}, next_state

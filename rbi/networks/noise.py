@@ -1,6 +1,7 @@
-"""Layers that draw random numbers, and where they get them.
+"""Noisy layers, and the source of randomness for all layers that sample.
 
-Several threads may run one target network at once, so the draws can't be a module's state.
+Several threads may run one target network at once, so the random generator is held in a context
+variable and not in a module.
 """
 
 import math
@@ -13,38 +14,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_source: ContextVar[np.random.Generator | None] = ContextVar("noise", default=None)
+_rng: ContextVar[np.random.Generator | None] = ContextVar("noise", default=None)
 
 
 @contextmanager
 def sampling(rng: np.random.Generator | None) -> Iterator[None]:
-    """Within this block, networks draw from `rng`. Without one, they are deterministic."""
-    token = _source.set(rng)
+    """Make networks sample from `rng` within this block. With None they are deterministic."""
+    token = _rng.set(rng)
     try:
         yield
     finally:
-        _source.reset(token)
+        _rng.reset(token)
 
 
 def generator_on(device: torch.device) -> torch.Generator | None:
-    if (rng := _source.get()) is None:
+    """Return a torch generator seeded from the current `sampling` block, or None outside one."""
+    if (rng := _rng.get()) is None:
         return None
     return torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
 
 def forked_seed() -> int:
-    """From torch's own random state, which a checkpoint holds."""
+    """Return a seed sampled from torch's global random state, which checkpoints save."""
     return int(torch.randint(2**62, ()))
 
 
 def forked_rng() -> np.random.Generator:
+    """Return a numpy generator seeded with `forked_seed`."""
     return np.random.default_rng(forked_seed())
 
 
 class NoisyLinear(nn.Linear):
-    """Factorised Gaussian noise of a learnt size (Fortunato et al. 2018).
+    """NoisyNet's linear layer, with factorised Gaussian noise (Fortunato et al. 2018).
 
-    Each of the [T, B] states gets noise of its own, so an actor's environments explore apart.
+    Each of the [T, B] states gets its own noise, so an actor's environments explore independently.
     """
 
     def __init__(self, inputs: int, outputs: int, scale: float) -> None:
@@ -60,5 +63,6 @@ class NoisyLinear(nn.Linear):
         sizes = [self.in_features, self.out_features]
         shape = (*input.shape[:2], *[1] * (input.ndim - 3), sum(sizes))
         noise = torch.randn(shape, generator=generator, device=input.device)
-        before, after = noise.abs().sqrt_().copysign_(noise).split(sizes, dim=-1)
-        return mean + after * functional.linear(input * before, self.weight_sigma, self.bias_sigma)
+        input_noise, output_noise = noise.abs().sqrt_().copysign_(noise).split(sizes, dim=-1)
+        perturbation = functional.linear(input * input_noise, self.weight_sigma, self.bias_sigma)
+        return mean + output_noise * perturbation

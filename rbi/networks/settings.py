@@ -1,4 +1,4 @@
-"""The shape of a network."""
+"""The `network.*` config keys, which set a network's architecture."""
 
 from dataclasses import field
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from rbi.settings import Positive, Size, SizeOrZero, Table, settings
 
 
 def _encoder(name: str) -> str:
+    """Check the value of `network.encoder`, and make a file's path absolute."""
     if ":" not in name and name not in ("convolutions", "impala"):
         raise ValueError('Write "convolutions", "impala", "module:name" or "file.py:name"')
     return absolute_reference(name)
@@ -17,43 +18,50 @@ def _encoder(name: str) -> str:
 
 @settings
 class NetworkSettings:
-    """The network: inputs, convolutions for images, hidden layers, an LSTM if wanted, heads."""
+    """The network: preprocessing, a CNN for images, hidden layers, an optional LSTM, and heads."""
 
     encoder: Annotated[str, AfterValidator(_encoder)] = "convolutions"
-    """For images, "convolutions" or "impala"; or your own, for vectors too, as module:name."""
+    """The image encoder: "convolutions" (a plain CNN) or "impala" (a ResNet). Or name your own
+    torch module, for vectors too, as module:name or file.py:name."""
     kwargs: Table = field(default_factory=dict)
     """Keyword arguments for your own encoder."""
     impala_channels: Annotated[tuple[Size, ...], Field(min_length=1)] = (16, 32, 32)
-    """Of each stage of "impala": a convolution, pooling that halves, and two residual blocks."""
+    """The channels of each stage of the "impala" encoder. A stage is a convolution, a max pooling
+    that halves the image, and two residual blocks."""
     convolutions: tuple[tuple[Size, Size, Size], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    """[channels, kernel, stride] of each layer that an image passes."""
+    """The [channels, kernel, stride] of each layer of the "convolutions" encoder."""
     pooling: tuple[Size, ...] = ()
-    """After each of those layers in turn, keep the maxima of squares of this side; 1 is none."""
+    """The size of the max pooling after each of those convolutions in turn; 1 is none."""
     grids: Annotated[tuple[SizeOrZero, ...], Field(min_length=1)] = (0,)
-    """The last layer is passed on as its maxima on n x n cells, for each n here; 0 is all of it."""
+    """Spatial pyramid pooling of the CNN's output: for each n listed, it is max-pooled to n x n
+    cells, and the results are concatenated. 0 stands for the unpooled output."""
     hidden: tuple[Size, ...] = ()
-    """Widths of the layers that follow."""
+    """The widths of the fully connected layers that follow the encoder."""
     lstm: SizeOrZero = 0
-    """The size of an LSTM after those, which is also fed the last action and reward; 0 is none."""
+    """The size of an LSTM after the hidden layers; 0 is none. It is also given the last action and
+    the last reward."""
     lstm_skip: bool = False
-    """The heads see the LSTM's input beside its output."""
+    """Add a skip connection: the heads get the encoder's features as well as the LSTM's output."""
     head_hidden: tuple[Size, ...] = (512,)
-    """Widths of the layers that each head, and each dueling stream, has to itself."""
+    """The widths of the hidden layers within each head, and within each dueling stream."""
     activation: Literal["relu", "tanh"] = "relu"
-    """Of the hidden layers. Convolutions always use ReLU."""
+    """The activation of the fully connected layers. Convolutions always use ReLU."""
     layer_norm: bool = False
-    """Normalise each layer of `hidden` before its activation."""
+    """Apply layer normalisation in each layer of `hidden`, before its activation."""
     shared_torso: bool = False
-    """One torso under all heads, instead of a network for each."""
+    """Share one encoder, with its hidden layers and LSTM, among all heads (such as policy and
+    value). Otherwise each head has a network of its own."""
     normalise: Literal["never", "warmup", "running", "min_max"] = "never"
-    """Centre pixels and standardise vectors: by the steps before the first update, or by all.
+    """Observation normalisation, which centres pixels and standardises vectors. "warmup" uses the
+    statistics of the steps before the first update, and "running" those of all steps so far.
     "min_max" maps the range that vectors have had so far to [-1, 1]."""
     orthogonal: bool = False
-    """Start from orthogonal weights and zero biases, instead of torch's default."""
+    """Initialise with orthogonal weights and zero biases, instead of torch's default."""
     output_gain: Positive = 1.0
-    """Scales the first weights of the outputs. Below 1, all actions start out nearly alike."""
+    """A factor on the output layers' initial weights. Below 1, all actions start out with nearly
+    equal values or probabilities."""
     pixel_gain: Positive = 1.0
-    """Pixels are multiplied by this over 255."""
+    """Pixels are multiplied by pixel_gain / 255."""
 
     def __post_init__(self) -> None:
         if self.kwargs and ":" not in self.encoder:
@@ -61,4 +69,5 @@ class NetworkSettings:
 
     @property
     def keeps_normalising(self) -> bool:
+        """Whether the normalisation statistics go on changing after the first update."""
         return self.normalise in ("running", "min_max")

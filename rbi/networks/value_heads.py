@@ -1,6 +1,7 @@
-"""Heads that give a distribution of returns for each action, and its mean.
+"""Distributional Q heads (C51, QR-DQN, IQN), which give each action's distribution of returns.
 
-Each wraps a `body` from features [..., size] to [..., A * N]. Its output "" is the mean [T, B, A].
+Each wraps a `body` that maps features [..., size] to [..., A * N], for A actions and N atoms. Its
+output "" is the distributions' means, that is, the Q-values [T, B, A].
 """
 
 import math
@@ -13,12 +14,14 @@ from rbi.networks.noise import generator_on
 from rbi.ops.distributional import ValueDistribution, midpoints
 
 Mean = Callable[[ValueDistribution], Tensor]
+"""A function that reduces a distribution of returns to its Q-value."""
 
 _COSINES = 64
+"""The number of cosine features with which IQN embeds a quantile fraction."""
 
 
 class CategoricalHead(nn.Module):
-    """`logits` [T, B, A, N] of fixed `atoms`, which come in the same shape."""
+    """C51's head: `logits` [T, B, A, N] over a fixed support, `atoms` [T, B, A, N]."""
 
     support: Tensor
 
@@ -34,7 +37,7 @@ class CategoricalHead(nn.Module):
 
 
 class QuantileHead(nn.Module):
-    """`atoms` [T, B, A, N]: the quantiles at `fractions` [T, B, N], which are evenly spaced."""
+    """QR-DQN's head: the quantiles `atoms` [T, B, A, N] at evenly spaced `fractions` [T, B, N]."""
 
     def __init__(self, body: nn.Module, mean: Mean, count: int) -> None:
         super().__init__()
@@ -58,16 +61,17 @@ class QuantileHead(nn.Module):
 
 
 class ImplicitHead(QuantileHead):
-    """IQN (Dabney et al. 2018): the fractions are inputs, drawn anew while the network samples.
+    """IQN's head (Dabney et al. 2018), which takes the quantile fractions as inputs.
 
-    Its `body` gives [..., A], once for each fraction.
+    Within `noise.sampling` the fractions are sampled uniformly, and otherwise they are evenly
+    spaced. Its `body` gives [..., A], once for each fraction.
     """
 
     def __init__(self, body: nn.Module, mean: Mean, count: int, size: int) -> None:
         super().__init__(body, mean, count)
         self.embedding = nn.Linear(_COSINES, size)
-        # The gates start open at every fraction. Otherwise the returns start with a false spread,
-        # which the targets hand on, and which drowns the gaps between actions.
+        # The embedding starts as 1 at every fraction. Otherwise the returns start with a false
+        # spread, which the TD targets propagate, and which swamps the gaps between actions.
         nn.init.zeros_(self.embedding.weight)
         nn.init.ones_(self.embedding.bias)
 

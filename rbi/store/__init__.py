@@ -1,4 +1,4 @@
-"""The mailbox on the ramdisk. It carries bytes and knows nothing of their meaning.
+"""The store: a directory on the ramdisk through which the learner and its workers communicate.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+It carries bytes and knows nothing of their meaning. Atomic writes and file locks are here too.
 """

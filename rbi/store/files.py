@@ -1,4 +1,4 @@
-"""Writes that nobody ever sees half of, and the errors of files in the user's terms."""
+"""Atomic file writes, and file errors reworded with a cause and a remedy."""
 
 import errno
 import os
@@ -21,7 +21,15 @@ def write_whole(
     aside: Path | None = None,
     remedy: str = _DISK_REMEDY,
 ) -> None:
-    """Write aside and rename into place. A durable write also survives a power cut."""
+    """Write a file atomically: write a temporary file, then rename it to `path`.
+
+    Args:
+        path: The file to write.
+        parts: Its content.
+        durable: Whether to sync it to disk, so that it also survives a power cut.
+        aside: The temporary file. By default it is a hidden file beside `path`.
+        remedy: The advice to give if the disk is full.
+    """
     aside = aside or path.with_name(f".{path.name}.part")
     parts = list(parts)
     try:
@@ -42,6 +50,7 @@ def write_whole(
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a directory to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -51,6 +60,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def explain_failed_write(path: Path, size: int = 0, remedy: str = _DISK_REMEDY) -> Iterator[None]:
+    """Turn a permission error or a full disk within the block into an error with a remedy."""
     try:
         yield
     except OSError as error:
@@ -69,7 +79,7 @@ def explain_failed_write(path: Path, size: int = 0, remedy: str = _DISK_REMEDY) 
 
 
 def read_whole(path: Path) -> bytes:
-    """A file that is gone, or lies on a bad sector, counts as damaged."""
+    """Return a file's bytes. Raise DamagedError if it is missing or lies on a bad sector."""
     try:
         return path.read_bytes()
     except FileNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Where stores lie, and the removal of those that dead runs left."""
+"""Where stores are placed, how they are kept private, and the removal of stale ones."""
 
 import getpass
 import os
@@ -12,24 +12,33 @@ from rbi.errors import RbiError
 from rbi.store.locks import Lock, is_locked
 
 LEARNER_LOCK = "learner.lock"
+"""The name of the file that a learner keeps locked for as long as it lives."""
 _RAMDISK = Path("/dev/shm")
 _NAME_LENGTH = 48
 
 
 def stores_root(store_dir: Path | None) -> Path:
-    """`<store-dir>/<user>/rbi`; by default on the ramdisk, or else in the temporary directory."""
+    """Return `<store-dir>/<user>/rbi`, the directory that holds this user's stores.
+
+    The store directory is the first of: `store_dir`, $RBI_STORE_DIR, /dev/shm if it is writable,
+    and the temporary directory.
+    """
     chosen = store_dir or os.environ.get("RBI_STORE_DIR")
     default = _RAMDISK if os.access(_RAMDISK, os.W_OK) else tempfile.gettempdir()
     return Path(chosen or default).expanduser().resolve() / user_name() / "rbi"
 
 
 def store_path(root: Path, run_path: Path) -> Path:
-    """Named after the run. The checksum keeps namesakes in other directories apart."""
+    """Return the path of a run's store.
+
+    It is the run's name plus a checksum of its path, which separates runs of the same name.
+    """
     name = run_path.name if len(os.fsencode(run_path.name)) < 240 else run_path.name[:_NAME_LENGTH]
     return root / f"{name}-{zlib.crc32(bytes(run_path)):08x}"
 
 
 def user_name() -> str:
+    """Return the user's name in a form that can name a directory, or else the user's id."""
     try:
         return getpass.getuser().replace("/", "_")
     except (KeyError, OSError):  # Containers often run as a user who has no name.
@@ -37,7 +46,10 @@ def user_name() -> str:
 
 
 def lock_root(root: Path, attempts: int = 3) -> Lock:
-    """Make the root, private to this user, and keep others from making or removing stores."""
+    """Create the stores' root, private to this user, and lock it.
+
+    While the lock is held, no other process creates or removes a store there.
+    """
     try:
         root.parent.parent.mkdir(parents=True, exist_ok=True)
         for directory in (root.parent, root):
@@ -57,13 +69,14 @@ def lock_root(root: Path, attempts: int = 3) -> Lock:
             f"The store can't be made in {root}: {error.strerror}. Choose another --store-dir."
         ) from error
     if lock is None:
-        raise RbiError(f"A stuck process holds {root}. End it, or choose another --store-dir.")
+        raise RbiError(f"A stuck process has locked {root}. End it, or choose another --store-dir.")
     return lock
 
 
 def require_own(directory: Path) -> None:
-    found = directory.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+    """Raise an error unless `directory` is a real directory, not a link, that this user owns."""
+    status = directory.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
         raise RbiError(
             f"{directory} is a link, or belongs to another user, so a store in it would not be "
             "private. Remove it, or choose another place with --store-dir."
@@ -71,7 +84,10 @@ def require_own(directory: Path) -> None:
 
 
 def remove_dead_stores(root: Path) -> list[Path]:
-    """Remove the stores whose learner is gone. Nothing else in the root is touched."""
+    """Remove the stores whose learner has exited, and return their paths.
+
+    Nothing else in the root is touched.
+    """
     with lock_root(root):
         locks = sorted(root.glob(f"*/{LEARNER_LOCK}"))
         dead = [lock.parent for lock in locks if not is_locked(lock)]

@@ -1,4 +1,4 @@
-"""File locks, which the kernel frees when their holder dies."""
+"""File locks. The kernel releases them when their holder dies, so they also show who is alive."""
 
 import fcntl
 import os
@@ -17,21 +17,22 @@ class Lock:
 
     @classmethod
     def acquire(cls, path: Path, patience: float = 0.0) -> Self | None:
-        """None if someone else still holds it after `patience` seconds.
+        """Lock `path`, or return None if it is still locked after `patience` seconds.
 
-        `is_locked` holds a lock for an instant, so a holder that others probe needs patience.
+        `is_locked` takes the lock for an instant, so give some patience for a file that others
+        test.
         """
         descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT, 0o666)
         deadline = time.monotonic() + patience
-        while not _try(descriptor, fcntl.LOCK_EX):
+        while not _try_flock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() >= deadline:
                 os.close(descriptor)
                 return None
             time.sleep(_RETRY_SECONDS)
         return cls(descriptor)
 
-    def count_use(self) -> int:
-        """Sign the file with this process's id. Returns how often it was signed before."""
+    def record_holder(self) -> int:
+        """Record this process's id in the file, and return how many holders did so before."""
         assert self._descriptor is not None
         uses = int.from_bytes(os.pread(self._descriptor, 8, 0))
         os.pwrite(self._descriptor, (uses + 1).to_bytes(8) + os.getpid().to_bytes(8), 0)
@@ -50,19 +51,21 @@ class Lock:
 
 
 def is_locked(path: Path) -> bool:
+    """Return whether some process holds the lock on `path`."""
     try:
         with path.open("rb") as file:
-            return not _try(file.fileno(), fcntl.LOCK_SH)
+            return not _try_flock(file.fileno(), fcntl.LOCK_SH)
     except (FileNotFoundError, NotADirectoryError):
         return False
 
 
-def signer(path: Path) -> int:
-    """The id of the process that last called `count_use` on a file."""
+def holder_pid(path: Path) -> int:
+    """Return the id of the process that last called `record_holder` on the file."""
     return int.from_bytes(path.read_bytes()[8:16])
 
 
-def _try(descriptor: int, kind: int) -> bool:
+def _try_flock(descriptor: int, kind: int) -> bool:
+    """Try to take a lock without blocking, and return whether that succeeded."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

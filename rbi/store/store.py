@@ -1,7 +1,7 @@
 """The store: a directory on the ramdisk through which a learner and its workers pass bytes.
 
-Nothing in it is precious. If it vanishes, reads find nothing and writes are dropped, until the
-learner notices and makes it again.
+Everything in it can be lost without harm. If it vanishes, reads find nothing and writes are
+dropped, until the learner detects that and creates it again.
 """
 
 import itertools
@@ -16,51 +16,65 @@ from typing import Literal, NamedTuple, TypeAlias
 from rbi.errors import DamagedError, NoRoomError
 from rbi.store.files import explain_failed_write, write_whole
 from rbi.store.location import LEARNER_LOCK, lock_root, require_own
-from rbi.store.locks import Lock, is_locked, signer
+from rbi.store.locks import Lock, holder_pid, is_locked
 from rbi.text import in_bytes
 
 Queue: TypeAlias = Literal["chunks", "reports", "jobs"]
+"""The queues: actors' chunks and workers' reports go to the learner, and jobs to evaluators."""
 Key: TypeAlias = Literal["session", "weights", "quotas", "pulse"]
+"""The keys, all written by the learner: the session, the policy's weights, on-policy actors'
+quotas, and the live status ("pulse")."""
 Version: TypeAlias = tuple[int, int]
+"""The inode and the modification time of a key's file."""
 
 _FOLDERS = ("chunks", "reports", "jobs", "slots")
 _REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
 
 
 class Slot(NamedTuple):
-    """A worker's place among those of its role, or its hold on a job."""
+    """A worker's locked index among the workers of its role, or its claim on a job."""
 
     number: int
     earlier_holders: int
+    """How many workers held it before. Seeds depend on it, so a restart does not repeat them."""
     lock: Lock
 
 
 class Store:
-    """Notices are replaced by newer ones. Letters wait in a tray until they are removed."""
+    """One process's handle on a store, which has keys, queues and slots.
+
+    A key holds only its latest value (`put`, `get`). A queue holds each message until it is
+    discarded (`send`, `waiting`, `read`, `discard`). Each value and each message is a file.
+    """
 
     def __init__(self, path: Path, writer: str | None = None) -> None:
         self.path = path
-        self._writer = writer or f"process-{os.getpid()}"  # No two may write under one name.
+        self._writer = writer or f"process-{os.getpid()}"  # Must be unique among the writers.
         self._lock: Lock | None = None
-        self._posted: dict[Key, Version | None] = {}
+        self._put_versions: dict[Key, Version | None] = {}
 
     def create(self) -> None:
-        """Start an empty store, as its learner."""
+        """Create an empty store in place of any old one, and lock it.
+
+        Only the learner does this.
+        """
         with lock_root(self.path.parent), self._writing():
             self.remove()
-            self._posted = {}
+            self._put_versions = {}
             self.path.mkdir(0o700, exist_ok=True)
             self._lock = Lock.acquire(self.path / LEARNER_LOCK, patience=1)
             for name in _FOLDERS:
                 (self.path / name).mkdir(exist_ok=True)
 
     def remove(self) -> None:
+        """Delete the store, and release the learner's lock."""
         for _ in range(3):  # A worker may add a file while the directory is being emptied.
             shutil.rmtree(self.path, ignore_errors=True)
         if self._lock:
             self._lock.release()
 
     def require_room(self, size: int, purpose: str) -> None:
+        """Raise NoRoomError unless `size` bytes are free. `purpose` says what needs them."""
         with suppress(FileNotFoundError):
             if size > (free := shutil.disk_usage(self.path).free):
                 raise NoRoomError(
@@ -70,28 +84,31 @@ class Store:
 
     @property
     def is_intact(self) -> bool:
-        """Whether its folders are there, and the notices are as this end posted them."""
-        there = all((self.path / name).exists() for name in (LEARNER_LOCK, *_FOLDERS))
-        return there and all(
-            version and version == self.version(key) for key, version in self._posted.items()
+        """Whether the store's folders exist, and its keys still hold what this handle put."""
+        exists = all((self.path / name).exists() for name in (LEARNER_LOCK, *_FOLDERS))
+        return exists and all(
+            version and version == self.version(key) for key, version in self._put_versions.items()
         )
 
     @property
     def has_learner(self) -> bool:
+        """Whether the store's learner is alive."""
         return is_locked(self.path / LEARNER_LOCK)
 
     def put(self, key: Key, data: bytes) -> None:
+        """Replace the value of a key atomically."""
         self._write(self.path / key, data)
-        self._posted[key] = self.version(key)
+        self._put_versions[key] = self.version(key)
 
     def version(self, key: Key) -> Version | None:
-        """Changes whenever the notice is replaced."""
+        """Return a token that changes whenever the key is replaced, or None if it has no value."""
         with suppress(FileNotFoundError):
-            found = (self.path / key).stat()
-            return found.st_ino, found.st_mtime_ns
+            status = (self.path / key).stat()
+            return status.st_ino, status.st_mtime_ns
         return None
 
     def get(self, key: Key) -> bytes | None:
+        """Return the value of a key, or None if it has none."""
         with suppress(FileNotFoundError):
             for directory in (self.path.parent.parent, self.path.parent, self.path):
                 require_own(directory)
@@ -99,26 +116,34 @@ class Store:
         return None
 
     def send(self, queue: Queue, data: bytes) -> str:
-        """Returns the letter's name."""
+        """Append a message to a queue, and return the message's name."""
         name = f"{time.monotonic_ns():020d}-{self._writer}"
         self._write(self.path / queue / name, data)
         return name
 
     @staticmethod
     def sent_at(name: str) -> float:
-        """When a letter was sent, on the monotonic clock, which all processes share."""
+        """Return when a message was sent, on the monotonic clock that all processes share."""
         return int(name.partition("-")[0]) / 1e9
 
     def waiting(self, queue: Queue) -> list[str]:
-        """Oldest first: tmpfs lists the newest first, which would starve most actors."""
+        """Return the names of a queue's messages, oldest first.
+
+        They are sorted because tmpfs lists the newest first, which would starve most actors.
+        """
         with suppress(FileNotFoundError):
             return sorted(os.listdir(self.path / queue))  # noqa: PTH208
         return []
 
     def holds(self, queue: Queue, name: str) -> bool:
+        """Return whether a message is still in its queue."""
         return (self.path / queue / name).exists()
 
     def read(self, queue: Queue, name: str, most: int = 2**30) -> bytes | None:
+        """Return a message without removing it, or None if it is gone.
+
+        A message of more than `most` bytes raises DamagedError, and is not read.
+        """
         with suppress(FileNotFoundError), (self.path / queue / name).open("rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > most:
                 raise DamagedError(f"it has {in_bytes(size)}, which is too large")
@@ -126,37 +151,44 @@ class Store:
         return None
 
     def discard(self, queue: Queue, name: str) -> None:
+        """Remove a message from its queue. For a job, remove its claim too."""
         (self.path / queue / name).unlink(missing_ok=True)
         if queue == "jobs":
             self._claim_file(name).unlink(missing_ok=True)
 
     def claim(self, job: str) -> Slot | None:
-        """Take on a job. If its holder dies, another can claim it."""
+        """Lock a job for this process, or return None if it is claimed or finished.
+
+        If the process dies, another can claim the job.
+        """
         with self._writing():
             if lock := Lock.acquire(self._claim_file(job)):
                 if self.holds("jobs", job):
-                    return Slot(0, lock.count_use(), lock)
+                    return Slot(0, lock.record_holder(), lock)
                 lock.release()
                 self.discard("jobs", job)
         return None
 
     def take_slot(self, role: str, first: int = 0, held: Container[int] = ()) -> Slot | None:
-        """The lowest free slot, under whose name this end writes from now on.
+        """Lock and return a role's lowest free slot from `first` on, or None if the store is gone.
 
-        Trying a taken one costs a wait, so a process with many names those that it has `held`.
+        This handle then writes under the slot's name. Trying a taken slot costs a short wait, so a
+        process with many slots lists them in `held`, and those are skipped.
         """
         with self._writing():
             for number in itertools.filterfalse(held.__contains__, itertools.count(first)):
                 if lock := Lock.acquire(self.path / "slots" / f"{role}-{number}", patience=0.002):
                     self._writer = f"{role}-{number}"
-                    return Slot(number, lock.count_use(), lock)
+                    return Slot(number, lock.record_holder(), lock)
         return None
 
     def workers(self, role: str) -> dict[int, int]:
-        """The process id in each slot that is taken."""
+        """Return the process id in each taken slot of a role, by slot number."""
         with suppress(FileNotFoundError):
             taken = filter(is_locked, (self.path / "slots").glob(f"{role}-*"))
-            return dict(sorted((int(slot.name.rpartition("-")[2]), signer(slot)) for slot in taken))
+            return dict(
+                sorted((int(slot.name.rpartition("-")[2]), holder_pid(slot)) for slot in taken)
+            )
         return {}
 
     def _claim_file(self, job: str) -> Path:
@@ -164,6 +196,7 @@ class Store:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
+        """Ignore a store that has vanished, and explain one that is full or read-only."""
         with suppress(FileNotFoundError), explain_failed_write(self.path, remedy=_REMEDY):
             yield
 

@@ -86,7 +86,7 @@ def test_a_run_follows_its_algorithms_file_to_another_place(tmp_path):
         ("Misspelt", "", "n_step"),
         ("Doubled", "--set network.encoder=resnet", "module:name"),
         ("Doubled", f"--set network.encoder={OWN}:flat", "Return one tensor"),
-        ("Doubled", f"--set network.encoder={OWN}:math", "is no encoder"),
+        ("Doubled", f"--set network.encoder={OWN}:math", "is not an encoder"),
         ("Doubled", f"--set network.encoder={OWN}:tower --set network.kwargs.w=1", "takes width"),
         ("Doubled", "--set network.kwargs.width=1", "Set network.encoder"),
     ],

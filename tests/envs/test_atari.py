@@ -33,7 +33,7 @@ def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
     assert any(events)
 
 
-def test_a_cut_off_episode_shows_its_true_last_frame():
+def test_a_truncated_episode_shows_its_true_last_frame():
     with start("pong", max_frames=200) as short, start("pong") as long:
         for _ in range(50):
             cut, going = short.step(np.array([2])), long.step(np.array([2]))
@@ -44,7 +44,7 @@ def test_a_cut_off_episode_shows_its_true_last_frame():
     assert (cut.observation["observation"] != cut.final_observation["observation"]).any()
 
 
-def test_cutting_one_game_off_leaves_the_others_alone():
+def test_truncating_one_environment_leaves_the_others_alone():
     settings, seeds = EnvSettings(max_frames=100), np.array([1, 2, 3], np.int32)
     with closing(make_envs("pong", 3, settings)) as envs:
         envs.reset(seeds)

@@ -24,7 +24,7 @@ def test_a_missing_extra_gets_its_install_command(game, module, command, shell):
 @pytest.mark.parametrize(
     "game, module", [("BipedalWalker-v3", "Box2D"), ("HopperBulletEnv-v0", "pybullet")]
 )
-def test_a_walker_trains_with_gsde_and_is_filmed(game, module, tmp_path, capfd):
+def test_a_walker_trains_with_gsde_and_is_rendered(game, module, tmp_path, capfd):
     pytest.importorskip(module)
     assert train("--set eval.max_frames=20", "tqc", game, steps=200) == 0
     assert rbi(f"play demo --video {tmp_path}/a.gif --max-frames 5") == 0

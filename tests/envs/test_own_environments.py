@@ -32,7 +32,7 @@ def train(algorithm, game, options=""):
         ("ppo", "--set env.kwargs.parts=[3,4] --set network.lstm=8"),
     ],
 )
-def test_a_masked_action_is_never_played(algorithm, options):
+def test_a_masked_action_is_never_taken(algorithm, options):
     assert train(algorithm, f"{ENVS}:Masked", f"{options} --set 'env.info_keys=[\"moves\"]'") == 0
     run = rbi.Run(runs()[0].path)
     assert set(run.episodes()["info_moves"]) == set(run.evaluations()["info_moves"]) == {6}
@@ -45,7 +45,7 @@ def test_without_its_mask_that_environment_does_raise():
 
 
 @pytest.mark.parametrize("algorithm", ["ape", "rbi"])
-def test_a_forbidden_actions_value_never_enters_a_target(algorithm):
+def test_a_masked_actions_value_never_enters_a_td_target(algorithm):
     values = {"n_step": 1, "discount": 1, "network.convolutions": [[4, 4, 4]]}
     values |= {"network.output_gain": 1e-9, "average_over": 1}
     config = config_of(algorithm, values, f"{ENVS}:Masked")
@@ -54,10 +54,8 @@ def test_a_forbidden_actions_value_never_enters_a_target(algorithm):
     trainer.weights()["heads.q.advantage.output.bias"][:] = to_tensors(
         {"q": np.array([0, 1, 99, -50, -50])}
     )["q"]
-    seen = envs.reset(np.array([0])) | {
-        "action_mask": np.array([[True, True, False, False, False]])
-    }
-    batch = {name: np.stack([np.stack([v] * 4, -1)] * 2) for name, v in seen.items()}
+    obs = envs.reset(np.array([0])) | {"action_mask": np.array([[True, True, False, False, False]])}
+    batch = {name: np.stack([np.stack([v] * 4, -1)] * 2) for name, v in obs.items()}
     zeros = np.zeros((2, 1), np.float32)
     batch |= {"reward": zeros, "action": zeros.astype(int), "weight": np.ones(1, np.float32)}
     batch |= {"terminated": zeros > 0, "life_lost": zeros > 0, "valid": zeros == 0}

@@ -38,8 +38,8 @@ class Walk(gymnasium.Env):
 
     def step(self, action):
         self.place = self.place + 1
-        seen = {"achieved_goal": self.place, "desired_goal": self.goal}
-        return seen, self.compute_reward(self.place, self.goal, {}), self.place[0] == 6, False, {}
+        obs = {"achieved_goal": self.place, "desired_goal": self.goal}
+        return obs, self.compute_reward(self.place, self.goal, {}), self.place[0] == 6, False, {}
 
     def compute_reward(self, achieved, desired, info):
         return 100 * desired[..., 0] + achieved[..., 0]
@@ -71,7 +71,7 @@ def sample(name, goal, share=1.0, most=100, n_step=1):
 
 
 @pytest.mark.parametrize("most", [100, 3])
-def test_the_goal_is_any_later_place_of_the_same_episode(most):
+def test_the_goal_is_any_future_state_of_the_same_episode(most):
     place, goal, _ = sample("Walk", 50, most=most)
     for start in range(6):
         counts = Counter(goal[place == start].tolist())
@@ -79,7 +79,7 @@ def test_the_goal_is_any_later_place_of_the_same_episode(most):
         assert len(counts) == 1 or stats.chisquare(list(counts.values())).pvalue > 0.001
 
 
-def test_a_share_is_relabelled_and_each_of_its_steps_is_paid_anew():
+def test_a_fraction_is_relabelled_and_its_rewards_are_recomputed():
     place, goal, batch = sample("Walk", 50, share=0.8, n_step=3)
     assert (goal != 50).mean() == pytest.approx(0.8, abs=0.03)
     for step in range(3):
@@ -90,7 +90,7 @@ def test_a_share_is_relabelled_and_each_of_its_steps_is_paid_anew():
 
 
 @pytest.mark.parametrize("name, old_goal", [("EndingWalk", 6), ("EndingWalk", 50), ("Walk", 6)])
-def test_ends_follow_the_new_goal_unless_they_have_another_cause(name, old_goal):
+def test_terminations_follow_the_new_goal_unless_they_have_another_cause(name, old_goal):
     place, goal, batch = sample(name, old_goal, n_step=3)
     for step in range(3):
         reached = place + step + 1

@@ -122,14 +122,14 @@ def test_a_small_chunk_that_would_decode_to_gigabytes_is_refused():
     chunks=st.lists(st.tuples(st.integers(1, 8), st.booleans()), min_size=1, max_size=14),
     loses=st.booleans(),
 )
-def test_every_draw_is_a_stretch_that_was_really_played(
+def test_every_sample_is_a_sequence_that_really_happened(
     seed, n, stack, images, capacity, chunks, loses
 ):
     rng, window = np.random.default_rng(seed), BatchSpec(batch=16, n_step=n, sampler="prioritised")
     envs, plan = ScriptedEnvs(3, rng, images), ReplayPlan(capacity=capacity, priority_exponent=1)
     replay = ReplayBuffer(window, plan, stack, rng)
-    played = play(envs, RandomPolicy(rng), window, stack, [steps for steps, _ in chunks])
-    for chunk, (_, is_lost) in zip(played, chunks, strict=True):
+    collected = play(envs, RandomPolicy(rng), window, stack, [steps for steps, _ in chunks])
+    for chunk, (_, is_lost) in zip(collected, chunks, strict=True):
         if not (loses and is_lost):
             replay.add(chunk)
         assert replay.ring.rows <= capacity

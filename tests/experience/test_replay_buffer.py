@@ -33,26 +33,26 @@ def test_targets_and_stacks_match_a_naive_twin(images, n, stack, capacity):
 def test_the_policy_sees_the_stacks_that_the_learner_does():
     envs, policy, _, chunks = filled(0, images=True)
     list(chunks)
-    for seen in policy.seen:
-        for i, labels in enumerate(envs.labels_of(seen["observation"]).tolist()):
+    for inputs in policy.inputs:
+        for i, labels in enumerate(envs.labels_of(inputs["observation"]).tolist()):
             story, t = envs.places[labels[-1]]
             assert labels == story.stack(t, 4)
-            assert seen["first"][i] == (t == 0)
-            assert seen["last_action"][i] == (story.actions[t - 1] if t else 0)
-            assert seen["last_reward"][i] == (story.rewards[t - 1] if t else 0)
+            assert inputs["first"][i] == (t == 0)
+            assert inputs["last_action"][i] == (story.actions[t - 1] if t else 0)
+            assert inputs["last_reward"][i] == (story.rewards[t - 1] if t else 0)
 
 
-def test_every_step_but_the_newest_can_be_drawn():
+def test_every_step_but_the_newest_can_be_sampled():
     envs, _, replay, chunks = filled(1)
     for chunk in chunks:
         replay.add(chunk)
-    drawn = check_against_twin(envs, replay.sample().batch, 3, 4)
+    sampled = check_against_twin(envs, replay.sample().batch, 3, 4)
     acted = {label for label, (story, t) in envs.places.items() if t < len(story.rewards)}
-    assert drawn <= acted
-    assert len(acted - drawn) <= 3 * 3  # Each stream's last n windows are not complete.
+    assert sampled <= acted
+    assert len(acted - sampled) <= 3 * 3  # Each stream's last n windows are not complete.
 
 
-def test_a_lost_chunk_counts_as_a_time_out():
+def test_a_lost_chunk_counts_as_a_truncation():
     envs, _, replay, chunks = filled(2, chunks=20)
     for number, chunk in enumerate(chunks):
         if number % 4 != 2:
@@ -60,20 +60,20 @@ def test_a_lost_chunk_counts_as_a_time_out():
     assert len(check_against_twin(envs, replay.sample().batch, 3, 4, may_break_off=True)) > 150
 
 
-def test_draws_and_weights_follow_the_formula():
+def test_sampling_and_importance_weights_follow_the_formula():
     _, _, replay, chunks = filled(3, chunks=4, priority_exponent=0.6)
     for chunk in chunks:
         replay.add(chunk)
     keys = np.unique(replay.sample().keys)
     priorities = np.random.default_rng(0).uniform(0.01, 10, len(keys))
     replay.update_priorities(keys, priorities)
-    chance = priorities**0.6 / (priorities**0.6).sum()
+    probability = priorities**0.6 / (priorities**0.6).sum()
 
     samples = [replay.sample() for _ in range(50)]
 
-    drawn = np.searchsorted(keys, np.concatenate([sample.keys for sample in samples]))
-    assert chisquare(np.bincount(drawn), chance * len(drawn)).pvalue > 0.01
-    weight = 1 / (len(keys) * chance[drawn[:1024]])
+    sampled = np.searchsorted(keys, np.concatenate([sample.keys for sample in samples]))
+    assert chisquare(np.bincount(sampled), probability * len(sampled)).pvalue > 0.01
+    weight = 1 / (len(keys) * probability[sampled[:1024]])
     np.testing.assert_allclose(samples[0].batch["weight"], weight / weight.max(), rtol=1e-5)
 
 

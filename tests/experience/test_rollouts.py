@@ -9,7 +9,7 @@ from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 
 @pytest.mark.parametrize("fate", ["fresh", "stale", "lost"])
 @pytest.mark.parametrize("stack", [1, 4])
-def test_each_fresh_step_is_handed_over_once_with_its_true_stack(fate, stack):
+def test_each_on_policy_step_is_batched_once_with_its_true_frame_stack(fate, stack):
     rng = np.random.default_rng(0)
     envs, window = (
         ScriptedEnvs(3, rng, images=True),

@@ -10,7 +10,7 @@ from tests.support.experience import RandomPolicy, ScriptedEnvs, play
 
 @pytest.mark.parametrize("loses_chunks", [False, True])
 @pytest.mark.parametrize("stack", [1, 4])
-def test_each_ended_episode_is_handed_over_once_and_whole(loses_chunks, stack):
+def test_each_complete_episode_is_batched_once_and_whole(loses_chunks, stack):
     rng = np.random.default_rng(0)
     envs, window = (
         ScriptedEnvs(3, rng, images=True),

@@ -86,7 +86,7 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
     assert len(list(runs()[0].checkpoints.glob("*.json"))) == 2  # The start's, and the end's.
 
 
-def test_failures_between_long_stretches_of_work_are_forgiven():
+def test_the_crash_count_resets_after_a_long_stretch_of_work():
     failures = RestartPolicy("Actor 0")
     for _ in range(10):
         failures.add("died.", worked_for=61)
@@ -116,7 +116,7 @@ def test_without_actors_the_learner_says_so_and_trains_no_further(shell, capsys)
     assert next_checkpoint().updates == next_checkpoint().updates > 0
 
 
-def test_an_evaluation_that_fails_is_played_again_on_other_seeds(tmp_path, monkeypatch, capsys):
+def test_an_evaluation_that_fails_is_retried_with_other_seeds(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert train(f"--set eval.env={FAULTY}:BadSeed", game=f"{ENVS}:Countdown") == 0
     assert "evaluation failed:\nThe environment's observation holds NaN" in capsys.readouterr().err

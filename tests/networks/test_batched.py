@@ -16,7 +16,7 @@ def test_a_batched_network_is_its_copies_side_by_side():
         nn.init.normal_(weight)
     features = torch.randn(4, 7, 3)
 
-    found = batched(copy.deepcopy(copies))(features)
+    result = batched(copy.deepcopy(copies))(features)
 
     expected = [one(own) for one, own in zip(copies, features, strict=True)]
-    torch.testing.assert_close(found, torch.stack(expected))
+    torch.testing.assert_close(result, torch.stack(expected))

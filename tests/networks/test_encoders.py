@@ -18,8 +18,8 @@ def test_pooling_and_grids_keep_the_maxima_of_their_cells():
         for y in range(0, 7, side)
         for x in range(0, 8, side)
     ]
-    found = layers(torch.from_numpy(image)[None, None])[0].tolist()
-    assert found == pytest.approx(expected)
+    result = layers(torch.from_numpy(image)[None, None])[0].tolist()
+    assert result == pytest.approx(expected)
     assert layers.size == len(expected)
 
 

@@ -20,17 +20,17 @@ def test_moments_of_batches_are_those_of_the_whole():
 def test_frames_that_lie_whole_in_memory_give_the_same_input(shape, batch, stack):
     frames = np.random.default_rng(0).integers(256, size=(2, batch, stack, *shape), dtype=np.uint8)
     part = Input(ObservationSpec(shape, "uint8"), stack, normalise="never", gain=255)
-    found = part(torch.from_numpy(np.moveaxis(frames, 2, -1)), torch.float32)
+    result = part(torch.from_numpy(np.moveaxis(frames, 2, -1)), torch.float32)
     expected = np.moveaxis(frames, 2, -1).reshape(2, batch, 5, 6, -1).transpose(0, 1, 4, 2, 3)
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(result, expected)
 
 
 def test_pixels_are_centred_and_scaled():
     frames = np.random.default_rng(0).integers(256, size=(3, 5, 6), dtype=np.uint8)
     part = Input(ObservationSpec((5, 6), "uint8"), stack=3, normalise="warmup", gain=8)
     part.moments.add(frames)
-    found = part(torch.from_numpy(np.moveaxis(frames, 0, -1).copy())[None, None], torch.float32)
-    np.testing.assert_allclose(found[0, 0], (frames - frames.mean(axis=0)) * 8 / 255, atol=1e-5)
+    result = part(torch.from_numpy(np.moveaxis(frames, 0, -1).copy())[None, None], torch.float32)
+    np.testing.assert_allclose(result[0, 0], (frames - frames.mean(axis=0)) * 8 / 255, atol=1e-5)
 
 
 def test_min_max_maps_the_range_so_far_to_plus_and_minus_one():
@@ -39,5 +39,5 @@ def test_min_max_maps_the_range_so_far_to_plus_and_minus_one():
         part.moments.add(np.array(rows))
     twin = Input(ObservationSpec((2,), "float32"), 1, "min_max", 1)
     twin.load_state_dict(part.state_dict())
-    found = twin(torch.tensor([[[[3], [7]], [[13], [7]], [[10.5], [8]]]]), torch.float32)
-    assert found.tolist() == [[[-1, 0], [1, 0], [0.5, 1]]]
+    result = twin(torch.tensor([[[[3], [7]], [[13], [7]], [[10.5], [8]]]]), torch.float32)
+    assert result.tolist() == [[[-1, 0], [1, 0], [0.5, 1]]]

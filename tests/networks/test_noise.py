@@ -9,7 +9,7 @@ from rbi.networks.noise import NoisyLinear, sampling
 from tests.support.building import FLOAT32, Bench
 
 
-def test_the_noise_has_the_factorised_variance_and_is_off_without_a_source():
+def test_the_noise_has_the_factorised_variance_and_is_off_without_a_generator():
     layer, x = NoisyLinear(4, 3, scale=0.5), torch.tensor([1.0, -2.0, 0.0, 2.0])
     with torch.no_grad():
         with sampling(np.random.default_rng(0)):
@@ -27,7 +27,7 @@ def test_noise_explores_in_actors_and_not_in_evaluation(mode, varies):
     bench = Bench("rainbow", {"exploration.decay_steps": 0})
     policy = bench.algorithm.policy(mode, FLOAT32, np.random.default_rng(0))
     policy.load(bench.learner.trainer.weights(), Progress())
-    seen = {"observation": np.ones((64, 1, 1), np.float32), "first": np.ones(64, bool)}
-    seen |= {"last_action": np.zeros(64, np.int32), "last_reward": np.zeros(64, np.float32)}
-    action = policy.act(seen, policy.initial_state(np.full(64, 0.5))).action
+    obs = {"observation": np.ones((64, 1, 1), np.float32), "first": np.ones(64, bool)}
+    obs |= {"last_action": np.zeros(64, np.int32), "last_reward": np.zeros(64, np.float32)}
+    action = policy.act(obs, policy.initial_state(np.full(64, 0.5))).action
     assert (len(set(action)) > 1) == varies

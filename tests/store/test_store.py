@@ -19,7 +19,7 @@ def store(tmp_path):
     store.remove()
 
 
-def test_letters_come_oldest_first(store):
+def test_messages_come_oldest_first(store):
     for number in range(20):
         Store(store.path, f"actor-{number % 3}").send("chunks", bytes([number]))
     assert [store.read("chunks", name)[0] for name in store.waiting("chunks")] == [*range(20)]
@@ -27,8 +27,8 @@ def test_letters_come_oldest_first(store):
 
 def test_a_launcher_and_the_learner_can_write_at_once(store):
     program = (
-        "import sys, pathlib; from rbi.store.store import Mailbox\n"
-        "for _ in range(2000): Mailbox(pathlib.Path(sys.argv[1])).send('reports', b'report')"
+        "import sys, pathlib; from rbi.store.store import Store\n"
+        "for _ in range(2000): Store(pathlib.Path(sys.argv[1])).send('reports', b'report')"
     )
     with subprocess.Popen([sys.executable, "-c", program, store.path]) as launcher:
         while launcher.poll() is None:
@@ -39,8 +39,8 @@ def test_a_launcher_and_the_learner_can_write_at_once(store):
 
 def test_a_killed_holder_frees_its_slot(store):
     program = (
-        "import sys, pathlib; from rbi.store.store import Mailbox\n"
-        "slot = Mailbox(pathlib.Path(sys.argv[1])).take_slot('actor'); print(flush=True); input()"
+        "import sys, pathlib; from rbi.store.store import Store\n"
+        "slot = Store(pathlib.Path(sys.argv[1])).take_slot('actor'); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, store.path], **pipes) as holder:
@@ -57,14 +57,14 @@ def test_after_a_wipe_nothing_raises(store):
     assert (store.waiting("chunks"), store.get("weights")) == ([], None)
 
 
-def test_an_altered_notice_counts_as_a_wipe(store):
+def test_an_altered_key_counts_as_a_wipe(store):
     store.put("weights", b"whole")
     assert store.is_intact
     Store(store.path, "other").put("weights", b"who")
     assert not store.is_intact
 
 
-def test_an_oversized_letter_is_refused_unread(store):
+def test_an_oversized_message_is_refused_unread(store):
     name = store.send("chunks", b"")
     os.truncate(store.path / "chunks" / name, 2**36)
     with pytest.raises(DamagedError, match="too large"):

@@ -51,10 +51,12 @@ class ScriptedEnvs:
             story.ends.append(bool(terminated[i] or life_lost[i]))
             story.over = bool(terminated[i] or truncated[i])
             self._label(story)
-        reached = self.observation()
+        final_observation = self.observation()
         self.current = [self._begin() if story.over else story for story in self.current]
         timed_out = truncated & ~terminated
-        return TimeStep(reached, self.observation(), reward, terminated, timed_out, life_lost)
+        return TimeStep(
+            final_observation, self.observation(), reward, terminated, timed_out, life_lost
+        )
 
     def labels_of(self, stacks):
         """[..., *shape, stack] to [..., stack]."""
@@ -81,14 +83,14 @@ class ScriptedEnvs:
 
 class RandomPolicy:
     def __init__(self, rng):
-        self.rng, self.seen = rng, []
+        self.rng, self.inputs = rng, []
 
     def initial_state(self, rank):
         return {}
 
-    def act(self, seen, state):
-        self.seen.append({name: values.copy() for name, values in seen.items()})
-        return PolicyOutput(self.rng.integers(4, size=len(seen["first"]), dtype=np.int32), state)
+    def act(self, inputs, state):
+        self.inputs.append({name: values.copy() for name, values in inputs.items()})
+        return PolicyOutput(self.rng.integers(4, size=len(inputs["first"]), dtype=np.int32), state)
 
     def priorities(self, windows):
         return None
@@ -118,16 +120,16 @@ def naive_target(story, t, n):
 def check_against_twin(envs, batch, n, stack, may_break_off=False):
     steps = {name: torch.from_numpy(values) for name, values in batch.items()}
     ends = steps["terminated"] | steps["life_lost"]
-    found = n_step_return(steps["reward"], ends, steps["valid"], GAMMA, n)
-    now, later = envs.labels_of(batch["observation"]).tolist()
-    for i, labels in enumerate(now):
+    result = n_step_return(steps["reward"], ends, steps["valid"], GAMMA, n)
+    labels_now, next_labels = envs.labels_of(batch["observation"]).tolist()
+    for i, labels in enumerate(labels_now):
         story, t = envs.places[labels[-1]]
-        reach = found.horizon[0, i].item() if may_break_off else n
+        reach = result.horizon[0, i].item() if may_break_off else n
         total, discount, last = naive_target(story, t, reach)
         assert reach >= 1
         assert labels == story.stack(t, stack)
-        assert later[i] == story.stack(last, stack)
+        assert next_labels[i] == story.stack(last, stack)
         assert batch["action"][0, i] == story.actions[t]
-        assert found.reward[0, i].item() == pytest.approx(total, abs=1e-5)
-        assert found.discount[0, i].item() == pytest.approx(discount)
-    return {labels[-1] for labels in now}
+        assert result.reward[0, i].item() == pytest.approx(total, abs=1e-5)
+        assert result.discount[0, i].item() == pytest.approx(discount)
+    return {labels[-1] for labels in labels_now}

@@ -20,7 +20,7 @@ def two_actors(max_lag=0):
     return quotas
 
 
-def test_just_the_missing_steps_are_ordered():
+def test_quotas_cover_just_the_missing_steps():
     for max_lag, expected in ((0, [2, 2]), (1, [4, 4])):
         quotas = two_actors(max_lag)
         for _ in range(2):
@@ -28,7 +28,7 @@ def test_just_the_missing_steps_are_ordered():
             assert allowed(quotas) == expected
 
 
-def test_a_late_actors_share_goes_to_the_others_and_it_may_rejoin():
+def test_a_stragglers_quota_goes_to_the_others_and_it_may_rejoin():
     quotas = two_actors()
     quotas.grant(held_steps=20, now=0)
     send(quotas, 0, 1, at=1)
@@ -41,7 +41,7 @@ def test_a_late_actors_share_goes_to_the_others_and_it_may_rejoin():
     assert allowed(quotas) == [3, 2]
 
 
-def test_a_slow_actor_gets_a_smaller_share():
+def test_a_slow_actor_gets_a_smaller_quota():
     quotas = two_actors()
     quotas.grant(held_steps=20, now=0)
     send(quotas, 0, 1, at=1)

@@ -25,7 +25,7 @@ def test_short_episodes_are_not_favoured():
     assert np.mean([episode.length for episode in episodes]) == pytest.approx(11, abs=2)
 
 
-def test_an_endless_episode_is_cut_off_and_flagged():
+def test_an_endless_episode_is_truncated_and_flagged():
     episodes = evaluate(f"{ENVS}:Endless", {"eval.episodes": 2, "eval.max_frames": 7})
     assert [episode[:3] for episode in episodes] == [(21, 7, True)] * 2
 
