@@ -1,24 +1,26 @@
-"""Training from Python."""
+"""Training from Python. The command line trains through this module too."""
 
 import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 
-from rbi.cli.terminal import progress_display
 from rbi.config.keys import canonical
 from rbi.config.overrides import Override, read_file
 from rbi.errors import RbiError, StoppedError
 from rbi.imports import importing
+from rbi.runs.directory import RunDirectory
 from rbi.runs.run import Evaluation, Run
+from rbi.runtime.launch.progress import progress_display
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_selector import RunSelector
 from rbi.runtime.launch.train import launch
+from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import messages_on_terminal
 from rbi.runtime.system.signals import StopRequest
 from rbi.settings import flatten
@@ -45,7 +47,7 @@ def train(
     quiet: bool = False,
     allow_import: bool = False,
 ) -> Run:
-    """Train a new experiment, or go on with the one in `run_dir`, as `rbi train` does.
+    """Train a new experiment, or resume the one in `run_dir`, as `rbi train` does.
 
     Args:
         algorithm: Such as "rbi" or "ppo", or a subclass of `rbi.Algorithm`.
@@ -69,8 +71,8 @@ def train(
     named = {"preset": preset, "steps": steps, "seed": seed}
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]
-    algorithm, game = _name(algorithm, serial), _name(game, serial)
-    target = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
+    algorithm, game = _import_name(algorithm, serial), _import_name(game, serial)
+    selector = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
     stop, raised = StopRequest(), []
 
     def on_evaluation(evaluation: Evaluation) -> None:
@@ -81,23 +83,21 @@ def train(
             raised.append(error)
             stop.request("on_eval")
 
-    with ExitStack() as surroundings:
-        surroundings.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
-        surroundings.enter_context(messages_on_terminal(quiet))
-        request = LaunchOptions(
-            overrides=overrides,
-            workers="serial" if serial else "own",
-            store_dir=_path(store_dir),
-            max_minutes=max_minutes,
-            init_from=None if init_from is None else os.fspath(init_from),
-            base_dir=_path(base_dir),
-            allow_import=allow_import,
-            show=(lambda _: None) if quiet else surroundings.enter_context(progress_display()),
-            on_evaluation=on_evaluation,
-        )
+    options = LaunchOptions(
+        run=selector,
+        overrides=overrides,
+        workers="serial" if serial else "own",
+        store_dir=_path(store_dir),
+        max_minutes=max_minutes,
+        init_from=None if init_from is None else os.fspath(init_from),
+        base_dir=_path(base_dir),
+        allow_import=allow_import,
+        on_evaluation=on_evaluation,
+    )
+    with torch.random.fork_rng(range(torch.cuda.device_count())), messages_on_terminal(quiet):
         try:
             with stop:
-                run = Run(launch(target, request, stop).path)
+                run = Run(run_learner(options, stop, quiet).path)
         except StoppedError:
             _pass_on_signal(stop)
             raise
@@ -107,13 +107,31 @@ def train(
     return run
 
 
+def run_learner(options: LaunchOptions, stop: StopRequest, quiet: bool = False) -> RunDirectory:
+    """Train until the run finishes or is stopped, and show its progress unless `quiet`.
+
+    This is what `train` and the commands train, resume, learner and offline have in common. The
+    caller has entered `stop`.
+    """
+    if quiet:
+        return launch(options, stop)
+    with progress_display() as display:
+
+        def on_status(status: Status) -> None:
+            options.on_status(status)
+            display(status)
+
+        return launch(replace(options, on_status=on_status), stop)
+
+
 def _pass_on_signal(stop: StopRequest) -> None:
-    """The caller's own handler now has its turn."""
+    """Raise the signal that stopped the run once more, now for the caller's own handler."""
     if stop.reason and stop.reason in signal.Signals.__members__:
         signal.raise_signal(signal.Signals[stop.reason])
 
 
 def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
+    """Return the `config` argument of `train` as overrides."""
     if isinstance(config, str | os.PathLike):
         return read_file(Path(config))
     given = {key.replace("-", "_"): _plain(value) for key, value in flatten(config or {})}
@@ -128,12 +146,12 @@ def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
 
 
 def _plain(value: Any) -> Any:
-    """Numpy's numbers, as a search over settings often gives them, become Python's."""
+    """Convert numpy's numbers and arrays, as a hyperparameter search gives them, to Python's."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _name(given: str | Callable[..., Any], serial: bool) -> str:
-    """The name under which another process can import the user's class or function."""
+def _import_name(given: str | Callable[..., Any], serial: bool) -> str:
+    """Return the name under which another process can import the user's class or function."""
     if isinstance(given, str):
         return given
     name, module = getattr(given, "__qualname__", ""), sys.modules.get(given.__module__)

@@ -1,6 +1,5 @@
 """The `rbi` command: its table of subcommands, and how it ends."""
 
-import io
 import signal
 import sys
 import traceback
@@ -10,9 +9,8 @@ import typer
 
 from rbi.cli import attaching, data, legacy, plotting, results, sweeping, training, watching
 from rbi.cli.options import Invocation
-from rbi.cli.terminal import print_error
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError
-from rbi.runtime.system.log_handlers import messages_on_terminal
+from rbi.runtime.system.log_handlers import messages_on_terminal, say
 from rbi.runtime.system.process import exit_with_parent
 
 app = typer.Typer(
@@ -49,8 +47,6 @@ app.command()(results.clean)
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in arguments
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")
     exit_with_parent(signal.SIGTERM)  # A sweep's runs save and leave if it dies.
     try:
         with messages_on_terminal():
@@ -62,5 +58,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except RbiError as error:
         if debug:
             traceback.print_exc()
-        print_error(str(error))
+        say(f"Error: {error}", to_errors=True)
         sys.exit(ExitCode.FAILED if isinstance(error, FailedError) else ExitCode.BAD_INPUT)

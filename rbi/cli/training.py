@@ -20,12 +20,10 @@ from rbi.cli.options import (
     option,
     with_options,
 )
-from rbi.cli.terminal import progress_display
 from rbi.config.overrides import Override
 from rbi.errors import ExitCode, RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
-from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned
 
@@ -52,8 +50,8 @@ def train(
     ray: Ray = None,
 ) -> None:
     """Train a new experiment: the learner and its actors."""
-    target = partial(_target, algorithm, identifier, game, "new", options, run_dir)
-    _launch(target, options, "own", init_from=init_from, ray=ray)
+    find_run = partial(_selector, algorithm, identifier, game, "new", options, run_dir)
+    _launch(find_run, options, "own", init_from=init_from, ray=ray)
 
 
 @with_options
@@ -66,15 +64,15 @@ def offline(
 ) -> None:
     """Fit a policy and its Q-values to a data set, for `rbi eval --improvement`."""
 
-    def target() -> "RunSelector":
+    def find_run() -> "RunSelector":
         from rbi.algorithms.registry import OFFLINE
         from rbi.runs.data_sets import DataSet
 
         game = DataSet(data).permitted(options.allow_import).game_id
-        return _target(OFFLINE, identifier, game, "new", options, run_dir)
+        return _selector(OFFLINE, identifier, game, "new", options, run_dir)
 
     given = [Override("data.path", str(data), "DATA")]
-    _launch(target, options, "own", init_from=init_from, more=given)
+    _launch(find_run, options, "own", init_from=init_from, more=given)
 
 
 @with_options
@@ -95,8 +93,8 @@ def learner(
     init_from: InitFrom = None,
 ) -> None:
     """Run only the learner, as learner.sh does. Its actors come from `rbi actors`."""
-    target = partial(_target, algorithm, identifier, game, experiment, options, run_dir)
-    _launch(target, options, "outside", from_best, init_from)
+    find_run = partial(_selector, algorithm, identifier, game, experiment, options, run_dir)
+    _launch(find_run, options, "outside", from_best, init_from)
 
 
 @with_options
@@ -123,7 +121,7 @@ def algorithms() -> None:
         print(f"{line}\n    {summary_of(name)}")
 
 
-def _target(
+def _selector(
     algorithm: str,
     identifier: str,
     game: str,
@@ -137,7 +135,7 @@ def _target(
 
 
 def _launch(
-    find_target: "Callable[[], RunSelector | RunDirectory]",
+    find_run: "Callable[[], RunSelector | RunDirectory]",
     options: RunOptions,
     workers: Literal["own", "outside"],
     from_best: bool = False,
@@ -155,16 +153,13 @@ def _launch(
         # Or a resume without --ray would start them all on this machine.
         overrides = [one for one in overrides if one.key != "actors.count"]
     detach_if_asked(options.detach, options.invocation, options.base_dir)
-    with StopRequest() as stop, progress_display() as display:
-        target = find_target()
+    with StopRequest() as stop:  # Entered first, so that a signal during the imports is handled.
+        run = find_run()
+        from rbi.api import run_learner
         from rbi.runtime.launch.request import LaunchOptions
-        from rbi.runtime.launch.train import launch
 
-        def show(status: Status) -> None:
-            report_ready()
-            display(status)
-
-        request = LaunchOptions(
+        launch_options = LaunchOptions(
+            run=run,
             overrides=overrides,
             workers="serial" if options.serial else workers,
             cluster=cluster,
@@ -174,8 +169,8 @@ def _launch(
             init_from=init_from,
             base_dir=options.base_dir,
             allow_import=options.allow_import,
-            show=show,
+            on_status=lambda _: report_ready(),
         )
-        finished = launch(target, request, stop).record().state == "finished"
+        finished = run_learner(launch_options, stop).record().state == "finished"
     if not finished:
         raise typer.Exit(ExitCode.STOPPED)

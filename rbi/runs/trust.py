@@ -5,12 +5,9 @@ launch is signed, with a key that only this user can read.
 """
 
 import hmac
-import importlib.util
 import json
 import os
 import secrets
-import socket
-import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,10 +16,8 @@ from typing import Any
 from rbi.errors import RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.store.files import write_whole
-from rbi.store.location import user_name
 
 _SIGNED = ("seed", "env.kwargs", "env.wrappers", "eval.env", "eval.kwargs")
-_UNSIGNED_RELEASE = "0.1.0"
 _KEY_BYTES = 32
 
 
@@ -85,38 +80,7 @@ def require_trusted_agent(
 def is_own_run(run: RunDirectory, config: Mapping[str, Any]) -> bool:
     """`config` is that of its latest launch, once checked."""
     record = run.record()
-    launch = record.latest
-    is_old = launch.versions.get("rbi") == _UNSIGNED_RELEASE
-    if launch.signature or not is_old or agent_code(record.algorithm_id, config):
-        return is_signed(record.game_id, config, launch.signature, record.algorithm_id)
-    is_named = (launch.user, launch.host) == (user_name(), socket.gethostname())
-    return is_named and seems_own(run.path, named_code(record.game_id, config))
-
-
-def seems_own(source: Path, code: Collection[str]) -> bool:
-    """The best guess for what rbi 0.1 stored, which has no signature."""
-    return _is_owned(source) and all(_is_own_code(name, source) for name in code)
-
-
-def _is_own_code(reference: str, source: Path) -> bool:
-    """A file of this user's that did not come with `source`, or an installed environment."""
-    place, _, name = reference.rpartition(":")
-    package = place.partition(".")[0]
-    if place.endswith(".py"):
-        file = Path(place)
-    elif package in sys.stdlib_module_names or not package.isidentifier():
-        return False
-    elif (spec := importlib.util.find_spec(package)) and spec.origin:
-        file = Path(spec.origin)
-    else:
-        file = Path.cwd() / package
-    if {"site-packages", "dist-packages"} & set(file.parts):
-        return package == "gymnasium" or not name.isidentifier()  # A registered id calls nothing.
-    return not file.resolve().is_relative_to(source) and (not file.exists() or _is_owned(file))
-
-
-def _is_owned(path: Path) -> bool:
-    return path.stat().st_uid == os.getuid()
+    return is_signed(record.game_id, config, record.latest.signature, record.algorithm_id)
 
 
 def _signature(game_id: str, config: Mapping[str, Any], algorithm: str) -> str | None:

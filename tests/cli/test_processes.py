@@ -63,7 +63,7 @@ def test_actors_are_added_and_wait_for_a_resumed_learner(shell):
     options = f"--steps {saved_steps() + 1000} --set eval.workers=1"
     resumed = shell.sh(f"learner.sh ape demo CartPole-v1 last {options}")
     assert (resumed.finish(), first.finish()) == (0, 0)
-    assert "with 1 actor(s), 1 evaluation player(s)" in first.output
+    assert "with 1 actor(s), 1 evaluator(s)" in first.output
 
 
 def test_actors_leave_if_no_learner_comes(capsys):

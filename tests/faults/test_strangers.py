@@ -157,7 +157,7 @@ def test_an_altered_run_is_a_strangers(edit, code, capsys):
     assert "--allow-import" in capsys.readouterr().err
 
 
-def test_what_rbi_0_1_stored_is_judged_by_its_names_and_its_code(code, tmp_path):
+def test_an_unsigned_run_or_export_needs_the_flag_even_if_it_seems_ones_own(code, tmp_path):
     train(game=f"{code}:Countdown", steps=10)
     (run,) = runs()
     commands.rbi(f"export demo --out {tmp_path}/agent")
@@ -165,16 +165,10 @@ def test_what_rbi_0_1_stored_is_judged_by_its_names_and_its_code(code, tmp_path)
     del values["signature"]
     (tmp_path / "agent").write_bytes(pack(arrays, values))
     edit_record(run, as_of_release_0_1)
-    rbi.load_policy(tmp_path / "agent")
-    rbi.load_policy(shutil.copytree(run.path, tmp_path / "elsewhere"))
-
-    edit_record(run, lambda _, launch: launch.update(host="another"))
-    with pytest.raises(rbi.RbiError, match="allow_import"):
-        rbi.load_policy(run.path)
-    for game in ("os:getcwd", "numpy:load"):
-        (tmp_path / "agent").write_bytes(pack(arrays, values | {"game_id": game}))
+    for source in (tmp_path / "agent", run.path):
         with pytest.raises(rbi.RbiError, match="allow_import"):
-            rbi.load_policy(tmp_path / "agent")
+            rbi.load_policy(source)
+        rbi.load_policy(source, allow_import=True)
 
 
 def test_a_strangers_links_are_not_written_through(become_another_user, tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""From a command to a running learner: find the run, resolve its config, and build the parts.
+"""From a command to a running learner (`train`), or to actors that join one (`attach`).
 
-`train.py` is the entry point. `attach.py` starts actors for a learner in another shell.
+Settings go from `LaunchOptions` (asked for) to `PreparedRun` (resolved) to `Session` (for workers).
 """

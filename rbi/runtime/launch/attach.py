@@ -1,4 +1,4 @@
-"""Workers for a learner that another command runs."""
+"""`rbi actors`: start actors and evaluators for a learner that another command runs."""
 
 import json
 import logging
@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import filterfalse
 from typing import Any, Self
 
 from rbi.config.overrides import Override
@@ -18,17 +17,19 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.runtime.workers.loop import find_session
 from rbi.runtime.workers.supervisor import Supervisor
 
-_OWN_KEYS = {"actors.count": 0, "actors.num_envs": 1, "eval.workers": 0}  # With their least values.
-_MOST = 4096
+_COUNT_KEYS = {"actors.count": 0, "actors.num_envs": 1, "eval.workers": 0}
+"""The counts that `rbi actors` may set for itself, each with its minimum."""
+_MAX_COUNT = 4096
+_POLL_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerOptions:
-    """What to start. The run's config fills in whatever is None."""
+    """The workers that `rbi actors` was asked to start. The run's config fills in each None."""
 
     actors: int | None = None
-    players: int | None = None
+    num_envs: int | None = None
     device: str | None = None
     exploration: Sequence[Override] = ()
     evaluators: int | None = None
@@ -41,20 +42,26 @@ class WorkerOptions:
     def from_overrides(
         cls, overrides: Sequence[Override], evaluators: int | None, first_slot: int, patience: float
     ) -> Self:
-        """A launcher sets only its numbers of workers and games, its device and its exploration."""
+        """Take the worker counts, `actors.num_envs`, the device and the exploration settings.
+
+        Any other override is ignored with a warning.
+        """
         own: dict[str, Any] = {}
-        exploration = [one for one in overrides if _explores(one)]
-        for one in filterfalse(_explores, overrides):
-            if one.key == "actors.device":
+        exploration = []
+        for one in overrides:
+            # The flags of eladsar/rbi, which are the optional overrides, are meant for the learner.
+            if one.key.startswith("exploration.") and not one.optional:
+                exploration.append(one)
+            elif one.key == "actors.device":
                 own[one.key] = one.value
-            elif one.key in _OWN_KEYS:
-                own[one.key] = own_number(one, _OWN_KEYS[one.key])
+            elif one.key in _COUNT_KEYS:
+                own[one.key] = own_number(one, _COUNT_KEYS[one.key])
             else:
                 message = "%s has no effect: actors take their config from the learner."
                 _log.warning(message, one.origin)
         return cls(
             actors=own.get("actors.count"),
-            players=own.get("actors.num_envs"),
+            num_envs=own.get("actors.num_envs"),
             device=own.get("actors.device"),
             exploration=exploration,
             evaluators=own.get("eval.workers") if evaluators is None else evaluators,
@@ -63,36 +70,35 @@ class WorkerOptions:
         )
 
 
-def own_number(given: Override, least: int) -> int | None:
-    """None for "auto"."""
-    if type(given.value) is int and least <= given.value <= _MOST:
+def own_number(given: Override, minimum: int) -> int | None:
+    """Return an override's value as a checked count, or None if it is "auto"."""
+    if type(given.value) is int and minimum <= given.value <= _MAX_COUNT:
         return given.value
     if given.value != "auto":
-        raise RbiError(f"{given.origin}: give a whole number from {least} to {_MOST}.")
+        raise RbiError(f"{given.origin}: give a whole number from {minimum} to {_MAX_COUNT}.")
     return None
 
 
-def _explores(override: Override) -> bool:
-    """The flags of eladsar/rbi are optional, and stay the learner's."""
-    return override.key.startswith("exploration.") and not override.optional
-
-
 def run_workers(
-    find_live: Callable[[], RunDirectory | None], wanted: str, hiring: WorkerOptions
+    find_live: Callable[[], RunDirectory | None], wanted: str, options: WorkerOptions
 ) -> bool:
-    """Wait for a live run and work for it. True when it ends, false if a signal came first."""
+    """Wait for a live run, and keep workers running for it until it ends.
+
+    `find_live` returns the run once it has a learner, and `wanted` names it in messages. Returns
+    True when the run has ended, and False if a signal came first.
+    """
     with StopRequest() as stop:
-        run, session = wait_for_learner(find_live, wanted, hiring.patience, stop) or (None, None)
-        if run is None or session is None:
+        if (live := wait_for_learner(find_live, wanted, options.patience, stop)) is None:
             return False
-        _require_workable(session, hiring)
+        run, session = live
+        _require_workable(session, options)
         try:
-            with closing(_AttachedPool(run, hiring)) as team:
-                return run_until_learner_exits(run, team.poll, hiring.patience, stop)
+            with closing(_AttachedPool(run, options)) as pool:
+                return run_until_learner_exits(run, pool.poll, options.patience, stop)
         except FailedError as error:
             with suppress(RbiError):  # The ramdisk may be full.
                 # What fails on a cluster may well work on this machine, or on another cluster.
-                if hiring.cluster is None and (found := find_session(run)):
+                if options.cluster is None and (found := find_session(run)):
                     found[0].send("reports", Failure(text=str(error)).encode())
             raise
 
@@ -100,20 +106,27 @@ def run_workers(
 class _AttachedPool:
     """Workers in the numbers that the learner's config gives, which a resume may change."""
 
-    def __init__(self, run: RunDirectory, hiring: WorkerOptions) -> None:
-        self._run, self._hiring = run, hiring
-        self._terms: tuple[dict[Role, int], float] = ({}, 0)
-        self._supervisor = Supervisor(run.path, *self._terms)
+    def __init__(self, run: RunDirectory, options: WorkerOptions) -> None:
+        self._run, self._options = run, options
+        self._counts: dict[Role, int] = {}
+        self._timeout = 0.0
+        self._supervisor = Supervisor(run.path, self._counts, self._timeout)
 
     def poll(self) -> None:
+        """Restart workers that have died, or all of them if the learner's config has changed."""
         if found := find_session(self._run):
-            terms = _counts(found[1], self._hiring), found[1].config["actors.timeout"]
-            if terms != self._terms:
+            _, session = found
+            counts, timeout = (
+                _worker_counts(session, self._options),
+                session.config["actors.timeout"],
+            )
+            if (counts, timeout) != (self._counts, self._timeout):
                 self._supervisor.close()
-                self._terms, self._supervisor = terms, Supervisor(self._run.path, *terms)
-                actors, evaluators = terms[0].values()
-                who = "a relay" if self._hiring.cluster else f"{actors} actor(s)"
-                message = "Joining %s with %s, %d evaluation player(s)."
+                self._counts, self._timeout = counts, timeout
+                self._supervisor = Supervisor(self._run.path, counts, timeout)
+                actors, evaluators = counts.values()
+                who = "a relay" if self._options.cluster else f"{actors} actor(s)"
+                message = "Joining %s with %s, %d evaluator(s)."
                 _log.info(message, self._run.path, who, evaluators)
         self._supervisor.poll()
 
@@ -121,70 +134,72 @@ class _AttachedPool:
         self._supervisor.close()
 
 
-def _require_workable(session: Session, hiring: WorkerOptions) -> None:
-    """A launcher's own numbers must not be what ends the run."""
-    if (hiring.actors or hiring.cluster) and not session.actors:
+def _require_workable(session: Session, options: WorkerOptions) -> None:
+    """Raise RbiError if these options can't work, before a failing worker would end the run."""
+    if (options.actors or options.cluster) and not session.actors:
         raise no_actors(session.game_id)
     if session.is_scored_by_clients:
-        raise RbiError("Only thin clients can play this run's game. Use `rbi serve` instead.")
-    has_more_players = (hiring.players or 0) > session.config["actors.num_envs"]
-    if not (has_more_players or hiring.device or hiring.exploration):
+        raise RbiError(
+            "Only thin clients can step this run's environment. Use `rbi serve` instead."
+        )
+    has_more_envs = (options.num_envs or 0) > session.config["actors.num_envs"]
+    if not (has_more_envs or options.device or options.exploration):
         return
-    # These load torch, which a launcher does not otherwise need.
+    # These load torch, which `rbi actors` does not otherwise need.
     from rbi.config.config import Config
     from rbi.config.resolve import overridden
     from rbi.envs.games import probe_spaces
     from rbi.runtime.launch.size_checks import require_workable_sizes
     from rbi.runtime.system.devices import find_device
 
-    own = {"actors.num_envs": hiring.players, "actors.device": hiring.device}
+    own = {"actors.num_envs": options.num_envs, "actors.device": options.device}
     own = {key: value for key, value in own.items() if value is not None}
     config = Config.from_values(session.algorithm, session.game_id, session.config | own)
-    config = overridden(config, hiring.exploration)
+    config = overridden(config, options.exploration)
     find_device(config.run.actors.device)
     spaces = probe_spaces(config.game, config.run.env)
     require_workable_sizes(config, config.build(spaces), spaces)
 
 
-def _counts(session: Session, hiring: WorkerOptions) -> dict[Role, int]:
-    actors = session.actors if hiring.actors is None else hiring.actors
+def _worker_counts(session: Session, options: WorkerOptions) -> dict[Role, int]:
+    """Return how many workers of each role to start: actors (or one relay), then evaluators."""
+    actors = session.actors if options.actors is None else options.actors
     actor = Role(
         name=ACTOR,
-        players=hiring.players,
-        device=hiring.device,
-        exploration=json.dumps({one.key: one.value for one in hiring.exploration}),
-        first_slot=hiring.first_slot,
+        players=options.num_envs,
+        device=options.device,
+        exploration=json.dumps({one.key: one.value for one in options.exploration}),
+        first_slot=options.first_slot,
     )
-    counts = {actor.on(hiring.cluster): 1} if hiring.cluster else {actor: actors}
-    return counts | {Role(name=EVALUATOR): session.evaluators(hiring.evaluators)}
-
-
-_LOOK_SECONDS = 0.2
-_log = logging.getLogger(__name__)
+    counts = {actor.on(options.cluster): 1} if options.cluster else {actor: actors}
+    return counts | {Role(name=EVALUATOR): session.evaluators(options.evaluators)}
 
 
 def wait_for_learner(
     find_live: Callable[[], RunDirectory | None], wanted: str, patience: float, stop: StopRequest
 ) -> tuple[RunDirectory, Session] | None:
-    """None if a signal came first."""
-    deadline, told = time.monotonic() + patience, False
+    """Wait until a learner is ready, and return its run and session; None if a signal came first.
+
+    Raises FailedError if no learner has started after `patience` seconds.
+    """
+    deadline, has_logged = time.monotonic() + patience, False
     while stop.reason is None:
         run = find_live()
         if run and (found := find_session(run)):
             if run.record().latest.serial:
                 raise RbiError(f"{run.path} runs with --serial. Resume it without, to add actors.")
             return run, found[1]
-        if run:  # It may take long to load its replay.
+        if run:  # It may take long to load its replay buffer.
             deadline = time.monotonic() + patience
         elif time.monotonic() > deadline:
             raise FailedError(
                 f"No learner of {wanted} came in {patience:g} s. Start one with learner.sh, "
                 "check --base-dir, or raise --patience."
             )
-        if not run and not told:
+        if not run and not has_logged:
             _log.info("Waiting up to %g s for a learner of %s.", patience, wanted)
-            told = True
-        time.sleep(_LOOK_SECONDS)
+            has_logged = True
+        time.sleep(_POLL_SECONDS)
     return None
 
 
@@ -195,9 +210,10 @@ def run_until_learner_exits(
     stop: StopRequest,
     until_finished: bool = False,
 ) -> bool:
-    """True when the run ends, false if a signal came first.
+    """Call `poll` while the run has a learner. Return True at its end, or False after a signal.
 
-    A learner that was killed is waited for; `until_finished`, so is one that stopped or failed.
+    A learner that was killed is given `patience` seconds to be resumed. With `until_finished`, so
+    is one that has stopped or failed.
     """
     lost_at: float | None = None
     while stop.reason is None:
@@ -218,5 +234,5 @@ def run_until_learner_exits(
             raise FailedError(
                 f"The learner was not resumed in {patience:g} s. To wait longer, raise --patience."
             )
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     return False

@@ -1,4 +1,4 @@
-"""What a learner says when it starts and when it ends."""
+"""The messages that a learner prints when it starts and when it ends."""
 
 import logging
 import shlex
@@ -15,25 +15,25 @@ from rbi.runtime.learner.learner import Learner
 _log = logging.getLogger(__name__)
 
 
-def announce_start(plan: PreparedRun, learner: Learner) -> None:
-    config, record = plan.setup.config, plan.record
-    _log.info("Experiment %d of %s: %s", record.experiment, record.identity, plan.run.path)
-    length = (
-        f"{config.run.updates:,} updates" if config.run.updates else f"{config.run.steps:,} steps"
-    )
+def announce_start(run: PreparedRun, learner: Learner) -> None:
+    """Log which run this is, where it starts from, and which settings have changed."""
+    settings, record = run.settings, run.record
+    _log.info("Experiment %d of %s: %s", record.experiment, record.identity, run.directory.path)
+    length = f"{settings.updates:,} updates" if settings.updates else f"{settings.steps:,} steps"
     hardware = record.latest.hardware
-    _log.info("Preset %s, seed %d, %s, on %s.", config.preset, config.seed, length, hardware)
-    if plan.checkpoint:
-        replay = sum(held.steps for held in learner.source.chunks)
+    _log.info("Preset %s, seed %d, %s, on %s.", run.config.preset, settings.seed, length, hardware)
+    if run.checkpoint:
+        replay = sum(chunk.steps for chunk in learner.source.chunks)
         with_replay = f", with {replay:,} steps of replay" if replay else ""
         _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
-    if plan.weights:
-        _log.info("Training goes on from weights of step %s.", f"{plan.weights.values['steps']:,}")
+    if run.weights:
+        step = run.weights.values["steps"]
+        _log.info("Training continues from the weights of step %s.", f"{step:,}")
     for key, (old, new) in record.latest.changes.items():
         _log.info("Changed %s from %s to %s.", key, old, new)
     if learner.is_finished:
         _log.info("The run has reached its length. To extend it, give a higher --steps.")
-    elif config.run.steps <= (warmup := learner.source.warmup):
+    elif settings.steps <= (warmup := learner.source.warmup):
         _log.warning(
             "The run ends before its warm-up of %s steps does, so it will learn nothing. "
             "Raise --steps, or lower replay.warmup.",
@@ -41,8 +41,9 @@ def announce_start(plan: PreparedRun, learner: Learner) -> None:
         )
 
 
-def announce_finish(plan: PreparedRun, learner: Learner, last: EvalSnapshot | None) -> None:
-    settings, steps = plan.setup.config.run, f"{learner.steps:,}"
+def announce_finish(run: PreparedRun, learner: Learner, last: EvalSnapshot | None) -> None:
+    """Log the final score, and the commands that show the results."""
+    settings, steps = run.settings, f"{learner.steps:,}"
     if not learner.updates and settings.steps > learner.source.warmup:
         _log.warning("The run ended before its first update, so it has learnt nothing.")
     if last is None:
@@ -52,32 +53,35 @@ def announce_finish(plan: PreparedRun, learner: Learner, last: EvalSnapshot | No
     else:
         score = f"Score: {last.score:.1f} over {settings.eval.episodes} episodes."
     _log.info("Finished at %s steps. %s", steps, score)
-    _log.info("Results: %s", plan.run.path)
-    _log.info("To plot it:  rbi plot %s", shlex.quote(str(plan.run.path)))
-    if not plan.setup.config.game.startswith(OUTSIDE):
-        _log.info("To watch it: rbi play %s --video agent.gif", shlex.quote(str(plan.run.path)))
+    _log.info("Results: %s", run.directory.path)
+    path = shlex.quote(str(run.directory.path))
+    _log.info("To plot it:  rbi plot %s", path)
+    if not run.config.game.startswith(OUTSIDE):
+        _log.info("To watch it: rbi play %s --video agent.gif", path)
 
 
 def announce_stop(
-    plan: PreparedRun, request: LaunchOptions, learner: Learner, reason: str | None
+    run: PreparedRun, options: LaunchOptions, learner: Learner, reason: str | None
 ) -> None:
+    """Log why the run has stopped early, and how to resume it."""
     _log.info("Stopped by %s at %s steps, and saved.", reason, f"{learner.steps:,}")
-    _log.info("%s", how_to_resume(plan.run, request))
+    _log.info("%s", how_to_resume(run.directory, options))
 
 
-def how_to_resume(run: RunDirectory, request: LaunchOptions) -> str:
+def how_to_resume(run: RunDirectory, options: LaunchOptions) -> str:
+    """Return a sentence with the command that resumes the run."""
     words = ["rbi", "resume", str(run.path)]
-    if cluster := request.cluster:
+    if cluster := options.cluster:
         words += ["--ray", cluster.address]
         words += ["--n-actors", str(cluster.actors)] if cluster.actors else []
     return f"To go on: {shlex.join(words)}"
 
 
-def how_to_add_actors(run: RunDirectory, session: Session, request: LaunchOptions) -> str | None:
-    """None if the run needs no other command."""
+def how_to_add_actors(run: RunDirectory, session: Session, options: LaunchOptions) -> str | None:
+    """Return a sentence with the command that supplies experience, or None if none is needed."""
     path = shlex.quote(str(run.path))
     if session.game_id.startswith(OUTSIDE):
-        return f"Thin clients play this game. Let them in from another shell: rbi serve {path}"
-    if request.workers == "outside" and session.actors:
+        return f"Thin clients step this environment. Serve them in another shell: rbi serve {path}"
+    if options.workers == "outside" and session.actors:
         return f"Start them in another shell: rbi actors {path}"
     return None

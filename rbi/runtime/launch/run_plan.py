@@ -1,4 +1,4 @@
-"""From what the user asks for to a locked run and a checked config. Nothing is started yet."""
+"""Turn what the user asked for into a locked run with a resolved config. No process starts here."""
 
 import dataclasses
 import secrets
@@ -35,54 +35,58 @@ from rbi.runtime.system.restarts import no_actors
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
 
 
-@dataclass(frozen=True)
-class PreparedRun:
-    run: RunDirectory
+@dataclass(frozen=True, kw_only=True)
+class PreparedRun(ResolvedConfig):
+    """A resolved config, together with its locked run and the state to start from."""
+
+    directory: RunDirectory
     record: Record
-    setup: ResolvedConfig
-    checkpoint: Checkpoint | None = None
-    weights: Packed | None = None
-    """To train on from, in place of the checkpoint's."""
+    """The run's record, whose latest launch is this one."""
+    checkpoint: Checkpoint | None
+    """The checkpoint to resume from, if there is one."""
+    weights: Packed | None
+    """Weights to start from in place of the checkpoint's, for --init-from and --from-best."""
 
 
-def make_plan(
-    target: RunSelector | RunDirectory, request: LaunchOptions
-) -> AbstractContextManager[PreparedRun]:
-    """The run stays locked until the block ends."""
-    remove_dead_stores(stores_root(request.store_dir))
-    if isinstance(target, RunDirectory):
-        return _resumed_run(target, None, request)
-    if (run := target.find_existing()) is None:
-        return _new_run(target, request)
-    sticky = target.game.sticky_actions
-    from_id = [] if sticky is None else [Override("env.sticky_actions", sticky, "the game's id")]
-    request = dataclasses.replace(request, overrides=[*from_id, *request.overrides])
-    return _resumed_run(run, target, request)
+def prepare_run(options: LaunchOptions) -> AbstractContextManager[PreparedRun]:
+    """Create or reopen the run that `options` names, and keep it locked until the block ends."""
+    remove_dead_stores(stores_root(options.store_dir))
+    if isinstance(options.run, RunDirectory):
+        return _resume_run(options.run, None, options)
+    selector = options.run
+    if (run := selector.find_existing()) is None:
+        return _create_run(selector, options)
+    if (sticky := selector.game.sticky_actions) is not None:
+        implied = Override("env.sticky_actions", sticky, "the environment's id")
+        options = dataclasses.replace(options, overrides=[implied, *options.overrides])
+    return _resume_run(run, selector, options)
 
 
 @contextmanager
-def _new_run(target: RunSelector, request: LaunchOptions) -> Iterator[PreparedRun]:
-    identity, game = target.identity, target.game
-    if request.from_best:
+def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[PreparedRun]:
+    """Resolve a new run's config, and only then create its directory."""
+    identity, game = selector.identity, selector.game
+    if options.from_best:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
-    source = _source(request.init_from, request) if request.init_from else None
-    inherited = _shaping_settings(source.config, target.algorithm) if source else []
+    source = _initial_agent(options.init_from, options) if options.init_from else None
+    inherited = _inherited_settings(source.config, selector.algorithm) if source else []
     overrides = with_data(
-        target.algorithm, game, [*inherited, *request.overrides], request.allow_import
+        selector.algorithm, game, [*inherited, *options.overrides], options.allow_import
     )
-    config = default_config(target.algorithm, game, overrides)
+    config = default_config(selector.algorithm, game, overrides)
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
-    setup = _set_up(config, request)
-    if source:
-        loaded_policy(config, setup.spaces, source.weights, None, np.random.default_rng(0))
-    with ExitStack() as held:
-        with ExitStack() as numbering:
-            number, run = 0, target.place
+    resolved = _resolve(config, options)
+    weights = source.weights if source else None
+    if weights:  # Raises if they do not fit this network.
+        loaded_policy(config, resolved.spaces, weights, None, np.random.default_rng(0))
+    with ExitStack() as run_lock:
+        with ExitStack() as numbering_lock:
+            number, run = 0, selector.place
             if isinstance(run, Catalogue):
-                number, run = numbering.enter_context(run.next_experiment(identity))
-            held.enter_context(run.lock())
+                number, run = numbering_lock.enter_context(run.next_experiment(identity))
+            run_lock.enter_context(run.lock())
             if run.exists:
                 raise RbiError(f"Another command has just made a run in {run.path}. Resume it.")
             record = Record(
@@ -91,70 +95,85 @@ def _new_run(target: RunSelector, request: LaunchOptions) -> Iterator[PreparedRu
                 game_id=game.id,
                 algorithm_file=_algorithm_file(config),
                 frames_per_step=config.run.env.frame_skip if game.is_atari else 1,
-                launches=[_launch(run, setup, {}, request)],
+                launches=[_describe_launch(run, resolved, {}, options)],
             )
             run.create(record, to_toml(config))
-        yield PreparedRun(run, record, setup, weights=source.weights if source else None)
+        yield PreparedRun(
+            **vars(resolved), directory=run, record=record, checkpoint=None, weights=weights
+        )
 
 
 @contextmanager
-def _resumed_run(
-    run: RunDirectory, named: RunSelector | None, request: LaunchOptions
+def _resume_run(
+    run: RunDirectory, selector: RunSelector | None, options: LaunchOptions
 ) -> Iterator[PreparedRun]:
-    """The game and algorithm that the user `named` differ from the run's where a file has moved."""
-    game_id, algorithm = (named.game.id, named.algorithm) if named else (None, None)
+    """Apply the edits of the run's config.toml and the overrides, and find its last checkpoint.
+
+    If the user gave a `selector`, its environment and algorithm replace the stored ones. They
+    differ when the file that defines them has moved.
+    """
+    game_id, algorithm = (selector.game.id, selector.algorithm) if selector else (None, None)
     with run.lock():
-        before = stored_config(run, request.allow_import, algorithm)
+        before = stored_config(run, options.allow_import, algorithm)
         record = run.record()
-        source = record.launches[0].init_from
-        if not (request.allow_import or is_own_run(run, before.values())):
-            _require_harmless(run, before, request, is_game_given=game_id is not None)
-        if request.init_from not in (None, source):
+        init_from = record.launches[0].init_from
+        if not (options.allow_import or is_own_run(run, before.values())):
+            _require_harmless(run, before, options, is_game_given=game_id is not None)
+        if options.init_from not in (None, init_from):
             raise RbiError(
                 f"--init-from is for a new run, and {run.path} has begun without those weights. "
                 "Leave it out, or choose another --run-dir."
             )
         edits = read_file(run.config_file) if run.config_file.exists() else []
-        config, changes = resumed_config(before, [*edits, *request.overrides])
+        config, changes = resumed_config(before, [*edits, *options.overrides])
         if game_id and game_id != config.game:
             changes["game"] = (config.game, game_id)
             config = dataclasses.replace(config, game=game_id)
         if config.algorithm != record.algorithm_id:
             changes["algorithm"] = (record.algorithm_id, config.algorithm)
-        setup = _set_up(config, request)
+        resolved = _resolve(config, options)
         checkpoint = Checkpoints(run).recover()
-        weights = Checkpoints(run).weights("best") if request.from_best else None
-        if checkpoint is None and source:
-            weights = _source(source, request).weights  # It died before saving them.
-        launch = _launch(run, setup, changes, request)
+        weights = Checkpoints(run).weights("best") if options.from_best else None
+        if checkpoint is None and init_from:  # The run died before its first checkpoint.
+            weights = _initial_agent(init_from, options).weights
+        launch = _describe_launch(run, resolved, changes, options)
         run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
-        yield PreparedRun(run, run.record(), setup, checkpoint, weights)
-
-
-def _set_up(config: Config, request: LaunchOptions) -> ResolvedConfig:
-    if request.workers == "serial" and config.game.startswith(OUTSIDE):
-        raise RbiError(
-            f"Thin clients play {config.game}, in their own processes. Leave out --serial."
+        record = run.record()
+        yield PreparedRun(
+            **vars(resolved), directory=run, record=record, checkpoint=checkpoint, weights=weights
         )
-    setup = set_up(config)
-    if request.cluster and not setup.allocation.has_actors:
+
+
+def _resolve(config: Config, options: LaunchOptions) -> ResolvedConfig:
+    """Resolve `config` for this machine, and check that it suits the way the actors are run."""
+    if options.workers == "serial" and config.game.startswith(OUTSIDE):
+        raise RbiError(
+            f"{config.game} is stepped by thin clients, in their own processes. Leave out --serial."
+        )
+    resolved = set_up(config)
+    if options.cluster and not resolved.allocation.has_actors:
         raise no_actors(config.game)
-    return setup
+    return resolved
 
 
-def _source(name: str, request: LaunchOptions) -> SavedAgent:
-    return SavedAgent.find(name, request.base_dir, "last", request.allow_import)
+def _initial_agent(name: str, options: LaunchOptions) -> SavedAgent:
+    """Return the agent that --init-from names."""
+    return SavedAgent.find(name, options.base_dir, "last", options.allow_import)
 
 
 def _algorithm_file(config: Config) -> str | None:
+    """Return the algorithm as `/path/file.py:Name` if it is in a user's file, else None."""
     return None if short_reference(config.algorithm) == config.algorithm else config.algorithm
 
 
 def _require_harmless(
-    run: RunDirectory, config: Config, request: LaunchOptions, is_game_given: bool
+    run: RunDirectory, config: Config, options: LaunchOptions, is_game_given: bool
 ) -> None:
-    """For a stranger's run. Code that this command names itself needs no further leave."""
-    given = {one.key for one in request.overrides} | ({"game"} if is_game_given else set())
+    """Refuse to resume another user's run if that would import its code or follow its links.
+
+    Code that the user named on the command line needs no --allow-import.
+    """
+    given = {one.key for one in options.overrides} | ({"game"} if is_game_given else set())
     require_permission(run.path, named_code(config.game, config.values(), given))
     if links := run.links:
         raise RbiError(
@@ -163,9 +182,9 @@ def _require_harmless(
         )
 
 
-def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
-    """The settings that give the source's weights their shape and their meaning."""
-    shaping: tuple[str, ...] = (
+def _inherited_settings(source: Config, algorithm: str) -> list[Override]:
+    """Return the settings of `source` that give its weights their shape and their meaning."""
+    prefixes: tuple[str, ...] = (
         "network.",
         "env.stack",
         "env.height",
@@ -175,29 +194,30 @@ def _shaping_settings(source: Config, algorithm: str) -> list[Override]:
         "dueling",
     )
     if source.algorithm == algorithm:  # Or c51 would quietly become dqn.
-        shaping += ("value.", "noisy", "policy.kind", "critics.count", "critics.hidden", "members")
+        prefixes += ("value.", "noisy", "policy.kind", "critics.count", "critics.hidden", "members")
     values, known = source.values(), all_keys(algorithm)
     return [
-        Override(k, v, "--init-from")
-        for k, v in values.items()
-        if k in known and k.startswith(shaping)
+        Override(key, value, "--init-from")
+        for key, value in values.items()
+        if key in known and key.startswith(prefixes)
     ]
 
 
-def _launch(
-    run: RunDirectory, setup: ResolvedConfig, changes: dict[str, Any], request: LaunchOptions
+def _describe_launch(
+    run: RunDirectory, resolved: ResolvedConfig, changes: dict[str, Any], options: LaunchOptions
 ) -> Launch:
+    """Return this launch's entry for the run's record."""
     return Launch(
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        config=setup.config.values(),
+        config=resolved.config.values(),
         changes=changes,
-        init_from=None if run.exists else request.init_from,
-        store=str(store_path(stores_root(request.store_dir), run.path)),
-        serial=request.workers == "serial",
-        hardware=devices.describe(setup.hardware, setup.threads),
+        init_from=None if run.exists else options.init_from,
+        store=str(store_path(stores_root(options.store_dir), run.path)),
+        serial=options.workers == "serial",
+        hardware=devices.describe(resolved.hardware, resolved.threads),
         user=user_name(),
         host=socket.gethostname(),
         versions=package_versions(),
         git_commit=git_commit(),
-        signature=sign(setup.config.game, setup.config.values(), setup.config.algorithm),
+        signature=sign(resolved.config.game, resolved.config.values(), resolved.config.algorithm),
     )

@@ -1,4 +1,4 @@
-"""An experiment as the user names it: by algorithm, identifier, game and number."""
+"""Find an experiment as the user names it: by algorithm, identifier, environment and number."""
 
 from pathlib import Path
 
@@ -12,7 +12,11 @@ from rbi.runs.record import Identity
 
 
 class RunSelector:
-    """`experiment` is "new", "last" or a number. A `run_dir` takes the catalogue's place."""
+    """The name of a run that may not exist yet.
+
+    `experiment` is "new", "last" or a number. The run is looked up in the base directory, unless
+    `run_dir` says where it is.
+    """
 
     def __init__(
         self,
@@ -39,7 +43,7 @@ class RunSelector:
         return f"{self.identity}{number} in {self.place.results}"
 
     def find_existing(self) -> RunDirectory | None:
-        """The run to resume, or None if a new one is wanted."""
+        """Return the run to resume, or None if a new one is wanted."""
         place = self.place
         if isinstance(place, Catalogue):
             return None if self._number is None else place.experiment(self.identity, self._number)
@@ -51,7 +55,7 @@ class RunSelector:
         return place if place.exists else None
 
     def find_live(self) -> RunDirectory | None:
-        """The run that actors are to join, once it has a learner."""
+        """Return the run that actors are to join, or None while it has no learner."""
         if isinstance(self.place, RunDirectory):
             runs = [self.place] if self.find_existing() else []
         else:
@@ -62,8 +66,11 @@ class RunSelector:
 
 
 def _parse_experiment(text: str) -> int | None:
+    """Return the experiment's number, -1 for the last one, or None for a new one."""
     if text.isdecimal():
         return int(text)
     if text not in ("new", "last", "-1"):
-        raise RbiError(f"{text!r} is no experiment. Give new, a number, or last (also -1).")
+        raise RbiError(
+            f"{text!r} does not name an experiment. Give new, a number, or last (also -1)."
+        )
     return None if text == "new" else -1

@@ -1,4 +1,4 @@
-"""A config, checked against its game and this machine."""
+"""Resolve a config: check it against its environment and this machine, and settle each "auto"."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,6 +9,7 @@ import numpy as np
 from rbi.config.config import Config, all_keys
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
+from rbi.config.settings import RunSettings
 from rbi.envs.games import Game, find_game, probe_spaces
 from rbi.envs.goals import GoalRules
 from rbi.errors import RbiError
@@ -25,7 +26,7 @@ from rbi.runtime.system.restarts import no_actors
 
 @dataclass(frozen=True)
 class ResolvedConfig:
-    """A config, and what it comes to on this machine."""
+    """A checked config, with the algorithm, devices and cores that it comes to on this machine."""
 
     config: Config
     algorithm: AlgorithmBuilder
@@ -34,31 +35,41 @@ class ResolvedConfig:
     spaces: Spaces
 
     @property
+    def settings(self) -> RunSettings:
+        """The settings that every run has, whatever its algorithm."""
+        return self.config.run
+
+    @property
     def threads(self) -> int:
-        """Those that the learner starts with."""
+        """The number of torch threads that the learner starts with."""
         return self.allocation.threads(self.allocation.first_actors)
 
 
 def default_config(algorithm: str, game: Game, overrides: Sequence[Override]) -> Config:
-    """A new run's config. The preset is `paper` with a GPU and `quick` without."""
+    """Return a new run's config. The default preset is `paper` with a GPU and `quick` without."""
     device = last_value(overrides, "learner.device", "auto")
     on_gpu = str(devices.find_device(device) if device == "auto" else device).startswith("cuda")
     return new_config(algorithm, game, "paper" if on_gpu else "quick", overrides)
 
 
 def takes_experience(algorithm: AlgorithmBuilder) -> bool:
+    """Return whether the algorithm learns from actors, and not from a data set alone."""
     return algorithm.data is None or algorithm.batch_spec.on_policy
 
 
 def set_up(config: Config) -> ResolvedConfig:
-    """Whatever can be found wrong is found here, before the run directory is touched."""
+    """Resolve `config` for this machine.
+
+    Every fault that can be found before training is raised here, before the run's directory is
+    touched.
+    """
     spaces = probe_spaces(config.game, config.run.env)
     device = devices.find_device(config.run.learner.device)
     hardware = devices.choose_hardware(device, config.run, spaces)
     algorithm = config.build(spaces)
     require_workable_sizes(config, algorithm, spaces)
     if algorithm.data:
-        require_fitting_data(algorithm.data, spaces)
+        _require_fitting_data(algorithm.data, spaces)
     if algorithm.replay and algorithm.replay.hindsight:
         with closing(GoalRules(config.game, config.run.env)) as goals:
             goals.require_true_rewards()
@@ -66,8 +77,8 @@ def set_up(config: Config) -> ResolvedConfig:
     if not has_actors and config.run.actors.count != "auto":
         raise no_actors(config.game)
     with limiting_networks():
-        player = devices.actor_hardware(config.run, spaces)
-        algorithm.policy(EXPLORE, player, np.random.default_rng(0))
+        actor_hardware = devices.actor_hardware(config.run, spaces)
+        algorithm.policy(EXPLORE, actor_hardware, np.random.default_rng(0))
     if config.run.log.wandb:
         require_wandb()
     if config.run.eval.env or config.run.eval.kwargs:
@@ -86,50 +97,56 @@ def set_up(config: Config) -> ResolvedConfig:
 
 
 def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
+    """Raise RbiError unless evaluation has the observation and action spaces of training."""
     if evaluation != training:
         raise RbiError(
             f"The evaluation's environment has {evaluation}, but training has {training}. Choose "
             "an eval.env and eval.kwargs with the same spaces; between Atari games, "
-            "env.full_action_space = true evens the actions out."
+            "env.full_action_space = true gives both the same actions."
         )
 
 
 def with_data(
     algorithm: str, game: Game, overrides: Sequence[Override], allow_import: bool
 ) -> list[Override]:
-    """If they name a data set, the overrides on top of the settings that it was played with."""
+    """Return `overrides`, on top of the environment settings of the data set that they name.
+
+    The data set's id is added as `data.id`. Without a data set, they are returned as they are.
+    """
     if not (path := last_value(overrides, "data.path", "")) or not isinstance(path, str):
         return list(overrides)
     if "data.path" not in all_keys(algorithm):
         raise RbiError(f"{algorithm} learns from no data set. Leave out --data, or use gail.")
     data = DataSet(path)
     setting, origin = data.permitted(allow_import), str(data.path)
-    if (played := find_game(setting.game_id).name) != game.name:
+    if (recorded_on := find_game(setting.game_id).name) != game.name:
         raise RbiError(
-            f"{data.path} holds episodes of {played}, not of {game.name}. Name that game."
+            f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game."
         )
     inherited = [Override(key, value, origin) for key, value in setting.env.items()]
     digest = last_value(overrides, "data.id", "") or data.contents.id
     return [*inherited, *overrides, Override("data.id", digest, origin)]
 
 
-def require_fitting_data(plan: DataPlan, spaces: Spaces) -> None:
-    if not plan.path:
+def _require_fitting_data(data_plan: DataPlan, spaces: Spaces) -> None:
+    """Raise RbiError unless the data set is the run's own, has its spaces, and fits in memory."""
+    if not data_plan.path:
         raise RbiError(
             "This algorithm learns from a data set. Give --data DIR, from `rbi record` or "
             "`rbi import-minari`."
         )
-    contents = DataSet(plan.path).contents
-    if contents.id != plan.id:
+    contents = DataSet(data_plan.path).contents
+    if contents.id != data_plan.id:
         raise RbiError(
-            f"{plan.path} is not the data set that this run began with: its id is {contents.id}, "
-            f"not {plan.id}. Give --set data.path=DIR for that one, or start a new experiment."
+            f"{data_plan.path} is not the data set that this run began with: its id is "
+            f"{contents.id}, not {data_plan.id}. Give --set data.path=DIR for that one, or start "
+            "a new experiment."
         )
     if contents.setting.spaces != spaces:
         raise RbiError(
-            f"{plan.path} was played with {contents.setting.spaces}, but this run has {spaces}. "
-            "Leave out the env settings that change them."
+            f"{data_plan.path} was recorded with {contents.setting.spaces}, but this run has "
+            f"{spaces}. Leave out the env settings that change them."
         )
-    split_sizes(plan, len(contents.episodes))
+    split_sizes(data_plan, len(contents.episodes))
     size = sum(sum(entry.chunk_sizes) for entry in contents.episodes)
     require_memory(size, "The data set", "Record fewer episodes.")

@@ -1,4 +1,4 @@
-"""Sizes that can't work, refused before anything of that size is made."""
+"""Refuse sizes that can't work, before anything of that size is allocated."""
 
 import math
 from collections.abc import Iterator
@@ -15,44 +15,59 @@ from rbi.runtime.system.resources import tightest_memory
 from rbi.text import in_bytes
 
 _PROCESS_BYTES = 10**8
-"""The least that a worker with torch takes for itself."""
+"""The least memory that a worker process takes once it has imported torch."""
 _NETWORK_COPIES = 6
-"""Weights, gradients, two moments, and two copies in the store."""
+"""The weights, their gradients, the optimiser's two moments, and two copies in the store."""
 _SLOT_BYTES = 8
-"""What replay takes for a step at its start, before it holds any."""
+"""The memory that an empty replay buffer takes for each step of its capacity."""
 
 
 def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: Spaces) -> None:
+    """Raise RbiError if the replay buffer, a chunk, a batch or the actors would not fit."""
     actors, batch_spec, stack = config.run.actors, algorithm.batch_spec, config.run.env.stack
-    row = sum(
+    observation_bytes = sum(
         math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
         for spec in spaces.observations.values()
     )
-    span = batch_spec.burn_in + batch_spec.length + batch_spec.n_step
+    window_steps = batch_spec.burn_in + batch_spec.length + batch_spec.n_step
     if algorithm.replay:
         capacity = algorithm.replay.capacity
-        need = actors.num_envs * (2 * actors.chunk_steps + stack + span + batch_spec.stride)
-        if need > capacity:
-            raise RbiError(
-                f"Two chunks, with a window for each environment, are {need:,} steps, which "
-                f"do not fit a replay of {capacity:,}. Raise replay.capacity, or "
-                "lower --n-envs or actors.chunk_steps."
-            )
-        require_memory(capacity * _SLOT_BYTES, "Replay's index", "Lower replay.capacity.")
-    if (chunk := actors.num_envs * actors.chunk_steps * row) > MOST_BYTES // 2:
-        raise RbiError(
-            f"A chunk would hold {in_bytes(chunk)}, and {in_bytes(MOST_BYTES // 2)} is the most. "
-            "Lower --n-envs or actors.chunk_steps."
+        needed_steps = actors.num_envs * (
+            2 * actors.chunk_steps + stack + window_steps + batch_spec.stride
         )
-    seen = 1 if batch_spec.on_policy else span + 1 if batch_spec.unrolled else 2
-    require_memory(batch_spec.batch * seen * stack * row, "A batch", "Lower batch or env.stack.")
+        if needed_steps > capacity:
+            raise RbiError(
+                f"Two chunks, with a window for each environment, are {needed_steps:,} steps, which "
+                f"do not fit a replay buffer of {capacity:,}. Raise replay.capacity, "
+                "or lower --n-envs or actors.chunk_steps."
+            )
+        require_memory(
+            capacity * _SLOT_BYTES, "The replay buffer's index", "Lower replay.capacity."
+        )
+    if (chunk_bytes := actors.num_envs * actors.chunk_steps * observation_bytes) > MOST_BYTES // 2:
+        raise RbiError(
+            f"A chunk would hold {in_bytes(chunk_bytes)}, and the limit is "
+            f"{in_bytes(MOST_BYTES // 2)}. Lower --n-envs or actors.chunk_steps."
+        )
+    if batch_spec.on_policy:
+        states_per_sample = 1
+    else:
+        states_per_sample = window_steps + 1 if batch_spec.unrolled else 2
+    require_memory(
+        batch_spec.batch * states_per_sample * stack * observation_bytes,
+        "A batch",
+        "Lower batch or env.stack.",
+    )
     if actors.count != "auto":
         require_memory(actors.count * _PROCESS_BYTES, "The actors", "Lower --n-actors.")
 
 
 @contextmanager
 def limiting_networks() -> Iterator[None]:
-    """Parameters are counted as they are made: their pages cost nothing until they are filled."""
+    """Raise RbiError once the networks built in the block are too large to train in memory.
+
+    Parameters are counted as they are registered, when their pages still cost no memory.
+    """
     total, limit = 0, tightest_memory().total
 
     def count(_module: nn.Module, _name: str, parameter: Tensor | None) -> None:
@@ -73,5 +88,6 @@ def limiting_networks() -> Iterator[None]:
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
+    """Raise RbiError, naming `what` and the `remedy`, if `size` bytes exceed the memory limit."""
     if size > (memory := tightest_memory()).total:
         raise RbiError(f"{what} would take {in_bytes(size)} or more, but {memory}. {remedy}")

@@ -1,4 +1,4 @@
-"""One launch of a learner: its parts put together, run, and cleared away."""
+"""One launch of a learner: prepare the run, build the learner's parts, train, and clean up."""
 
 import logging
 import math
@@ -21,8 +21,7 @@ from rbi.runtime.launch.console import (
     how_to_resume,
 )
 from rbi.runtime.launch.request import LaunchOptions
-from rbi.runtime.launch.run_plan import PreparedRun, make_plan
-from rbi.runtime.launch.run_selector import RunSelector
+from rbi.runtime.launch.run_plan import PreparedRun, prepare_run
 from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.batch_sources import ReplaySource
 from rbi.runtime.learner.channel import LearnerChannel
@@ -48,80 +47,85 @@ from rbi.runtime.workers.supervisor import Supervisor
 from rbi.store.store import Store
 
 _EVALUATION_BACKLOG = 4
+"""Evaluations that may wait for the evaluator processes before the learner pauses to help."""
 _log = logging.getLogger(__name__)
 
 
-def launch(
-    target: RunSelector | RunDirectory, request: LaunchOptions, stop: StopRequest
-) -> RunDirectory:
-    """Train until the run finishes or is stopped; its state says which. A failure is raised.
+def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
+    """Train until the run finishes or is stopped, and return it. Its state says which happened.
 
-    The caller has entered `stop`.
+    The caller has entered `stop`. If training fails, that is recorded in the run and raised.
     """
-    minutes = math.inf if request.max_minutes is None else request.max_minutes
+    minutes = math.inf if options.max_minutes is None else options.max_minutes
     deadline = time.monotonic() + 60 * minutes
-    with ExitStack() as held:
-        watchdog = held.enter_context(Watchdog(stop))
+    with ExitStack() as stack:
+        watchdog = stack.enter_context(Watchdog(stop))
         try:
-            with watchdog.guard():  # A run survives a kill at any moment of its start, so this too.
-                plan = held.enter_context(make_plan(target, request))
+            # A run survives a kill at any moment of its start, so it survives an interrupt too.
+            with watchdog.guard():
+                prepared = stack.enter_context(prepare_run(options))
         except StopInterrupt:
             raise StoppedError(f"Stopped by {stop.reason} before training began.") from None
-        held.enter_context(messages_to_file(plan.run.text_log))
+        stack.enter_context(messages_to_file(prepared.directory.text_log))
         try:
             with ExitStack() as parts:
                 with watchdog.guard():
-                    training = _assemble(plan, request, stop, watchdog, deadline, parts)
-                finished = training.run()
-            _conclude(plan, request, training, finished)
+                    loop = _assemble(prepared, options, stop, watchdog, deadline, parts)
+                finished = loop.run()
+            _record_end(prepared, options, loop, finished)
         except StopInterrupt:
-            plan.run.set_state("stopped")
+            prepared.directory.set_state("stopped")
             _log.info("Stopped by %s before training began.", stop.reason)
-            _log.info("%s", how_to_resume(plan.run, request))
+            _log.info("%s", how_to_resume(prepared.directory, options))
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             _log.debug("The launch ended with an error.", exc_info=True)
             with suppress(RbiError, OSError):
-                plan.run.set_state("stopped" if interrupted else "failed", str(error) or None)
+                prepared.directory.set_state(
+                    "stopped" if interrupted else "failed", str(error) or None
+                )
             if isinstance(error, RbiError):
-                raise FailedError(f"{error}\n{how_to_resume(plan.run, request)}") from error
+                raise FailedError(
+                    f"{error}\n{how_to_resume(prepared.directory, options)}"
+                ) from error
             raise
-    return plan.run
+    return prepared.directory
 
 
 def _assemble(
-    plan: PreparedRun,
-    request: LaunchOptions,
+    prepared: PreparedRun,
+    options: LaunchOptions,
     stop: StopRequest,
     watchdog: Watchdog,
     deadline: float,
     parts: ExitStack,
 ) -> LearnerLoop:
-    run, config, algorithm = plan.run, plan.setup.config, plan.setup.algorithm
-    settings, hardware = config.run, plan.setup.hardware
+    """Start the workers and build the learner's loop. `parts` closes whatever needs closing."""
+    run, config, settings = prepared.directory, prepared.config, prepared.settings
+    algorithm, hardware = prepared.algorithm, prepared.hardware
     session = Session(
         algorithm=config.algorithm,
         game_id=config.game,
         config=config.values(),
-        actors=plan.setup.allocation.first_actors,
-        launch=len(plan.record.launches) - 1,
+        actors=prepared.allocation.first_actors,
+        launch=len(prepared.record.launches) - 1,
     )
-    store = Store(Path(plan.record.latest.store))
+    store = Store(Path(prepared.record.latest.store))
     parts.callback(store.remove)
     timeout = settings.actors.timeout
-    pool = parts.enter_context(_start_pool(plan, request, session, watchdog))
+    pool = parts.enter_context(_start_pool(prepared, options, session, watchdog))
 
-    parts.enter_context(devices.torch_threads(plan.setup.threads))
+    parts.enter_context(devices.torch_threads(prepared.threads))
     devices.keep_freed_memory()
     learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
     checkpointer = Checkpointer(run, session.launch, learner, settings.checkpoint.replay)
-    manifest = checkpointer.restore(plan.checkpoint) if plan.checkpoint else None
-    if plan.weights:
-        learner.trainer.load_weights(to_tensors(plan.weights.arrays))
+    manifest = checkpointer.restore(prepared.checkpoint) if prepared.checkpoint else None
+    if prepared.weights:
+        learner.trainer.load_weights(to_tensors(prepared.weights.arrays))
     manifest = manifest or checkpointer.save(Counters(0, 0, 0.0), EvalState(), {})
-    announce_start(plan, learner)
+    announce_start(prepared, learner)
 
-    actions = plan.setup.spaces.actions
+    actions = prepared.spaces.actions
     metrics_logger = MetricsLogger(
         run, settings.log, settings.env.info_keys, actions, manifest.moment
     )
@@ -132,20 +136,20 @@ def _assemble(
         [CLIENTS] if session.is_scored_by_clients else algorithm.eval_modes,
         store,
         metrics_logger,
-        request.on_evaluation,
+        options.on_evaluation,
     )
     evaluations.drop_unplayable(run)
-    has_players = request.workers != "serial" and session.evaluators() > 0
-    is_fresh = algorithm.batch_spec.on_policy
-    quotas = Quotas(algorithm.batch_spec, timed=request.workers != "serial") if is_fresh else None
+    has_evaluators = options.workers != "serial" and session.evaluators() > 0
+    on_policy = algorithm.batch_spec.on_policy
+    quotas = Quotas(algorithm.batch_spec, timed=options.workers != "serial") if on_policy else None
     inline_evaluator: LearnerEvaluator = InlineEvaluator(
         EvaluatorWorker(store, session, run), watchdog, timeout
     )
     if session.is_scored_by_clients:
         inline_evaluator = ClientScoreEvaluator(store, metrics_logger, settings.eval.episodes)
-    hires = request.workers == "own" and request.cluster is None
-    own = pool if isinstance(pool, Supervisor) and hires else None
-    advice = how_to_add_actors(run, session, request)
+    starts_local_actors = options.workers == "own" and options.cluster is None
+    supervisor = pool if isinstance(pool, Supervisor) and starts_local_actors else None
+    advice = how_to_add_actors(run, session, options)
     memory_guard = None
     if isinstance(learner.source, ReplaySource):
         memory_guard = ReplayMemoryGuard(
@@ -159,44 +163,49 @@ def _assemble(
         metrics_logger=metrics_logger,
         evaluations=evaluations,
         inline_evaluator=parts.enter_context(watchdog.closing(inline_evaluator, timeout)),
-        backlog=_EVALUATION_BACKLOG if has_players else 0,
+        backlog=_EVALUATION_BACKLOG if has_evaluators else 0,
         checkpointer=checkpointer,
         pool=pool,
         stop=stop,
         deadline=deadline,
-        monitor=Monitor(learner, evaluations.eval_state, store, request.show, advice),
+        monitor=Monitor(learner, evaluations.eval_state, store, options.on_status, advice),
         memory_guard=memory_guard,
         autoscaler=None
-        if request.workers == "serial" or not plan.setup.allocation.has_actors
-        else ActorAutoscaler(plan.setup.allocation, store, own),
+        if options.workers == "serial" or not prepared.allocation.has_actors
+        else ActorAutoscaler(prepared.allocation, store, supervisor),
         run_directory=run,
     )
 
 
 def _start_pool(
-    plan: PreparedRun, request: LaunchOptions, session: Session, watchdog: Watchdog
+    prepared: PreparedRun, options: LaunchOptions, session: Session, watchdog: Watchdog
 ) -> AbstractContextManager[WorkerPool]:
-    settings = plan.setup.config.run
-    if request.workers == "serial":
+    """Start the workers: in this process, as child processes, or none if another command does."""
+    settings = prepared.settings
+    if options.workers == "serial":
         count = min(1, session.actors) if settings.actors.count == "auto" else session.actors
-        pool = SerialPool(Path(plan.record.latest.store), count, watchdog, settings.actors.timeout)
+        pool = SerialPool(
+            Path(prepared.record.latest.store), count, watchdog, settings.actors.timeout
+        )
         return watchdog.closing(pool, settings.actors.timeout)
     actor = Role(name=ACTOR)
-    counts = {actor.on(request.cluster): 1} if request.cluster else {actor: session.actors}
+    counts = {actor.on(options.cluster): 1} if options.cluster else {actor: session.actors}
     counts[Role(name=EVALUATOR)] = session.evaluators()
-    own = counts if request.workers == "own" else {}
-    return closing(Supervisor(plan.run.path, own, settings.actors.timeout))
+    if options.workers == "outside":
+        counts = {}
+    return closing(Supervisor(prepared.directory.path, counts, settings.actors.timeout))
 
 
-def _conclude(
-    plan: PreparedRun, request: LaunchOptions, training: LearnerLoop, finished: bool
+def _record_end(
+    prepared: PreparedRun, options: LaunchOptions, loop: LearnerLoop, finished: bool
 ) -> None:
+    """Record and announce that the run has finished or was stopped."""
     if finished:
         from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
 
-        write_dataframes(plan.run)
-        plan.run.set_state("finished")
-        announce_finish(plan, training.learner, training.evaluations.eval_state.last)
+        write_dataframes(prepared.directory)
+        prepared.directory.set_state("finished")
+        announce_finish(prepared, loop.learner, loop.evaluations.eval_state.last)
     else:
-        plan.run.set_state("stopped")
-        announce_stop(plan, request, training.learner, training.stop.reason)
+        prepared.directory.set_state("stopped")
+        announce_stop(prepared, options, loop.learner, loop.stop.reason)

@@ -1,5 +1,6 @@
 """Where the package's messages go."""
 
+import io
 import logging
 import sys
 import threading
@@ -48,11 +49,14 @@ class _Terminal(logging.Handler):
 
 
 def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            with suppress(OSError):  # From now on, escape what the terminal's encoding lacks.
+                stream.reconfigure(errors="backslashreplace")
     return messages_to(_Terminal(logging.WARNING if quiet else logging.INFO))
 
 
 def say(text: str, to_errors: bool = False) -> None:
     stream = sys.stderr if to_errors else sys.stdout
-    encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError):  # A closed terminal or pipe must not cost a run its checkpoint.
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(text, file=stream, flush=True)

@@ -1,4 +1,4 @@
-"""Messages and progress, for a terminal or for a file."""
+"""The progress of a run, as a bar on a terminal or as plain lines in a file."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,15 +13,12 @@ from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import say
 
 _PLAIN_SECONDS = 15.0
-
-
-def print_error(text: str) -> None:
-    say(f"Error: {text}", to_errors=True)
+"""The shortest time between two plain lines."""
 
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[Status], None]]:
-    """A live bar on a terminal; otherwise a plain line now and then."""
+    """Yield a function that shows a status: in a bar on a terminal, else in occasional lines."""
     console = Console(soft_wrap=True)
     if not console.is_terminal or console.is_dumb_terminal:
         yield _PlainLines()
@@ -32,7 +29,7 @@ def progress_display() -> Iterator[Callable[[Status], None]]:
 
     def show(status: Status) -> None:
         with suppress(OSError):
-            bar.update(task, completed=status.fraction, description=describe(status), refresh=True)
+            bar.update(task, completed=status.fraction, description=_describe(status), refresh=True)
 
     bar.start()
     try:
@@ -42,7 +39,7 @@ def progress_display() -> Iterator[Callable[[Status], None]]:
             bar.stop()
 
 
-def describe(status: Status) -> str:
+def _describe(status: Status) -> str:
     parts = [f"{status.fraction:.0%}", f"{status.moment.step:,} steps", f"{status.speed:,.0f}/s"]
     if status.training_score is not None:
         parts.append(f"score {status.training_score:,.1f}")
@@ -56,7 +53,7 @@ def describe(status: Status) -> str:
 
 
 class _PlainLines:
-    """Lines get rarer as a run goes on, so that a week of them stays readable."""
+    """Prints a status now and then, ever more rarely, so that a week's output stays readable."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
@@ -65,4 +62,4 @@ class _PlainLines:
     def __call__(self, status: Status) -> None:
         if (now := time.monotonic()) >= self._next:
             self._next = now + min(max(_PLAIN_SECONDS, (now - self._started) / 20), 600)
-            say(describe(status))
+            say(_describe(status))
