@@ -1,4 +1,5 @@
-"""Experience from beyond this machine: actors on a Ray cluster, and thin clients over gRPC.
+"""Experience from other machines: actors on a Ray cluster, and thin clients over gRPC.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+Ray's path is cluster, relay, ray_proxy, ray_actor. A thin client's is client, rpc_handler,
+client_manager, client_session. Only `rbi.Client` is public.
 """

@@ -1,11 +1,11 @@
-"""The server's thin clients: admitted, answered, and seen off. It knows nothing of gRPC."""
+"""The server's table of thin clients. It is independent of gRPC, which rpc_handler.py adds."""
 
 import logging
 
 from rbi.config.config import Config
 from rbi.errors import RbiError
 from rbi.interfaces import Arrays
-from rbi.remote.client_session import ClientSession, ServerState, own_config
+from rbi.remote.client_session import ClientSession, ServerState, client_config
 from rbi.remote.translation import Translator
 from rbi.remote.wire import ACTION, Call, Reply
 from rbi.runs.directory import RunDirectory
@@ -19,98 +19,117 @@ _log = logging.getLogger(__name__)
 
 
 class ClientManager:
-    """One thread alone may use it, but for setting `run` and `is_finished`."""
+    """Admits clients, routes their calls to their sessions, and drops those that time out.
 
-    def __init__(self, most_clients: int, silence: float) -> None:
+    It is not thread-safe: another thread may only set `run` and `is_finished`.
+    """
+
+    def __init__(self, max_clients: int, timeout: float) -> None:
+        """Start with no run and no clients. A client is dropped after `timeout` silent seconds."""
         self.run: RunDirectory | None = None
         self.is_finished = False
-        self._most_clients, self._silence = most_clients, silence
-        self._sitting: ServerState | None = None
-        self._guests: dict[str, ClientSession] = {}
+        self._max_clients, self._timeout = max_clients, timeout
+        self._state: ServerState | None = None
+        self._clients: dict[str, ClientSession] = {}
 
     @property
     def is_empty(self) -> bool:
-        return not self._guests
+        return not self._clients
 
     def poll(self) -> None:
-        """Call this several times a second."""
+        """Track the learner, drop silent clients, and send the learner their statistics.
+
+        Call this several times a second.
+        """
         self._follow_learner()
-        for name, guest in list(self._guests.items()):
-            if guest.silence.seconds() > self._silence:
+        for client_id, client in list(self._clients.items()):
+            if client.silence.seconds() > self._timeout:
                 _log.warning(
-                    "Client %d was silent for %g s, so its episode counts as cut off. If it is "
-                    "only slow, raise --silence.",
-                    guest.slot.number,
-                    self._silence,
+                    "Client %d sent nothing for %g s, so its episode counts as truncated. If it is "
+                    "just slow, raise --silence.",
+                    client.slot.number,
+                    self._timeout,
                 )
-                self._guests.pop(name).leave()
-        if (sitting := self._sitting) and sitting.is_live and sitting.tally != ClientStats():
-            sitting.store.send("reports", sitting.tally.encode())
-            sitting.tally = ClientStats()
+                self._clients.pop(client_id).close()
+        if (state := self._state) and state.is_live and state.stats != ClientStats():
+            state.store.send("reports", state.stats.encode())
+            state.stats = ClientStats()
 
-    def hear(self, call: Call, sent: Arrays) -> None:
-        """Take in a call. One that is wrong is raised, and changes nothing."""
+    def handle(self, call: Call, arrays: Arrays) -> None:
+        """Process a call and its observation `arrays`, admitting the client if it is new.
+
+        An invalid call raises `RbiError` and changes nothing.
+        """
         if call.leaving or self.is_finished:
-            if guest := self._guests.pop(call.client, None):
-                _log.info("Client %d has left.", guest.slot.number)
-                guest.leave()
-        elif sitting := self._sitting:
-            step, translator = call.step, sitting.translator
-            seen = translator.observation(sent, terminated=bool(step and step.terminated))
-            time_step = translator.time_step(seen, step) if step else None
-            if guest := self._guests.get(call.client) or self._admit(sitting, call):
-                guest.take(call, seen, time_step)
+            if client := self._clients.pop(call.client, None):
+                _log.info("Client %d has left.", client.slot.number)
+                client.close()
+        elif state := self._state:
+            step, translator = call.step, state.translator
+            observation = translator.observation(arrays, terminated=bool(step and step.terminated))
+            time_step = translator.time_step(observation, step) if step else None
+            if client := self._clients.get(call.client) or self._admit(state, call):
+                client.handle(call, observation, time_step)
 
-    def answer(self, call: Call) -> tuple[Reply, Arrays] | None:
-        """For a call that was heard. None if its client has to wait."""
+    def reply(self, call: Call) -> tuple[Reply, Arrays] | None:
+        """Return the reply and action for a handled call, or None if the client has to wait."""
         if call.leaving or self.is_finished:
             return Reply(state="finished" if self.is_finished else "ready"), {}
-        if (guest := self._guests.get(call.client)) is None or self._sitting is None:
+        if (client := self._clients.get(call.client)) is None or self._state is None:
             return None
-        guest.silence.restart()
+        client.silence.restart()
         arrays = {}
-        if guest.is_in_episode:
-            if (action := guest.action()) is None:
+        if client.is_in_episode:
+            if (action := client.action()) is None:
                 return None
-            arrays[ACTION] = self._sitting.translator.action(action)
-        dropped, guest.dropped_steps = guest.dropped_steps, 0
+            arrays[ACTION] = self._state.translator.action(action)
+        dropped, client.dropped_steps = client.dropped_steps, 0
         return Reply(state="ready", dropped_steps=dropped), arrays
 
-    def knows(self, call: Call) -> bool:
-        return call.client in self._guests
+    def has_client(self, call: Call) -> bool:
+        """Return whether the caller has been admitted."""
+        return call.client in self._clients
 
     def close(self) -> None:
-        while self._guests:
-            self._guests.popitem()[1].leave()
+        """Close every client's session, and send the learner the last statistics."""
+        while self._clients:
+            self._clients.popitem()[1].close()
         self.poll()
 
-    def _admit(self, sitting: ServerState, call: Call) -> ClientSession | None:
-        if len(self._guests) >= self._most_clients:
-            raise RbiError(f"The server has {len(self._guests)} clients. Raise its --max-clients.")
-        config = own_config(sitting.config, call)
-        held = {guest.slot.number for guest in self._guests.values()}
-        slot = Store(sitting.store.path).take_slot(ACTOR, held=held) if sitting.is_live else None
+    def _admit(self, state: ServerState, call: Call) -> ClientSession | None:
+        """Open a session for a new client. Return None if there is no learner to join yet."""
+        if len(self._clients) >= self._max_clients:
+            raise RbiError(
+                f"The server is full, with {len(self._clients)} clients. Raise its --max-clients."
+            )
+        config = client_config(state.config, call)
+        held = {client.slot.number for client in self._clients.values()}
+        slot = Store(state.store.path).take_slot(ACTOR, held=held) if state.is_live else None
         if slot is None:
             return None
         try:
-            guest = self._guests[call.client] = ClientSession(sitting, config, call, slot)
+            client = self._clients[call.client] = ClientSession(state, config, call, slot)
         except BaseException:
             slot.lock.release()
             raise
         _log.info("Client %d has joined.", slot.number)
-        return guest
+        return client
 
     def _follow_learner(self) -> None:
-        """Guests stay while it is gone, since those in real time go on with the last weights."""
-        if before := self._sitting:
-            before.is_live = is_current(before.store, before.session)
-        if (before and before.is_live) or not (self.run and (found := find_session(self.run))):
+        """Detect that the learner has gone, and switch to the next one when it appears.
+
+        Client sessions stay open in between, because real-time clients keep acting with the last
+        weights.
+        """
+        if previous := self._state:
+            previous.is_live = is_current(previous.store, previous.session)
+        if (previous and previous.is_live) or not (self.run and (found := find_session(self.run))):
             return
         store, session = found
         config = Config.from_values(session.algorithm, session.game_id, session.config)
-        self._sitting = ServerState(
+        self._state = ServerState(
             store, session, config, Translator(config), WeightsCache(store, unpack)
         )
-        while self._guests:
-            self._guests.popitem()[1].leave(goes_on=True)
-        self._sitting.tally = before.tally if before else ClientStats()
+        while self._clients:
+            self._clients.popitem()[1].close(episode_continues=True)
+        self._state.stats = previous.stats if previous else ClientStats()

@@ -1,4 +1,4 @@
-"""The actor that the server keeps for one thin client."""
+"""The actor that the server runs on behalf of one thin client."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,144 +25,170 @@ from rbi.store.store import Slot, Store
 
 @dataclass
 class ServerState:
-    """What the guests of one session share."""
+    """The state that all client sessions share. It is replaced when the learner is resumed."""
 
     store: Store
     session: Session
     config: Config
     translator: Translator
     weights: WeightsCache[Packed]
-    tally: ClientStats = field(default_factory=ClientStats)
+    stats: ClientStats = field(default_factory=ClientStats)
     unread: dict[int, list[str]] = field(default_factory=dict)
-    """By slot, so that a client that comes anew for each episode is paced too."""
+    """Each slot's unread chunks, kept here to pace even a client that reconnects every episode."""
     is_live: bool = True
-    """False while its learner is gone."""
+    """False while the learner is not running."""
 
 
-def own_config(config: Config, call: Call) -> Config:
-    """A client chooses its exploration, and nothing else."""
-    keys = {
-        f"exploration.{key.removeprefix('exploration.')}": v for key, v in call.exploration.items()
+def client_config(config: Config, call: Call) -> Config:
+    """Return the run's config with a client's overrides, which may change only `exploration.*`."""
+    overrides = {
+        f"exploration.{key.removeprefix('exploration.')}": value
+        for key, value in call.exploration.items()
     }
-    return overridden(config, [Override(key, v, "exploration") for key, v in keys.items()])
+    return overridden(config, [Override(*item, "exploration") for item in overrides.items()])
 
 
 class ClientSession:
-    def __init__(self, sitting: ServerState, config: Config, call: Call, slot: Slot) -> None:
-        self._sitting, self.slot, self._is_paced = sitting, slot, not call.real_time
-        self._rng = actor_generator(sitting.session, slot.number, slot.earlier_holders)
-        spaces, self._chunk_steps = sitting.translator.spaces, config.run.actors.chunk_steps
+    """Runs the policy for one client, and turns the client's steps into chunks for the learner.
+
+    A paced client waits while the learner is behind. A real-time client never waits, and the chunks
+    that the learner has no room for are dropped.
+    """
+
+    def __init__(self, state: ServerState, config: Config, call: Call, slot: Slot) -> None:
+        self._state, self.slot, self._is_paced = state, slot, not call.real_time
+        self._rng = actor_generator(state.session, slot.number, slot.earlier_holders)
+        spaces, self._chunk_steps = state.translator.spaces, config.run.actors.chunk_steps
         algorithm = config.build(spaces)
         policy = algorithm.policy(EXPLORE, actor_hardware(config.run, spaces), self._rng)
         self._rank = (
             exploration_ranks(slot.number, 1) if call.rank is None else np.array([call.rank])
         )
         batch_spec, stack = algorithm.batch_spec, config.run.env.stack
-        self._new_actor: Callable[[list[int], Arrays], Actor] = lambda streams, seen: Actor(
-            policy, batch_spec, stack, spaces.actions, streams, self._rank, seen, slot.number
+        self._new_actor: Callable[[list[int], Arrays], Actor] = lambda streams, observation: Actor(
+            policy, batch_spec, stack, spaces.actions, streams, self._rank, observation, slot.number
         )
         self._is_on_policy = batch_spec.on_policy
-        self._playing: tuple[Actor, ActorChannel[Packed]] | None = None
-        self._reached: Arrays | None = None  # None until the stream has a step.
-        self._so_far: Episode | None = None
+        self._stream: tuple[Actor, ActorChannel[Packed]] | None = None
+        self._last_observation: Arrays | None = None  # None until the stream has a step.
+        self._open_episode: Episode | None = None  # Totals of the episode in progress.
         self.is_in_episode = False
         self._action: Array | None = None
         self._has_begun_chunk = False
-        self._number = -1
+        self._last_call_number = -1
         self.dropped_steps = 0
         self.silence = Stopwatch()
 
-    def take(self, call: Call, seen: Arrays, time_step: TimeStep | None) -> None:
-        """Record what a call tells, unless it is a repeat."""
+    def handle(self, call: Call, observation: Arrays, time_step: TimeStep | None) -> None:
+        """Record the episode start or the step that a call reports. A repeated call is ignored."""
         self.silence.restart()
-        if call.number <= self._number:
+        if call.number <= self._last_call_number:
             return
-        self._number, step = call.number, call.step
+        self._last_call_number, step = call.number, call.step
         if step is None or time_step is None:
-            self._start(seen)
+            self._start_episode(observation)
         elif self._action is not None:
-            self._record(seen, time_step, self._episode(step, time_step))
-        else:  # Its action came from an earlier guest, so the step's beginning is lost.
+            self._record_step(observation, time_step, self._episode(step, time_step))
+        else:  # An earlier session chose the action, so the transition's first half is lost.
             self._count_dropped(1)
             if time_step.done[0]:
-                self._log(self._episode(step, time_step))
-                self.is_in_episode, self._so_far = False, None
+                self._log_episode(self._episode(step, time_step))
+                self.is_in_episode, self._open_episode = False, None
             else:
-                self._start(seen)
-                self._so_far = self._episode(step, time_step)
+                self._start_episode(observation)
+                self._open_episode = self._episode(step, time_step)
 
     def action(self) -> Array | None:
-        """[1, ...], in an episode. None while the client has to wait."""
-        assert self._playing
-        actor, seat = self._playing
-        if self._action is None and (self._sitting.is_live or not self._is_paced):
-            self._has_begun_chunk = self._has_begun_chunk or seat.begin_chunk(
+        """Return the next action [1, ...], or None while the client has to wait.
+
+        Call this only during an episode. It returns the same action until a step is recorded.
+        """
+        assert self._stream
+        actor, channel = self._stream
+        if self._action is None and (self._state.is_live or not self._is_paced):
+            self._has_begun_chunk = self._has_begun_chunk or channel.begin_chunk(
                 actor.load, self._is_paced
             )
             self._action = actor.act() if self._has_begun_chunk else None
         return self._action
 
-    def leave(self, goes_on: bool = False) -> None:
-        """If its episode `goes_on` with another guest, that one logs it."""
-        self._so_far = None if goes_on else self._so_far
-        self._retire()
+    def close(self, episode_continues: bool = False) -> None:
+        """Send the remaining steps and release the slot.
+
+        The episode in progress is logged as truncated, unless `episode_continues` in a new session,
+        which will then log it.
+        """
+        self._open_episode = None if episode_continues else self._open_episode
+        self._end_stream()
         self.slot.lock.release()
 
-    def _start(self, seen: Arrays) -> None:
-        if self._playing and self._reached and (self._so_far or not self.is_in_episode):
-            self._cut_off()
-            self._playing[0].restart(seen)
-        else:  # Starts without a step between them would let a chunk grow without end.
-            self._retire()
-            sitting, streams = self._sitting, new_streams(self._rng, 1)
-            source = StreamInfo(streams[0], self._is_on_policy)
-            unread = sitting.unread.setdefault(self.slot.number, [])
-            seat = ActorChannel(sitting.store, sitting.session, source, sitting.weights, unread)
-            self._playing, self._has_begun_chunk = (self._new_actor(streams, seen), seat), False
+    def _start_episode(self, observation: Arrays) -> None:
+        if (
+            self._stream
+            and self._last_observation
+            and (self._open_episode or not self.is_in_episode)
+        ):
+            self._truncate_episode()
+            self._stream[0].restart(observation)
+        else:  # Use a new stream, or repeated starts without a step would grow a chunk forever.
+            self._end_stream()
+            state, streams = self._state, new_streams(self._rng, 1)
+            stream_info = StreamInfo(streams[0], self._is_on_policy)
+            unread = state.unread.setdefault(self.slot.number, [])
+            channel = ActorChannel(state.store, state.session, stream_info, state.weights, unread)
+            self._stream, self._has_begun_chunk = (
+                (self._new_actor(streams, observation), channel),
+                False,
+            )
         self.is_in_episode, self._action = True, None
 
-    def _record(self, seen: Arrays, time_step: TimeStep, episode: Episode) -> None:
-        assert self._playing
-        actor = self._playing[0]
+    def _record_step(self, observation: Arrays, time_step: TimeStep, episode: Episode) -> None:
+        assert self._stream
+        actor = self._stream[0]
         actor.record(time_step)
-        self._reached, self._so_far, self._action = seen, episode, None
+        self._last_observation, self._open_episode, self._action = observation, episode, None
         if time_step.done[0]:
             actor.end(0, episode)
-            self.is_in_episode, self._so_far = False, None
+            self.is_in_episode, self._open_episode = False, None
         if actor.unsent_steps == self._chunk_steps:
-            self._deliver()
+            self._send_chunk()
 
-    def _retire(self) -> None:
-        self._cut_off()
-        if self._playing and self._reached:
-            self._playing[0].finish(self._reached)
-            self._deliver()
-        self._playing = self._reached = None
+    def _end_stream(self) -> None:
+        """Finish the stream and send its last chunk, so that all its steps can be trained on."""
+        self._truncate_episode()
+        if self._stream and self._last_observation:
+            self._stream[0].finish(self._last_observation)
+            self._send_chunk()
+        self._stream = self._last_observation = None
 
-    def _cut_off(self) -> None:
-        if self._so_far:
-            self._log(self._so_far._replace(capped=True))
-        self._so_far = None
+    def _truncate_episode(self) -> None:
+        """Log the episode in progress, if there is one, as truncated."""
+        if self._open_episode:
+            self._log_episode(self._open_episode._replace(capped=True))
+        self._open_episode = None
 
-    def _deliver(self) -> None:
-        assert self._playing
-        (actor, seat), self._has_begun_chunk = self._playing, False
+    def _send_chunk(self) -> None:
+        """Send the current chunk to the learner, or drop it and log only its episodes."""
+        assert self._stream
+        (actor, channel), self._has_begun_chunk = self._stream, False
         steps, chunk = actor.unsent_steps, actor.flush()
-        if self._sitting.is_live and (self._is_paced or seat.has_room(beside_begun=False)):
-            seat.send(chunk)
+        if self._state.is_live and (self._is_paced or channel.has_room(beside_begun=False)):
+            channel.send(chunk)
             return
-        seat.drop()
+        channel.drop()
         self._count_dropped(steps)
         for episode in Chunk(chunk).episodes:
-            self._log(episode)
+            self._log_episode(episode)
 
     def _episode(self, step: Step, time_step: TimeStep) -> Episode:
-        capped, rank = bool(time_step.truncated[0]), float(self._rank[0])
-        return Episode(0, step.score, step.length, capped, rank, time_step.info[0])
+        """Return the episode's totals up to and including `step`."""
+        truncated, rank = bool(time_step.truncated[0]), float(self._rank[0])
+        return Episode(0, step.score, step.length, truncated, rank, time_step.info[0])
 
-    def _log(self, episode: Episode) -> None:
-        self._sitting.tally.episodes.append((self.slot.number, episode))
+    def _log_episode(self, episode: Episode) -> None:
+        """Queue the totals of an episode whose end is in no chunk, for the learner to log."""
+        self._state.stats.episodes.append((self.slot.number, episode))
 
     def _count_dropped(self, steps: int) -> None:
         self.dropped_steps += steps
-        self._sitting.tally.dropped_steps += steps
+        self._state.stats.dropped_steps += steps

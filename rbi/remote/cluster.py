@@ -1,4 +1,4 @@
-"""A Ray cluster as the user names it, checked before anything is started."""
+"""Validation of `--ray ADDRESS`, done before a run is created and without importing Ray."""
 
 import importlib.util
 import socket
@@ -9,21 +9,24 @@ from rbi.errors import RbiError
 from rbi.runtime.common.messages import Cluster
 from rbi.runtime.launch.attach import own_number
 
-_ANSWER_SECONDS = 5
-HOW_TO_JOIN = "This machine has to be a node, as after: ray start --address=HOST:PORT --num-cpus=0"
+_CONNECT_TIMEOUT_SECONDS = 5
+HOW_TO_JOIN = "This machine must first join the cluster: ray start --address=HOST:PORT --num-cpus=0"
 
 
 def find_cluster(address: str, overrides: Sequence[Override]) -> Cluster:
-    """`overrides` may give its number of actors."""
-    given = {one.key: one for one in overrides}
+    """Check that a Ray cluster is reachable at `address`, and return its description.
+
+    `overrides` may set `actors.count`, the number of actors to start on it.
+    """
+    given = {override.key: override for override in overrides}
     if "actors.device" in given and given["actors.device"].value != "cpu":
         raise RbiError(f"{given['actors.device'].origin}: actors on Ray use CPUs. Leave it out.")
     actors = own_number(given["actors.count"], 1) if "actors.count" in given else None
     if importlib.util.find_spec("ray") is None:
         raise RbiError("--ray needs Ray: pip install ray, or rbi's extra `ray`.")
     host, _, port = address.rpartition(":")
-    is_plain = host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16
-    if address != "auto" and not is_plain:
+    is_host_port = host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16
+    if address != "auto" and not is_host_port:
         raise RbiError(f"--ray takes the head's HOST:PORT, or auto, not {address!r}. {HOW_TO_JOIN}")
     if problem := why_unreachable(address):
         raise RbiError(
@@ -34,11 +37,16 @@ def find_cluster(address: str, overrides: Sequence[Override]) -> Cluster:
 
 
 def why_unreachable(address: str) -> str | None:
-    """Ray itself would try for many minutes."""
+    """Return why a TCP connection to `address` fails, or None if it works or is "auto".
+
+    This takes seconds, whereas Ray itself would retry for many minutes.
+    """
     if address != "auto":
         host, _, port = address.rpartition(":")
         try:
-            socket.create_connection((host.strip("[]"), int(port)), _ANSWER_SECONDS).close()
+            socket.create_connection(
+                (host.strip("[]"), int(port)), _CONNECT_TIMEOUT_SECONDS
+            ).close()
         except (OSError, UnicodeError) as error:
             return getattr(error, "strerror", None) or str(error)
     return None

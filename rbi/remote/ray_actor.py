@@ -16,42 +16,45 @@ if TYPE_CHECKING:
 
 
 class RayActor:
-    def __init__(self) -> None:
-        self._games: RolloutWorker | None = None
+    """Steps environments on a cluster node, and returns one chunk for each call of its proxy."""
 
-    def introduce(self) -> tuple[str, str | None]:
-        """Its machine's name, and its release of rbi."""
+    def __init__(self) -> None:
+        self._worker: RolloutWorker | None = None
+
+    def host_and_version(self) -> tuple[str, str | None]:
+        """Return this machine's host name and its version of rbi."""
         return socket.gethostname(), package_versions().get("rbi")
 
-    def join(self, session: Session, role: Role, slot: int, earlier_holders: int) -> StreamInfo:
-        with _explained():
+    def attach(self, session: Session, role: Role, slot: int, earlier_holders: int) -> StreamInfo:
+        """Create the environments and the policy for a learner's session, replacing any others."""
+        with _errors_as_text():
             # These load torch, which the relay does not need.
             from rbi.runtime.actor.worker import RolloutWorker
             from rbi.runtime.system.devices import keep_freed_memory
 
             keep_freed_memory()
-            if self._games:
-                with suppress(Exception):  # They may be what failed.
-                    self._games.close()
-            self._games = None
-            self._games = RolloutWorker(session, role, slot, earlier_holders)
-            return self._games.source
+            if self._worker:
+                with suppress(Exception):  # Its environments may be what failed.
+                    self._worker.close()
+            self._worker = None
+            self._worker = RolloutWorker(session, role, slot, earlier_holders)
+            return self._worker.source
 
-    def play(self, weights: bytes | None = None) -> bytes:
-        """One chunk."""
-        if self._games is None:
+    def collect_chunk(self, weights: bytes | None = None) -> bytes:
+        """Load `weights` if they are given, then step the environments and return one chunk."""
+        if self._worker is None:
             raise RbiError("Its process had ended, and Ray started another.")
-        with _explained():
+        with _errors_as_text():
             if weights:
-                self._games.actor.load(unpack(weights))
-            while (chunk := self._games.step()) is None:
+                self._worker.actor.load(unpack(weights))
+            while (chunk := self._worker.step()) is None:
                 pass
             return chunk
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    """The relay gets text, since it may lack the module that defines an error."""
+def _errors_as_text() -> Iterator[None]:
+    """Re-raise any error as an `RbiError`, since the relay may be unable to import its class."""
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""One actor on the cluster, as the relay sees it."""
+"""The relay's proxy for one actor on the Ray cluster."""
 
 import time
 from collections import deque
@@ -23,115 +23,130 @@ _RayActor: Any = ray.remote(num_cpus=1, max_restarts=-1)(RayActor)
 
 @dataclass
 class RelayState:
-    """What the stand-ins of one session share."""
+    """The state that all proxies share. It is replaced when the learner is resumed."""
 
     role: Role
     store: Store
     session: Session
     weights: WeightsCache[Any]
-    """Each version is one object, which Ray copies once to each node that needs it."""
+    """Each version is one Ray object, which Ray copies once to each node that needs it."""
     held_slots: set[int] = field(default_factory=set)
 
 
 class RayActorProxy:
-    """It holds the actor's slot and seat, and orders a chunk whenever there is room for one."""
+    """Holds a remote actor's slot and channel, and requests a chunk whenever there is room for one.
+
+    No remote call blocks. Each is queued with a callback for its result, in this order:
+    `host_and_version` (then `_attach`), `attach` (then `_open_channel`), and `collect_chunk` (then
+    `_send_chunk`) repeatedly. After a failure the sequence starts again.
+    """
 
     def __init__(self, number: int) -> None:
         self._handle = _RayActor.remote()
-        self._failures = RestartPolicy(f"Remote actor {number}")
+        self._restarts = RestartPolicy(f"Remote actor {number}")
         self._calls: deque[tuple[Any, Callable[[RelayState, Any], None]]] = deque()
         self._slot: Slot | None = None
-        self._seat: ActorChannel[Any] | None = None
+        self._channel: ActorChannel[Any] | None = None
         self._host = "the cluster"
-        self._answered_at = self._joined_at = 0.0
+        self._last_result_at = self._attached_at = 0.0
         self._silence = Stopwatch()
         self.has_delivered = False
 
     @property
-    def awaited(self) -> Any:
-        """Its oldest call that is not yet answered, if there is one."""
+    def pending_call(self) -> Any:
+        """The Ray future of the oldest call whose result has not been collected, or None."""
         return self._calls[0][0] if self._calls else None
 
     @property
     def is_placed(self) -> bool:
+        """Whether Ray has started the actor on a node, and it holds a slot."""
         return self._slot is not None
 
-    def work(self, shift: RelayState, is_answered: bool) -> bool:
-        """False if there was nothing to do. Too many failures in a row are raised."""
-        timeout = shift.session.config["actors.timeout"]
-        if is_answered:
-            self._take_answer(shift)
+    def work(self, state: RelayState, has_result: bool) -> bool:
+        """Collect a result, restart the actor if it hangs, and make the next call that is due.
+
+        `has_result` says whether `pending_call` is ready. Returns False if there was nothing to do.
+        Raises `FailedError` after too many failures in a row.
+        """
+        timeout = state.session.config["actors.timeout"]
+        if has_result:
+            self._collect_result(state)
         elif self._calls and self._slot and self._silence.seconds() > timeout:
             ray.kill(self._handle, no_restart=False)
-            self._fail(shift, hung(timeout))
-        if not self._calls and not self._slot and self._failures.may_start:
-            # This call waits for as long as Ray has no place for the actor.
-            self._call(self._handle.introduce.options(max_task_retries=-1), self._join)
-        weights: list[Any] = []
-        if self._seat and self._seat.begin_chunk(weights.append):
-            self._call(self._handle.play, self._deliver, *weights)
+            self._fail(state, hung(timeout))
+        if not self._calls and not self._slot and self._restarts.may_start:
+            # This call waits for as long as Ray has no free CPU for the actor.
+            self._call(self._handle.host_and_version.options(max_task_retries=-1), self._attach)
+        weights: list[Any] = []  # Stays empty unless the actor is due to load newer weights.
+        if self._channel and self._channel.begin_chunk(weights.append):
+            self._call(self._handle.collect_chunk, self._send_chunk, *weights)
             return True
-        return is_answered
+        return has_result
 
-    def stand_up(self, shift: RelayState) -> None:
-        """Give up the slot, and the chunks that are under way."""
+    def detach(self, state: RelayState) -> None:
+        """Release the slot, and abandon the chunks that are being collected."""
         if self._slot:
             self._slot.lock.release()
-            shift.held_slots.discard(self._slot.number)
-        self._slot = self._seat = None
+            state.held_slots.discard(self._slot.number)
+        self._slot = self._channel = None
         self._calls.clear()
 
-    def _call(self, method: Any, then: Callable[[RelayState, Any], None], *arguments: Any) -> None:
+    def _call(
+        self, method: Any, callback: Callable[[RelayState, Any], None], *arguments: Any
+    ) -> None:
+        """Start a remote call, and queue `callback` for its result."""
         if not self._calls:
             self._silence.restart()
-        self._calls.append((method.remote(*arguments), then))
+        self._calls.append((method.remote(*arguments), callback))
 
-    def _take_answer(self, shift: RelayState) -> None:
-        call, then = self._calls.popleft()
-        self._answered_at = time.monotonic()
+    def _collect_result(self, state: RelayState) -> None:
+        call, callback = self._calls.popleft()
+        self._last_result_at = time.monotonic()
         self._silence.restart()
         try:
-            answer = ray.get(call)
+            result = ray.get(call)
         except RayTaskError as error:
-            self._fail(shift, f"failed:\n{error.cause}")
+            self._fail(state, f"failed:\n{error.cause}")
         except RayError as error:
-            if isinstance(error, ActorDiedError) and not self._slot:  # Ray has given it up.
+            if isinstance(error, ActorDiedError) and not self._slot:  # Ray won't restart it.
                 self._handle = _RayActor.remote()
             is_lost = isinstance(error, RayActorError) and self._slot
             self._fail(
-                shift, "was lost with its process or its node." if is_lost else f"failed:\n{error}"
+                state, "was lost with its process or its node." if is_lost else f"failed:\n{error}"
             )
         else:
-            then(shift, answer)
+            callback(state, result)
 
-    def _join(self, shift: RelayState, introduction: tuple[str, str | None]) -> None:
-        (self._host, theirs), ours = introduction, package_versions().get("rbi")
-        if theirs and ours and theirs != ours:
-            self._fail(
-                shift, f"has rbi {theirs}, and the learner {ours}. Install the same on both."
-            )
+    def _attach(self, state: RelayState, host_and_version: tuple[str, str | None]) -> None:
+        """Check the actor's version of rbi, take a slot for it, and send it the session."""
+        self._host, actor_version = host_and_version
+        learner_version = package_versions().get("rbi")
+        if actor_version and learner_version and actor_version != learner_version:
+            versions = f"has rbi {actor_version}, but the learner has {learner_version}"
+            self._fail(state, f"{versions}. Install the same version on both.")
             return
-        self._store = Store(shift.store.path)
-        self._slot = slot = self._store.take_slot(ACTOR, shift.role.first_slot, shift.held_slots)
+        self._store = Store(state.store.path)
+        self._slot = slot = self._store.take_slot(ACTOR, state.role.first_slot, state.held_slots)
         if slot:
-            shift.held_slots.add(slot.number)
-            place = slot.number, slot.earlier_holders
-            self._call(self._handle.join, self._sit_down, shift.session, shift.role, *place)
+            state.held_slots.add(slot.number)
+            arguments = state.session, state.role, slot.number, slot.earlier_holders
+            self._call(self._handle.attach, self._open_channel, *arguments)
 
-    def _sit_down(self, shift: RelayState, source: StreamInfo) -> None:
-        self._seat = ActorChannel(self._store, shift.session, source, shift.weights)
-        self._joined_at = time.monotonic()
+    def _open_channel(self, state: RelayState, stream_info: StreamInfo) -> None:
+        self._channel = ActorChannel(self._store, state.session, stream_info, state.weights)
+        self._attached_at = time.monotonic()
 
-    def _deliver(self, shift: RelayState, chunk: bytes) -> None:
-        assert self._seat
-        self._seat.send(chunk)
+    def _send_chunk(self, state: RelayState, chunk: bytes) -> None:
+        assert self._channel
+        self._channel.send(chunk)
         self.has_delivered = True
 
-    def _fail(self, shift: RelayState, fault: str) -> None:
-        worked_for = self._answered_at - self._joined_at if self._seat else 0.0
-        self.stand_up(shift)
+    def _fail(self, state: RelayState, reason: str) -> None:
+        """Detach and count a failure. If there have been too many, kill the actor and raise."""
+        worked_for = self._last_result_at - self._attached_at if self._channel else 0.0
+        self.detach(state)
         try:
-            self._failures.add(f"(on {self._host}) {fault}", worked_for)
+            self._restarts.add(f"(on {self._host}) {reason}", worked_for)
         except RbiError:
             ray.kill(self._handle)
             raise

@@ -1,4 +1,4 @@
-"""The gRPC end of the server: who may call, how often, and with how much."""
+"""The server's gRPC handler: authentication, rate limiting, and parsing of calls."""
 
 import asyncio
 import hmac
@@ -17,84 +17,96 @@ from rbi.remote.wire import Call, Reply
 from rbi.runs.packing import pack, unpack
 from rbi.runtime.system.timers import Backoff
 
-_LONGEST_REFUSAL = 1000
-"""gRPC carries it in a header."""
+_MAX_ERROR_LENGTH = 1000
+"""Error messages are cut to this many characters, because gRPC sends them in a header."""
 _WARN_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
 class TokenBucket:
-    """So many calls a second, of which a second's worth may be saved up."""
+    """A rate limiter that allows `rate` events a second, in bursts of up to one second's worth."""
 
     def __init__(self, rate: float) -> None:
-        self.rate, self._most = rate, max(rate, 1.0)
-        self._left, self._since = self._most, time.monotonic()
+        self.rate, self._capacity = rate, max(rate, 1.0)
+        self._tokens, self._refilled_at = self._capacity, time.monotonic()
 
-    def spend(self) -> bool:
+    def try_acquire(self) -> bool:
+        """Count one event and return True, or return False if that would exceed the rate."""
         now = time.monotonic()
-        self._left, self._since = min(self._left + (now - self._since) * self.rate, self._most), now
-        self._left -= (allowed := self._left >= 1)
-        return allowed
+        self._tokens = min(self._tokens + (now - self._refilled_at) * self.rate, self._capacity)
+        self._refilled_at = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
 
 
 class RpcHandler(grpc.GenericRpcHandler):  # type: ignore[misc]
-    def __init__(self, reception: ClientManager, token: str, rate: float) -> None:
-        self._reception, self._token = reception, token.encode()
-        self._calls, self._warnings = TokenBucket(rate), TokenBucket(1 / _WARN_SECONDS)
-        self._step = grpc.unary_unary_rpc_method_handler(self._answer)
-        # As streams, these answer before a message is read.
-        self._stranger = grpc.stream_unary_rpc_method_handler(self._refuse_stranger)
-        self._hasty = grpc.stream_unary_rpc_method_handler(self._refuse_haste)
+    """Checks each call's token and the rate limit, and passes it to the `ClientManager`."""
+
+    def __init__(self, manager: ClientManager, token: str, rate: float) -> None:
+        self._manager, self._token = manager, token.encode()
+        self._call_limit, self._warning_limit = TokenBucket(rate), TokenBucket(1 / _WARN_SECONDS)
+        self._step = grpc.unary_unary_rpc_method_handler(self._handle_step)
+        # These are streaming handlers, so that they can refuse before the message is read.
+        self._bad_token = grpc.stream_unary_rpc_method_handler(self._refuse_bad_token)
+        self._over_rate = grpc.stream_unary_rpc_method_handler(self._refuse_over_rate)
 
     def service(self, details: Any) -> Any:
-        """The token comes first, so that strangers can't use up the clients' allowance."""
-        shown = dict(details.invocation_metadata or ()).get(wire.TOKEN, b"")
-        if not hmac.compare_digest(shown, self._token):
-            return self._stranger
+        """Choose the handler for an incoming call. gRPC calls this.
+
+        The token is checked first, so that unauthenticated calls can't use up the rate limit.
+        """
+        token = dict(details.invocation_metadata or ()).get(wire.TOKEN, b"")
+        if not hmac.compare_digest(token, self._token):
+            return self._bad_token
         if details.method != wire.METHOD:
             return None
-        return self._step if self._calls.spend() else self._hasty
+        return self._step if self._call_limit.try_acquire() else self._over_rate
 
-    async def _answer(self, message: bytes, context: Any) -> bytes:
+    async def _handle_step(self, message: bytes, context: Any) -> bytes:
         try:
-            reply, arrays = await self._hold(*_read(message))
+            reply, arrays = await self._wait_for_reply(*_parse(message))
         except RbiError as error:
             await self._refuse(context, grpc.StatusCode.INVALID_ARGUMENT, str(error))
         return pack(arrays, reply.model_dump())
 
-    async def _hold(self, call: Call, sent: Arrays) -> tuple[Reply, Arrays]:
-        reception, backoff = self._reception, Backoff()
+    async def _wait_for_reply(self, call: Call, arrays: Arrays) -> tuple[Reply, Arrays]:
+        """Handle a call and wait for its reply. After `HOLD_SECONDS`, tell the client to retry."""
+        manager, backoff = self._manager, Backoff()
         deadline = time.monotonic() + wire.HOLD_SECONDS
-        reception.hear(call, sent)
-        while (answer := reception.answer(call)) is None:
+        manager.handle(call, arrays)
+        while (result := manager.reply(call)) is None:
             if time.monotonic() > deadline:
                 return Reply(state="wait"), {}
             await asyncio.sleep(backoff.next_nap())
-            if not reception.knows(call):  # A learner may have come.
-                reception.hear(call, sent)
-        return answer
+            if not manager.has_client(call):  # It had no learner to join, but one may be up now.
+                manager.handle(call, arrays)
+        return result
 
-    async def _refuse_stranger(self, _: Any, context: Any) -> NoReturn:
-        reason = "The token is wrong. `rbi serve` says at its start where the right one lies."
+    async def _refuse_bad_token(self, _: Any, context: Any) -> NoReturn:
+        reason = "The token is wrong. `rbi serve` prints the right one's location when it starts."
         await self._refuse(context, grpc.StatusCode.UNAUTHENTICATED, reason)
 
-    async def _refuse_haste(self, _: Any, context: Any) -> NoReturn:
-        reason = f"The server takes {self._calls.rate:g} calls a second. Raise its --max-rate."
+    async def _refuse_over_rate(self, _: Any, context: Any) -> NoReturn:
+        reason = f"The server allows {self._call_limit.rate:g} calls a second. Raise --max-rate."
         await self._refuse(context, grpc.StatusCode.UNAVAILABLE, reason)
 
     async def _refuse(self, context: Any, code: Any, reason: str) -> NoReturn:
-        reason = "".join(one if one.isprintable() else " " for one in reason[:_LONGEST_REFUSAL])
-        if self._warnings.spend():
-            _log.warning("A call from %s is refused. %s", context.peer(), reason)
+        """Abort the call with an error, and log a warning unless one was logged recently."""
+        reason = "".join(char if char.isprintable() else " " for char in reason[:_MAX_ERROR_LENGTH])
+        if self._warning_limit.try_acquire():
+            _log.warning("A call from %s was refused. %s", context.peer(), reason)
         await context.abort(code, reason)
         raise AssertionError("abort raises")
 
 
-def _read(message: bytes) -> tuple[Call, Arrays]:
+def _parse(message: bytes) -> tuple[Call, Arrays]:
+    """Decode a message into the call and its observation arrays, or raise `RbiError`."""
     try:
         arrays, values = unpack(message)
         return Call.model_validate(values), arrays
     except ValidationError as error:
-        raise RbiError(wire.first_problem(error)) from error
+        raise RbiError(wire.describe_error(error)) from error
     except DamagedError as error:
         raise RbiError(f"The message is damaged: {error}. Send it with rbi.Client.") from error

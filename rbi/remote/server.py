@@ -1,4 +1,4 @@
-"""`rbi serve`: a port beside a learner, open until the run has finished."""
+"""`rbi serve`: the gRPC server for thin clients, which runs beside a learner until it finishes."""
 
 import asyncio
 import ipaddress
@@ -27,15 +27,15 @@ from rbi.runtime.system import devices
 from rbi.runtime.system.resources import allow_many_files
 from rbi.runtime.system.signals import StopRequest
 
-_TEND_SECONDS = 0.1
-_FAREWELL_SECONDS = 1.0
-"""For clients that are just connecting when the run finishes."""
+_POLL_SECONDS = 0.1
+_LINGER_SECONDS = 1.0
+"""How long the server stays up after the run finishes, to tell clients that are connecting."""
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
-    """Where clients come in, and on what terms. The options of `rbi serve` describe them."""
+    """The server's address, credentials and limits. Each field is a flag of `rbi serve`."""
 
     host: str
     port: int
@@ -51,78 +51,91 @@ class ServerOptions:
 def serve(
     find_live: Callable[[], RunDirectory | None],
     wanted: str,
-    door: ServerOptions,
+    options: ServerOptions,
     patience: float,
     on_open: Callable[[], None],
 ) -> bool:
-    """True when the run has finished, false if a signal came first."""
-    reception = ClientManager(door.max_clients, door.silence)
+    """Serve thin clients until the run finishes (return True) or a signal arrives (return False).
+
+    Args:
+        find_live: Returns the run once its learner is live, and None before.
+        wanted: What to call the run in messages until then.
+        options: The server's address, credentials and limits.
+        patience: Seconds to wait for a learner, at the start and after one exits.
+        on_open: Called once the port is open.
+    """
+    manager = ClientManager(options.max_clients, options.silence)
     allow_many_files()
     with StopRequest() as stop, devices.torch_threads(1):
 
-        def keep_vigil() -> bool:
+        def wait_until_finished() -> bool:
             if (found := wait_for_learner(find_live, wanted, patience, stop)) is None:
                 return False
-            _require_playable(found[1])
-            reception.run = run = found[0]
+            _require_online_run(found[1])
+            manager.run = run = found[0]
             return run_until_learner_exits(run, lambda: None, patience, stop, until_finished=True)
 
-        return asyncio.run(_serve(reception, door, keep_vigil, stop, on_open))
+        return asyncio.run(_serve(manager, options, wait_until_finished, stop, on_open))
 
 
 async def _serve(
-    reception: ClientManager,
-    door: ServerOptions,
-    keep_vigil: Callable[[], bool],
+    manager: ClientManager,
+    options: ServerOptions,
+    wait_until_finished: Callable[[], bool],
     stop: StopRequest,
     on_open: Callable[[], None],
 ) -> bool:
-    server = await _open(reception, door)
+    """Run the server while `wait_until_finished` blocks in a thread, then let the clients leave."""
+    server = await _start_server(manager, options)
     on_open()
-    vigil = asyncio.ensure_future(asyncio.to_thread(keep_vigil))
+    waiter = asyncio.ensure_future(asyncio.to_thread(wait_until_finished))
     try:
-        while not vigil.done():
-            reception.poll()
-            await asyncio.sleep(_TEND_SECONDS)
-        reception.is_finished = vigil.result()
-        earliest = time.monotonic() + _FAREWELL_SECONDS
-        while reception.is_finished and stop.reason is None:
-            if reception.is_empty and time.monotonic() > earliest:
+        while not waiter.done():
+            manager.poll()
+            await asyncio.sleep(_POLL_SECONDS)
+        manager.is_finished = waiter.result()
+        linger_until = time.monotonic() + _LINGER_SECONDS
+        while manager.is_finished and stop.reason is None:
+            if manager.is_empty and time.monotonic() > linger_until:
                 break
-            reception.poll()
-            await asyncio.sleep(_TEND_SECONDS)
-        return reception.is_finished
+            manager.poll()
+            await asyncio.sleep(_POLL_SECONDS)
+        return manager.is_finished
     finally:
         stop.request("the server's end")
-        await server.stop(grace=_TEND_SECONDS)
-        reception.close()
+        await server.stop(grace=_POLL_SECONDS)
+        manager.close()
 
 
-async def _open(reception: ClientManager, door: ServerOptions) -> Any:
-    token, place = server_token(door.token_file)
-    credentials = _credentials(door.tls_cert, door.tls_key)
-    is_loopback = _require_free(door.host, door.port)
-    options = {
-        "grpc.max_receive_message_length": int(door.max_message_mb * 2**20),
+async def _start_server(manager: ClientManager, options: ServerOptions) -> Any:
+    """Open the port and return the running gRPC server."""
+    token, location = server_token(options.token_file)
+    credentials = _tls_credentials(options.tls_cert, options.tls_key)
+    is_loopback = _require_free_port(options.host, options.port)
+    grpc_options = {
+        "grpc.max_receive_message_length": int(options.max_message_mb * 2**20),
         "grpc.so_reuseport": 0,  # Or a second server would silently get half of the calls.
     }
-    gate = RpcHandler(reception, token, door.max_rate)
-    server = grpc.aio.server(handlers=[gate], options=list(options.items()))
-    host = f"[{door.host}]" if ":" in door.host else door.host
+    handler = RpcHandler(manager, token, options.max_rate)
+    server = grpc.aio.server(handlers=[handler], options=list(grpc_options.items()))
+    host = f"[{options.host}]" if ":" in options.host else options.host
     if credentials:
-        port = server.add_secure_port(f"{host}:{door.port}", credentials)
+        port = server.add_secure_port(f"{host}:{options.port}", credentials)
     else:
-        port = server.add_insecure_port(f"{host}:{door.port}")
+        port = server.add_insecure_port(f"{host}:{options.port}")
     await server.start()
     tls = "with" if credentials else "without"
-    _log.info("Serving on %s:%d, %s TLS. The token is in %s", host, port, tls, place)
+    _log.info("Serving on %s:%d, %s TLS. The token is in %s", host, port, tls, location)
     if not (credentials or is_loopback):
         _log.warning("Others on the network can read the token. Add --tls-cert and --tls-key.")
     return server
 
 
-def _require_free(host: str, port: int) -> bool:
-    """gRPC would not say why it can't listen. Returns whether the host is this machine's alone."""
+def _require_free_port(host: str, port: int) -> bool:
+    """Raise unless the port can be bound, and return whether `host` is a loopback address.
+
+    gRPC would fail too, but without saying why.
+    """
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address, family=family).close()
@@ -134,7 +147,8 @@ def _require_free(host: str, port: int) -> bool:
     return ipaddress.ip_address(address[0]).is_loopback
 
 
-def _credentials(cert: Path | None, key: Path | None) -> Any:
+def _tls_credentials(cert: Path | None, key: Path | None) -> Any:
+    """Return gRPC credentials from a certificate and its key, or None if neither is given."""
     if cert is None and key is None:
         return None
     if cert is None or key is None:
@@ -149,7 +163,8 @@ def _credentials(cert: Path | None, key: Path | None) -> Any:
         ) from error
 
 
-def _require_playable(session: Session) -> None:
+def _require_online_run(session: Session) -> None:
+    """Raise `RbiError` if the run learns from a data set alone."""
     config = Config.from_values(session.algorithm, session.game_id, session.config)
     if not takes_experience(config.build(probe_spaces(config.game, config.run.env))):
-        raise RbiError("This run learns from a data set, so clients can't play for it.")
+        raise RbiError("This run learns from a data set, so it takes no experience from clients.")

@@ -1,4 +1,4 @@
-"""What a thin client sends, checked against the run's spaces and put as an actor needs it."""
+"""Conversion between a thin client's values and the batched arrays that an actor uses."""
 
 from contextlib import closing
 from typing import Any
@@ -18,48 +18,53 @@ from rbi.remote.wire import Step
 
 
 class Translator:
+    """Validates what a client sends against the run's spaces, and converts it for an actor."""
+
     def __init__(self, config: Config) -> None:
         self.spaces = probe_spaces(config.game, config.run.env)
         with closing(make_single_env(config.game, config.run.env)) as env:
             self._observation_space, self._action_space = env.observation_space, env.action_space
         self._info_keys = config.run.env.info_keys
 
-    def observation(self, sent: Arrays, terminated: bool) -> Arrays:
-        """[1, ...] of each part."""
+    def observation(self, received: Arrays, terminated: bool) -> Arrays:
+        """Return the observation as arrays [1, ...], with its action mask if the run has one."""
         with np.errstate(over="ignore"):
-            value = _rebuilt(self._observation_space, sent, OBSERVATION)
+            value = _unflatten(self._observation_space, received, OBSERVATION)
             arrays = to_arrays(self._observation_space, value)
         _require_finite(arrays)
         if self.spaces.actions.masked:
-            mask = sent.get(f"{OBSERVATION}/{MASK}", sent.get(MASK))
+            mask = received.get(f"{OBSERVATION}/{MASK}", received.get(MASK))
             arrays[MASK] = checked_mask(mask, self.spaces.actions, terminated)
         return {name: values[None] for name, values in arrays.items()}
 
-    def time_step(self, reached: Arrays, step: Step) -> TimeStep:
+    def time_step(self, observation: Arrays, step: Step) -> TimeStep:
+        """Return a client's step as the `TimeStep` of one environment."""
         with np.errstate(over="ignore"):
             reward = np.array([step.reward], np.float32)
         _require_finite({"reward": reward})
         terminated = np.array([step.terminated])
         truncated, info = step.truncated & ~terminated, info_numbers(step.info, self._info_keys)
         return TimeStep(
-            reached, reached, reward, terminated, truncated, np.zeros(1, bool), {0: info}
+            observation, observation, reward, terminated, truncated, np.zeros(1, bool), {0: info}
         )
 
     def action(self, action: Array) -> Array:
-        """From [1, ...], in the environment's own space."""
+        """Convert the policy's action [1, ...] to the environment's own action space."""
         return np.asarray(to_env_action(self._action_space, action[0]))
 
 
-def _rebuilt(space: spaces.Space[Any], sent: Arrays, name: str) -> Any:
-    """The inverse of `wire.as_arrays`."""
+def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:
+    """Rebuild and validate a value of `space` from flat arrays: `wire.as_arrays` in reverse."""
     if isinstance(space, spaces.Dict):
-        return {key: _rebuilt(part, sent, f"{name}/{key}") for key, part in space.items()}
+        return {key: _unflatten(part, received, f"{name}/{key}") for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        if name in sent and sent[name].shape[:1] == (len(space),):  # Its parts are of one shape.
-            sent = {f"{name}/{i}": np.asarray(part) for i, part in enumerate(sent[name])}
-        return tuple(_rebuilt(part, sent, f"{name}/{i}") for i, part in enumerate(space))
-    if (value := sent.get(name)) is None:
-        raise RbiError(f"The run needs an {name} in {space}, but got {', '.join(sent) or 'none'}.")
+        if name in received and received[name].shape[:1] == (len(space),):
+            # Parts of equal shape arrive stacked in one array.
+            received = {f"{name}/{i}": np.asarray(part) for i, part in enumerate(received[name])}
+        return tuple(_unflatten(part, received, f"{name}/{i}") for i, part in enumerate(space))
+    if (value := received.get(name)) is None:
+        names = ", ".join(received) or "none"
+        raise RbiError(f"The run needs an {name} in {space}, but got {names}.")
     if value.shape != space.shape or value.dtype.kind not in "biuf":
         raise RbiError(
             f"The {name} has shape {value.shape} and type {value.dtype}, but the run takes numbers "
@@ -68,10 +73,12 @@ def _rebuilt(space: spaces.Space[Any], sent: Arrays, name: str) -> Any:
     if space.dtype is None or space.dtype.kind == "f":
         return value
     with np.errstate(invalid="ignore"):
-        whole = value.astype(space.dtype)
-    if not (whole == value).all() or not (isinstance(space, spaces.Box) or space.contains(whole)):
+        integers = value.astype(space.dtype)
+    if not (integers == value).all() or not (
+        isinstance(space, spaces.Box) or space.contains(integers)
+    ):
         raise RbiError(f"The {name} has to hold whole numbers that lie in {space}.")
-    return whole[()]
+    return integers[()]
 
 
 def _require_finite(arrays: Arrays) -> None:

@@ -1,4 +1,4 @@
-"""What a thin client and the server say to each other. docs/reference/formats.md describes it."""
+"""The messages between a thin client and the server: the wire protocol."""
 
 import json
 from collections.abc import Mapping
@@ -12,32 +12,32 @@ from rbi.interfaces import Array
 
 METHOD = "/rbi.v1.Play/Step"
 TOKEN = "rbi-token-bin"
-"""The metadata key."""
+"""The gRPC metadata key that carries the access token."""
 ACTION = "action"
 HOLD_SECONDS = 2.0
-"""The server answers within this time, if only to say that the client has to wait."""
+"""The server replies within this time, if only to tell the client to wait."""
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Step(BaseModel, extra="forbid"):
-    """What the last action led to, beside the observation."""
+    """The result of one environment step, apart from the observation."""
 
     reward: FiniteFloat
     terminated: bool
     truncated: bool
     score: FiniteFloat
-    """The client keeps the episode's totals, so that they outlast a server."""
+    """The episode's score so far. The client sums it, so that it survives a server restart."""
     length: _Count
     info: dict[str, float] = {}
 
 
 class Call(BaseModel, extra="forbid"):
-    """It goes with the observation's arrays. Without a `step`, it starts an episode."""
+    """A client's request, sent with the observation. Without a `step`, it starts an episode."""
 
     client: Annotated[str, Field(min_length=1, max_length=64)]
     number: _Count
-    """A call that is repeated keeps its number, so that its step is recorded once."""
+    """The sequence number. A retried call keeps it, so that its step is recorded only once."""
     real_time: bool = False
     rank: Annotated[float, Field(ge=0, le=1)] | None = None
     exploration: dict[str, Any] = {}
@@ -46,14 +46,15 @@ class Call(BaseModel, extra="forbid"):
 
 
 class Reply(BaseModel):
-    """It goes with the next action, if the state is "ready" and the episode goes on."""
+    """The server's response. The next action comes with it if "ready" and the episode continues."""
 
     state: Literal["ready", "wait", "finished"]
     dropped_steps: int = 0
-    """Since the last reply."""
+    """How many of the client's steps were dropped since the last reply."""
 
 
 def require_grpc() -> None:
+    """Raise `RbiError` unless the optional package grpcio is installed."""
     try:
         import grpc  # noqa: F401
     except ImportError as error:
@@ -63,7 +64,7 @@ def require_grpc() -> None:
 
 
 def as_arrays(name: str, value: Any) -> dict[str, Array]:
-    """A value of any Gymnasium space, with `name/part` for each part of a nested one."""
+    """Flatten a value of any Gymnasium space into arrays, named `name/part` if it is nested."""
     parts = value.items() if isinstance(value, Mapping) else None
     if parts is None:
         try:
@@ -82,10 +83,11 @@ def as_arrays(name: str, value: Any) -> dict[str, Array]:
 
 
 def as_plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With Python's numbers and lists in place of numpy's."""
+    """Return `values` with numpy's scalars and arrays converted to Python numbers and lists."""
     return json.loads(json.dumps(dict(values), default=lambda value: value.tolist()))
 
 
-def first_problem(error: ValidationError) -> str:
+def describe_error(error: ValidationError) -> str:
+    """Return one sentence about the first field that failed validation."""
     problem = error.errors()[0]
     return f"{'.'.join(map(str, problem['loc'])) or 'The call'}: {problem['msg']}."

@@ -51,7 +51,7 @@ def test_training_goes_on_when_a_node_is_replaced_and_the_learner_is_resumed(bed
 
 @needs_namespaces
 @pytest.mark.timeout(900)
-def test_weights_cross_once_for_a_node_and_a_failing_game_is_explained(bed, shell):
+def test_weights_are_sent_once_per_node_and_a_failing_environment_is_explained(bed, shell):
     node, on_ray = bed.add_node(cpus=2), f"--ray {ADDRESS} --n-actors 2 --set eval.workers=0"
     before = node.traffic()[0]
     options = f"{small('ppo')} --set network.hidden=[512,512] --steps 3840"

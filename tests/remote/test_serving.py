@@ -38,7 +38,7 @@ def serve(shell, options="", game="outside/cart"):
 
 
 def play(client, steps):
-    """Returns the scores of the episodes that ended."""
+    """Play CartPole for `steps` steps, and return the scores of the episodes that ended."""
     env, scores = gymnasium.make("CartPole-v1"), [0]
     client.start(*env.reset(seed=0))
     for _ in range(steps):
@@ -49,7 +49,7 @@ def play(client, steps):
     return scores[:-1]
 
 
-def test_the_example_trains_a_game_that_only_the_config_describes(shell, capsys):
+def test_the_example_trains_on_an_environment_that_only_the_config_describes(shell, capsys):
     server, address = serve(shell)
     clients = [shell.python(EXAMPLE, address, "CartPole-v1") for _ in range(2)]
     learner = shell.rbi(f"train dqn demo {CART} {SMALL} --steps 1500 --set eval.every=500")
@@ -78,38 +78,38 @@ def test_bad_calls_are_refused_clearly_and_the_run_goes_on(shell):
     ]
     assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
     with (
-        rbi.Client(address, "guess") as stranger,
+        rbi.Client(address, "guess") as unauthorised,
         pytest.raises(rbi.RbiError, match="token is wrong"),
     ):
-        stranger.start(np.zeros(4))
+        unauthorised.start(np.zeros(4))
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        ask, shown = channel.unary_unary(wire.METHOD), [(wire.TOKEN, TOKEN.encode())]
+        rpc, authorised = channel.unary_unary(wire.METHOD), [(wire.TOKEN, TOKEN.encode())]
         for message, metadata, why in [
             (b"", [], "token is wrong"),
-            (pickle.dumps([1]), shown, "damaged"),
-            (pack({}, {"client": "a"}), shown, "number: Field required"),
+            (pickle.dumps([1]), authorised, "damaged"),
+            (pack({}, {"client": "a"}), authorised, "number: Field required"),
         ]:
             with pytest.raises(grpc.RpcError, match=why):
-                ask(message, metadata=metadata)
+                rpc(message, metadata=metadata)
     with rbi.Client(address, f"{TOKEN}\n") as client:
         with pytest.raises(rbi.RbiError, match="Call start"):
             client.act()
         client.start(np.zeros(4))
-        for seen, reward, why in [
+        for observation, reward, why in [
             (np.zeros(10_000), 0, "too large for the server.*--max-message-mb"),
             (np.zeros(5), 0, r"shape \(5,\)"),
             (np.zeros(4), float("nan"), "reward is nan"),
             ("text", 0, "Give numbers"),
         ]:
             with pytest.raises(rbi.RbiError, match=why):
-                client.report(seen, reward)
+                client.report(observation, reward)
         with pytest.raises(rbi.RunFinished):
             play(client, 10**6)
     assert (learner.finish(), server.finish()) == (0, 0)
     assert "greedy" in learner.output, "eval.env is played"
 
 
-def test_a_client_outlasts_a_killed_learner_a_stopped_one_and_a_new_server(shell):
+def test_a_client_survives_a_killed_learner_a_stopped_one_and_a_new_server(shell):
     learner = shell.rbi(f"learner dqn demo {CART} {ENDLESS}")
     server, address = serve(shell)
     client = shell.python(EXAMPLE, address, "CartPole-v1")
@@ -142,7 +142,7 @@ def test_a_client_in_real_time_plays_on_beside_a_frozen_learner(shell):
     assert early <= metric(runs()[0], "clients/dropped_steps").sum() <= client.dropped_steps + 16
 
 
-def test_tls_and_the_limit_on_calls(shell, tmp_path):
+def test_tls_and_the_rate_limit(shell, tmp_path):
     for name in ("own", "other"):
         command = (
             f"req -x509 -newkey rsa:2048 -nodes -subj /CN=rbi -keyout {name}.key -out {name}.pem"
@@ -186,8 +186,8 @@ def test_the_default_token_is_private_and_stays_and_a_file_may_come_from_notepad
     monkeypatch, tmp_path
 ):
     monkeypatch.delenv("RBI_TOKEN")
-    token, place = server_token(None)
-    assert (len(token), os.stat(place).st_mode & 0o77) == (32, 0)  # noqa: PTH116
+    token, location = server_token(None)
+    assert (len(token), os.stat(location).st_mode & 0o77) == (32, 0)  # noqa: PTH116
     assert server_token(None)[0] == token
     (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode("utf-8-sig"))
     assert server_token(tmp_path / "token")[0] == TOKEN
@@ -215,7 +215,7 @@ def test_the_client_imports_little():
         (f"{CART} --serial", "--serial"),
     ],
 )
-def test_an_outside_game_that_cannot_work_is_refused(options, why, capsys):
+def test_an_outside_environment_that_cannot_work_is_refused(options, why, capsys):
     assert commands.rbi(f"train dqn demo {options}") == 2
     assert why in capsys.readouterr().err
     assert not runs()
