@@ -1,4 +1,4 @@
-"""Many runs at once: listings, dataframes, statistics and plots.
+"""Analysis of runs: listings, dataframes, statistics, plots, videos and the notebook viewer.
 
 Private: only what `rbi` itself exports is kept stable between releases.
 """

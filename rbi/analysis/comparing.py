@@ -1,4 +1,4 @@
-"""Which runs count as seeds of one method, and what their scores mean."""
+"""Grouping of runs into methods, so that the runs of one method can be compared as its seeds."""
 
 import functools
 import logging
@@ -13,15 +13,15 @@ from rbi.analysis.loading import CONFIG
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import BEHAVIOURAL
 
-_WITHOUT_BEARING = (
+_IGNORED_SETTINGS = (
     *("seed", "log.", "checkpoint.", "env.info_keys", "actors.timeout"),
     *("eval.every", "eval.episodes", "eval.workers"),
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
 )
-"""Settings that change neither what is learnt nor what a score means."""
-_ALL_MODES, _OWN_MODE = "all", "own_mode"
-_LONGEST_DIFFERENCE = 48
-_MOST_NAMED = 6
+"""Prefixes of the config keys that change neither what is learnt nor what a score means."""
+_ALL_MODES, _MODE_LABEL = "all", "mode_label"
+_MAX_LABEL_LENGTH = 48
+_MAX_KEYS_IN_WARNING = 6
 _log = logging.getLogger(__name__)
 
 
@@ -32,25 +32,25 @@ def scores_by_method(
     normalise: bool = False,
     pool: bool = False,
 ) -> pd.DataFrame:
-    """The mean score of each run at each step, with the `method` that the run is a seed of.
+    """Return each run's mean score at each step, labelled with the `method` that it is a seed of.
 
-    Runs of one game and method whose settings differ become methods of their own, or with `pool`
-    stay together under a warning. `gain` is the raw score of a run's first mode over that of the
-    policy which it is meant to improve on; NaN if there is none.
+    The arguments are those of `plot_runs`. The columns are run, step, updates, seconds, score,
+    frames, game, state, method and gain. `gain` is the unnormalised score of the run's first
+    evaluation mode minus that of its behavioural policy, or NaN if it has none.
     """
     if "score" not in rows or (len(rows) and f"{CONFIG}preset" not in rows):
         raise RbiError("Give the evaluations or episodes of rbi.load_runs(..., config=True).")
     rows = rows.rename(columns={CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()})
     rows = rows.loc[:, ~rows.columns.duplicated()]  # A renamed key has a column under each name.
-    rows = _apart_by_mode(rows, mode)
-    gains, rows = _gains(rows), _of_one_mode(rows, None if mode == _ALL_MODES else mode)
+    rows = _split_by_mode(rows, mode)
+    gains, rows = _gains(rows), _select_mode(rows, None if mode == _ALL_MODES else mode)
     if rows.empty:
         raise RbiError(
-            "No run with scores fits. Check --base-dir and the filters with `rbi list`, or wait "
+            "No run with scores matches. Check --base-dir and the filters with `rbi list`, or wait "
             "for a first evaluation."
         )
     runs = rows.drop_duplicates("run").set_index("run")
-    methods = _methods(runs, [by] if isinstance(by, str) else by, pool)
+    methods = _method_labels(runs, [by] if isinstance(by, str) else by, pool)
     scores = rows.groupby(["run", "step"], as_index=False, sort=False)[
         ["updates", "seconds", "score"]
     ].mean()
@@ -63,31 +63,31 @@ def scores_by_method(
     return _human_normalised(scores) if normalise else scores
 
 
-def _apart_by_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
-    """Each mode that is to have a curve counts as a run: by default, an ensemble's members."""
+def _split_by_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
+    """Make each mode a run of its own: in every run for "all", and by default in ensembles."""
     if "mode" not in rows or mode not in (None, _ALL_MODES):
         return rows
     members = rows.get(f"{CONFIG}members", pd.Series(None, rows.index, object))
-    is_apart = members.notna() | (mode == _ALL_MODES)
-    own = rows["mode"].where(is_apart, "")
-    return rows.assign(run=rows["run"] + ("/" + own).where(is_apart, ""), **{_OWN_MODE: own})
+    is_split = members.notna() | (mode == _ALL_MODES)
+    label = rows["mode"].where(is_split, "")
+    return rows.assign(run=rows["run"] + ("/" + label).where(is_split, ""), **{_MODE_LABEL: label})
 
 
 def _gains(rows: pd.DataFrame) -> dict[tuple[str, int], float]:
-    """By run and step."""
+    """Return the first mode's mean score minus the behavioural policy's, by (run, step)."""
     if "mode" not in rows:
         return {}
-    improved, before = (
+    improved, behavioural = (
         part.groupby(["run", "step"])["score"].mean()
-        for part in (_of_one_mode(rows, None), rows[rows["mode"] == BEHAVIOURAL])
+        for part in (_select_mode(rows, None), rows[rows["mode"] == BEHAVIOURAL])
     )
-    # Of a table that was filtered down to that one mode, nothing can be said.
+    # A table that was filtered down to the behavioural mode would show a false gain of 0.
     has_both = rows.groupby("run")["mode"].nunique() > 1
-    return {key: gain for key, gain in (improved - before).items() if has_both[key[0]]}
+    return {key: gain for key, gain in (improved - behavioural).items() if has_both[key[0]]}
 
 
-def _of_one_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
-    """A run that lacks the wanted mode is shown in its first."""
+def _select_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
+    """Keep each run's rows of `mode`, or of its first mode if it lacks that one."""
     if "mode" not in rows or rows.empty:
         return rows
     modes = sorted(set(rows["mode"]))
@@ -98,81 +98,93 @@ def _of_one_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
     return rows[rows["mode"] == first.mask(has_mode, mode)]
 
 
-def _methods(runs: pd.DataFrame, by: Sequence[str], pool: bool) -> pd.Series:
-    columns = [_column(runs, key) for key in by]
-    methods = _spell_out(runs, columns)
-    if _OWN_MODE in runs:
-        methods += (": " + runs[_OWN_MODE]).where(runs[_OWN_MODE] != "", "")
+def _method_labels(runs: pd.DataFrame, by: Sequence[str], pool: bool) -> pd.Series:
+    """Return each run's method, splitting a method whose runs' settings differ unless `pool`."""
+    columns = [_group_column(runs, key) for key in by]
+    methods = _format_labels(runs, columns)
+    if _MODE_LABEL in runs:
+        methods += (": " + runs[_MODE_LABEL]).where(runs[_MODE_LABEL] != "", "")
     compared = [
         column
         for column in runs
         if column.startswith(CONFIG)
-        and not column.removeprefix(CONFIG).startswith(_WITHOUT_BEARING)
+        and not column.removeprefix(CONFIG).startswith(_IGNORED_SETTINGS)
     ]
     for (game, method), group in runs.groupby([runs["game"], methods.copy()]):
         differing = [c for c in ["algorithm", *compared] if group[c].nunique(dropna=False) > 1]
         if not differing:
             continue
-        keys = ", ".join(column.removeprefix(CONFIG) for column in differing[:_MOST_NAMED])
-        keys += f" and {len(differing) - _MOST_NAMED} more" * (len(differing) > _MOST_NAMED)
+        keys = ", ".join(column.removeprefix(CONFIG) for column in differing[:_MAX_KEYS_IN_WARNING])
+        if len(differing) > _MAX_KEYS_IN_WARNING:
+            keys += f" and {len(differing) - _MAX_KEYS_IN_WARNING} more"
         outcome = "They are pooled as asked" if pool else "They are kept apart; --pool joins them"
         _log.warning("The runs of %s on %s differ in %s. %s.", method, game, keys, outcome)
         if not pool:
-            methods[group.index] = f"{method}, " + _tell_apart(group, differing)
+            methods[group.index] = f"{method}, " + _distinguishing_labels(group, differing)
     return methods
 
 
-def _tell_apart(runs: pd.DataFrame, differing: Sequence[str]) -> pd.Series:
-    """By all the settings that differ, or if that is too long, by as few as will do."""
-    full = _spell_out(runs, differing)
-    if full.str.len().max() <= _LONGEST_DIFFERENCE:
+def _distinguishing_labels(runs: pd.DataFrame, differing: Sequence[str]) -> pd.Series:
+    """Label runs by all the settings that differ or, if that is too long, by just enough."""
+    full = _format_labels(runs, differing)
+    if full.str.len().max() <= _MAX_LABEL_LENGTH:
         return full
     needed: list[str] = []
     for column in differing:
         if (
             not needed
-            or _spell_out(runs, [*needed, column]).nunique() > _spell_out(runs, needed).nunique()
+            or _format_labels(runs, [*needed, column]).nunique()
+            > _format_labels(runs, needed).nunique()
         ):
             needed.append(column)
-    return _spell_out(runs, needed) + ", ..."
+    return _format_labels(runs, needed) + ", ..."
 
 
-def _spell_out(runs: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
-    def one(column: str, value: object) -> str:
+def _format_labels(runs: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
+    """Return a label for each run, such as "ape, optimiser.lr=0.001", from the given columns."""
+
+    def format_value(column: str, value: object) -> str:
         # A column that some runs lack turns its whole numbers into floats.
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
         text = "none" if pd.isna(value) else text
         is_name = column in ("algorithm", "identifier", "game")
         return text if is_name else f"{column.removeprefix(CONFIG)}={text}"
 
-    labels = [", ".join(map(one, columns, row)) for row in runs[list(columns)].itertuples(False)]
+    labels = [
+        ", ".join(map(format_value, columns, row)) for row in runs[list(columns)].itertuples(False)
+    ]
     return pd.Series(labels, runs.index)
 
 
-def _column(runs: pd.DataFrame, key: str) -> str:
+def _group_column(runs: pd.DataFrame, key: str) -> str:
+    """Return the column that a `by` key names, or raise `RbiError` if there is none."""
     key = RENAMED_KEYS.get(key.removeprefix(CONFIG), key)
-    names = ["algorithm", "identifier", "experiment", "seed"]
-    names += [column.removeprefix(CONFIG) for column in runs if column.startswith(CONFIG)]
+    labels = ["algorithm", "identifier", "experiment", "seed"]
+    names = labels + [column.removeprefix(CONFIG) for column in runs if column.startswith(CONFIG)]
     if key.removeprefix(CONFIG) not in names:
         raise RbiError(
             f"Runs can't be grouped by {key!r}.{did_you_mean(key, names)} Give algorithm, "
             "identifier, experiment or a config key."
         )
-    return key if key in names[:4] else CONFIG + key.removeprefix(CONFIG)
+    return key if key in labels else CONFIG + key.removeprefix(CONFIG)
 
 
 def _human_normalised(scores: pd.DataFrame) -> pd.DataFrame:
-    known = scores.join(_baselines(), on="game", how="inner")
-    if known.empty:
+    """Rescale scores to (score - random) / (human - random), dropping games without baselines."""
+    joined = scores.join(_baselines(), on="game", how="inner")
+    if joined.empty:
         raise RbiError("Human scores exist for 57 Atari games only. Leave out --normalise.")
-    if others := sorted(set(scores["game"]) - set(known["game"])):
+    if others := sorted(set(scores["game"]) - set(joined["game"])):
         _log.warning("There is no human score for %s, which is left out.", ", ".join(others))
-    score = (known["score"] - known["random"]) / (known["human"] - known["random"])
-    return known.assign(score=score).drop(columns=["random", "human"])
+    score = (joined["score"] - joined["random"]) / (joined["human"] - joined["random"])
+    return joined.assign(score=score).drop(columns=["random", "human"])
 
 
 @functools.cache
 def _baselines() -> pd.DataFrame:
-    """The figures of DeepMind's dqn_zoo: no-op starts, and a cap of 108,000 frames."""
+    """Return the random and human scores of the Atari games.
+
+    They are from DeepMind's dqn_zoo, with no-op starts and a cap of 108,000 frames.
+    """
     with (resources.files("rbi.analysis") / "atari-human-random.csv").open() as file:
         return pd.read_csv(file, index_col="game")

@@ -1,4 +1,4 @@
-"""What runs there are and how they stand, as plain values."""
+"""The state and progress of runs as plain dicts, for `rbi list` and the viewer."""
 
 import logging
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def describe_runs(runs: Iterable[RunDirectory]) -> list[dict[str, Any]]:
-    """One unreadable run gets a warning, and does not hide the others."""
+    """Return a dict for each run. A run that can't be read is skipped with a warning."""
     described = []
     for run in runs:
         try:
@@ -27,6 +27,7 @@ def describe_runs(runs: Iterable[RunDirectory]) -> list[dict[str, Any]]:
 
 
 def _describe(run: RunDirectory) -> dict[str, Any]:
+    """Describe a run from its record, its newest checkpoint and, if it runs, its live status."""
     record, manifest = run.record(), Checkpoints(run).newest_manifest()
     last, best = (
         (manifest.evaluations.last, manifest.evaluations.best) if manifest else (None, None)

@@ -1,4 +1,4 @@
-"""The tables of many runs as one dataframe."""
+"""Loading of the logs of many runs into one dataframe."""
 
 import json
 import logging
@@ -35,16 +35,27 @@ def load_runs(
     identifier: Names = None,
     config: bool = False,
 ) -> pd.DataFrame:
-    """One table of all runs in a base directory, live ones too.
+    """Load one log table of every run in a base directory, including live runs, as a dataframe.
 
-    Each row starts with `run` (the path), `game`, `algorithm`, `identifier`, `experiment`, `seed`
-    and `state`.
+    A run that can't be read is skipped with a warning.
 
     Args:
-        base_dir: By default $RBI_BASE_DIR or ~/data/rbi.
-        table: "evaluations", "episodes" or "metrics".
-        game, algorithm, identifier: Keep only the runs with this name, or with one of these.
-        config: Join each run's settings on, as columns such as `config.optimiser.lr`.
+        base_dir: The base directory. By default $RBI_BASE_DIR, or else ~/data/rbi.
+        table: "evaluations" (a row per evaluation episode), "episodes" (a row per training episode)
+            or "metrics" (a row per logged value).
+        game: Keep only the runs on this environment, or on any of a list of them.
+        algorithm: Keep only the runs of this algorithm, or of any of a list of them.
+        identifier: Keep only the runs with this identifier, or with any of a list of them.
+        config: Add each run's settings as columns, such as `config.optimiser.lr`. `plot_runs` and
+            `summarise_runs` need these.
+
+    Returns:
+        A dataframe with the columns `run` (its path), `game`, `algorithm`, `identifier`,
+        `experiment`, `seed` and `state`, followed by the table's own. It is empty if no run
+        matches.
+
+    Raises:
+        RbiError: If there is no such table.
     """
     runs = Catalogue(Path(base_dir) if base_dir else None).runs()
     return load_tables(
@@ -55,9 +66,12 @@ def load_runs(
 def load_tables(
     runs: Iterable[RunDirectory], table: str, config: bool = False, **wanted: Names
 ) -> pd.DataFrame:
+    """Concatenate one table of the given runs. `wanted` holds the filters of `load_runs`."""
     if table not in COLUMNS:
-        offer = did_you_mean(table, COLUMNS)
-        raise RbiError(f"There is no table {table!r}.{offer} The tables are {', '.join(COLUMNS)}.")
+        suggestion = did_you_mean(table, COLUMNS)
+        raise RbiError(
+            f"There is no table {table!r}.{suggestion} The tables are {', '.join(COLUMNS)}."
+        )
     filters = {key: _as_set(names, key == "game") for key, names in wanted.items() if names}
     frames = []
     for run in runs:
@@ -74,9 +88,11 @@ def load_tables(
             _log.warning("%s", error)
             continue
         values = [str(run.path), *identity.values(), record.experiment, settings["seed"], run.state]
-        joined = {CONFIG + key: _cell(value) for key, value in settings.items() if config}
+        config_columns = {
+            CONFIG + key: _hashable(value) for key, value in settings.items() if config
+        }
         labels = pd.DataFrame(dict(zip(_LABELS, values, strict=True)), rows.index)
-        frames.append(pd.concat([labels, rows, pd.DataFrame(joined, rows.index)], axis=1))
+        frames.append(pd.concat([labels, rows, pd.DataFrame(config_columns, rows.index)], axis=1))
     frames = [frame for frame in frames if len(frame)]
     if not frames:
         return pd.DataFrame(columns=[*_LABELS, *dict(COLUMNS[table])])
@@ -84,13 +100,14 @@ def load_tables(
 
 
 def _as_set(names: Names, are_games: bool) -> set[str]:
+    """Return a filter's names as a set. Environments also match under their canonical names."""
     given = {names} if isinstance(names, str) else set(names or ())
     for text in list(given) if are_games else ():
-        with suppress(RbiError):  # A user's own game need not be installed here.
+        with suppress(RbiError):  # A custom environment need not be installed here.
             given.add(find_game(text).name)
     return given
 
 
-def _cell(value: Any) -> Any:
-    """Lists and tables become text, so that rows can be grouped by them."""
+def _hashable(value: Any) -> Any:
+    """Turn a list or dict into JSON text, so that rows can be grouped by it."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

@@ -1,4 +1,4 @@
-"""The viewer's picture: the screen, value and score, advantages, and the policy."""
+"""The viewer's figure: the screen, the value estimate and score, the advantages, and the policy."""
 
 from collections import deque
 from collections.abc import Collection
@@ -14,40 +14,50 @@ from PIL import Image
 from rbi.interfaces import ActionSpec, Array, Arrays
 
 _HISTORY = 300
-_ROOM = 1.5
-_NARROWEST = {"value": (-0.1, 0.1), "score": (-1.2, 1.2), "advantage": (-0.05, 0.05)}
+_HEADROOM = 1.5
+_MIN_LIMITS = {"value": (-0.1, 0.1), "score": (-1.2, 1.2), "advantage": (-0.05, 0.05)}
 _BARS = {"beta": ("β, behavioural", "0.65"), "policy": ("π", "C0"), "advantage": ("", "C2")}
 
 
 class Panels:
-    """Only what moves is drawn anew. The rest is, when a value outgrows its axis."""
+    """Draws the viewer's figure, one frame for each step.
 
-    def __init__(self, actions: ActionSpec, notes: Arrays, no_screen: str) -> None:
-        """`notes` are a first decision's, of one environment; they say what there is to show."""
+    For speed it redraws only the lines and bars (blitting). The background is redrawn only when an
+    axis is rescaled.
+    """
+
+    def __init__(self, actions: ActionSpec, info: Arrays, no_screen_message: str) -> None:
+        """Lay out the figure.
+
+        `info` is the policy's info for one step of one environment, and its keys decide which
+        panels there are. `no_screen_message` is shown if the environment can't render.
+        """
         self._actions = actions
         figure = Figure(figsize=(9.6, 5.4), dpi=100, layout="constrained")
         self._canvas = FigureCanvasAgg(figure)
         names: Any = [["screen", "value", "value"], ["screen", "advantage", "policy"]]
         self._axes = axes = figure.subplot_mosaic(names, width_ratios=[1.25, 1, 1])
         axes["screen"].set_axis_off()
-        axes["screen"].text(0.02, 0.5, no_screen, fontsize=9, parse_math=False)
+        axes["screen"].text(0.02, 0.5, no_screen_message, fontsize=9, parse_math=False)
         self._caption = axes["screen"].set_title(" ", parse_math=False)
         axes["score"] = axes["value"].twinx()
         self._series: dict[str, deque[float]] = {}
         self._lines = {}
         for name, color in (("value", "C0"), ("score", "C1"), ("advantage", "C2")):
-            if name != "advantage" or name not in notes:
+            if name != "advantage" or name not in info:
                 self._series[name] = deque(maxlen=_HISTORY)
                 (self._lines[name],) = axes[name].plot([], [], color=color)
                 axes[name].set(xlim=(-_HISTORY, 0), xlabel="Steps ago")
         axes["value"].set_title("Value estimate and score")
         axes["value"].set_ylabel("Value", color="C0")
         axes["score"].set_ylabel("Score", color="C1")
-        is_known = "advantage" in notes
-        axes["advantage"].set_title("Advantages" if is_known else "Advantage of the action taken")
+        has_advantages = "advantage" in info
+        axes["advantage"].set_title(
+            "Advantages" if has_advantages else "Advantage of the action taken"
+        )
         axes["policy"].set_title("Mean action" if actions.kind == "Box" else "Policy")
-        self._bars = {name: self._add_bars(name, notes) for name in _BARS if name in notes}
-        if "beta" in notes:
+        self._bars = {name: self._add_bars(name, info) for name in _BARS if name in info}
+        if "beta" in info:
             axes["policy"].legend(
                 loc="upper center",
                 ncols=2,
@@ -56,85 +66,90 @@ class Panels:
                 columnspacing=1,
                 handlelength=1,
             )
-        self._moving: list[Artist] = [self._caption, *self._lines.values(), *self._bars.values()]
-        for artist in self._moving:
+        self._animated: list[Artist] = [self._caption, *self._lines.values(), *self._bars.values()]
+        for artist in self._animated:
             artist.set_animated(True)
         self._background: object = None
         self._recent_advantages: deque[float] = deque(maxlen=2 * _HISTORY)
         # Laying out takes longer than drawing, so it is done once, with room for wide numbers.
-        for name in _NARROWEST:
+        for name in _MIN_LIMITS:
             axes[name].set_ylim(-0.1, 0.1)
         self._canvas.draw()
         figure.set_layout_engine("none")
-        for name, limits in _NARROWEST.items():
+        for name, limits in _MIN_LIMITS.items():
             axes[name].set_ylim(limits)
 
     def add(self, **points: float) -> None:
+        """Append one step's `value`, `score` and `advantage` to the time series."""
         for name, series in self._series.items():
             series.append(points[name])
 
-    def draw(self, screen: Array | None, caption: str, notes: Arrays) -> Image.Image:
+    def draw(self, screen: Array | None, caption: str, info: Arrays) -> Image.Image:
+        """Return the figure for one step, given its screen [H, W, 3] and the policy's info."""
         self._caption.set_text(caption)
         self._recent_advantages.extend(
-            [min(notes.get("advantage", [0])), max(notes.get("advantage", [0]))]
+            [min(info.get("advantage", [0])), max(info.get("advantage", [0]))]
         )
         for name, series in self._series.items():
             self._lines[name].set_data(np.arange(1 - len(series), 1), series)
-            self._fit(name, series)
+            self._rescale(name, series)
         for name, bars in self._bars.items():
-            width = 0.4 if "beta" in notes and name != "advantage" else 0.8
-            left = np.arange(len(notes[name])) - 0.4 + 0.4 * (width < 0.8 and name == "policy")
-            tops = notes[name] if name == "advantage" else notes[name].clip(-1, 1)
-            corners = zip(left, left + width, tops, strict=True)
+            is_paired = "beta" in info and name != "advantage"  # β and π stand side by side.
+            width = 0.4 if is_paired else 0.8
+            left = np.arange(len(info[name])) - (0 if is_paired and name == "policy" else 0.4)
+            heights = info[name] if name == "advantage" else info[name].clip(-1, 1)
+            corners = zip(left, left + width, heights, strict=True)
             bars.set_verts([[(a, 0), (a, top), (b, top), (b, 0)] for a, b, top in corners])
-        if "advantage" in notes:
-            self._fit("advantage", self._recent_advantages)
+        if "advantage" in info:
+            self._rescale("advantage", self._recent_advantages)
         canvas = self._canvas
         if self._background is None:
             canvas.draw()
             self._background = canvas.copy_from_bbox(canvas.figure.bbox)
         canvas.restore_region(self._background)
-        for artist in self._moving:
+        for artist in self._animated:
             canvas.figure.draw_artist(artist)
-        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         if screen is not None:
-            self._paste(picture, screen)
-        return picture
+            self._paste_screen(image, screen)
+        return image
 
-    def _add_bars(self, name: str, notes: Arrays) -> PolyCollection:
+    def _add_bars(self, name: str, info: Arrays) -> PolyCollection:
+        """Add a bar chart, with a bar for each action, for `info[name]`."""
         axes, (label, color) = self._axes[name if name == "advantage" else "policy"], _BARS[name]
         bars = PolyCollection(
             [], facecolor=color, label=f"{label}, rerouted" if name == "policy" else label
         )
         axes.add_collection(bars)
-        count = len(notes[name])
+        count = len(info[name])
         if count <= 18:
             names = self._actions.names or [str(number) for number in range(count)]
-            slant: dict[str, Any] = (
+            label_style: dict[str, Any] = (
                 {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
                 if self._actions.names
                 else {}
             )
-            axes.set_xticks(range(count), names, fontsize=7, **slant)
-        limits = _NARROWEST[name] if name == "advantage" else (-(self._actions.kind == "Box"), 1.15)
+            axes.set_xticks(range(count), names, fontsize=7, **label_style)
+        bottom = -1 if self._actions.kind == "Box" else 0
+        limits = _MIN_LIMITS[name] if name == "advantage" else (bottom, 1.15)
         axes.set(xlim=(-0.6, count - 0.4), ylim=limits)
         axes.axhline(0, color="0.3", linewidth=0.6)
         return bars
 
-    def _fit(self, name: str, values: Collection[float]) -> None:
-        """Change an axis only if the recent values leave it, or fill less than a quarter of it."""
-        floor, ceiling = _NARROWEST[name]
-        least, most = min(*values, floor / _ROOM), max(*values, ceiling / _ROOM)
+    def _rescale(self, name: str, values: Collection[float]) -> None:
+        """Rescale an axis if the recent values leave it, or fill less than a quarter of it."""
+        floor, ceiling = _MIN_LIMITS[name]
+        smallest, largest = min(*values, floor / _HEADROOM), max(*values, ceiling / _HEADROOM)
         low, high = self._axes[name].get_ylim()
-        if least < low or most > high or high - low > 4 * (most - least):
-            self._axes[name].set_ylim(_ROOM * least, _ROOM * most)
+        if smallest < low or largest > high or high - low > 4 * (largest - smallest):
+            self._axes[name].set_ylim(_HEADROOM * smallest, _HEADROOM * largest)
             self._background = None
 
-    def _paste(self, picture: Image.Image, screen: Array) -> None:
-        """Many times quicker than matplotlib's own images."""
+    def _paste_screen(self, image: Image.Image, screen: Array) -> None:
+        """Paste the screen into its panel with Pillow, which is many times faster than `imshow`."""
         left, bottom, width, height = self._axes["screen"].bbox.bounds
         zoom = min(width / screen.shape[1], height / screen.shape[0])
         size = (int(screen.shape[1] * zoom), int(screen.shape[0] * zoom))
         resample = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BILINEAR
-        corner = (int(left + (width - size[0]) / 2), int(picture.height - bottom - height))
-        picture.paste(Image.fromarray(screen).resize(size, resample), corner)
+        corner = (int(left + (width - size[0]) / 2), int(image.height - bottom - height))
+        image.paste(Image.fromarray(screen).resize(size, resample), corner)

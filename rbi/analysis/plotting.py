@@ -1,4 +1,4 @@
-"""Learning curves: a panel for each game, a curve for each method."""
+"""Learning curves, with a panel for each environment and a curve for each method."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _AXES = {  # The column, its unit, and its label.
     "updates": ("updates", 1, "Updates"),
     "time": ("seconds", 60, "Minutes"),
 }
-_MOST_POINTS = 200
+_MAX_POINTS = 200
 _STYLES: Final = ("-", "--", ":", "-.")
 
 
@@ -34,21 +34,33 @@ def plot_runs(
     normalise: bool = False,
     pool: bool = False,
 ) -> Figure:
-    """The median over seeds, in a band from the lower to the upper quartile.
+    """Plot learning curves: each method's median over seeds, in a band between the quartiles.
 
     Args:
         runs: Evaluations or episodes, from `load_runs(..., config=True)`.
-        by: What makes a curve: algorithm, identifier, experiment or config keys.
-        x: "frames", "steps", "updates" or "time".
-        mode: The evaluation mode, for the runs that have it; by default each run's first.
-            With "all" each has a curve, as the members of an ensemble have by default.
-        normalise: Scale Atari scores so that random play is 0 and a human is 1.
-        pool: Take runs as seeds of one curve even if their settings differ.
+        by: What makes a method, whose runs count as its seeds: "algorithm", "identifier",
+            "experiment", "seed", a config key such as "optimiser.lr", or a list of these.
+        x: The x axis: "frames", "steps", "updates" or "time".
+        mode: The evaluation mode to use, in the runs that have it. By default, each run's first.
+            With "all", each mode is a method of its own, as an ensemble's members are by default.
+        normalise: Scale Atari scores so that random play is 0 and a human is 1. Other environments
+            are left out, with a warning.
+        pool: Treat a method's runs as seeds even if their settings differ. By default such runs are
+            split into separate methods. Either way there is a warning.
+
+    Returns:
+        A matplotlib figure with a panel for each environment. Save it with `savefig`.
+
+    Raises:
+        RbiError: If `runs` has no scores or no config columns, a value of `by`, `x` or `mode` is
+            unknown, or `normalise` is set and no run is on one of the 57 Atari games with a human
+            score.
     """
-    return draw(scores_by_method(runs, by, mode, normalise, pool), x, normalise)
+    return plot_scores(scores_by_method(runs, by, mode, normalise, pool), x, normalise)
 
 
-def draw(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:
+def plot_scores(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:
+    """Draw the figure of `plot_runs` from the result of `scores_by_method`."""
     if x not in _AXES:
         raise RbiError(f"Curves can't be drawn against {x!r}. Choose one of {', '.join(_AXES)}.")
     column, unit, x_label = _AXES[x]
@@ -57,19 +69,21 @@ def draw(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:
         method: Line2D([], [], color=f"C{i % 10}", linestyle=_STYLES[i // 10 % 4], linewidth=2)
         for i, method in enumerate(methods)
     }
-    across = min(len(games), max(3, math.ceil(math.sqrt(len(games)))))
-    down, width = math.ceil(len(games) / across), max(4.0 * across, 6.4)
+    n_columns = min(len(games), max(3, math.ceil(math.sqrt(len(games)))))
+    n_rows, width = math.ceil(len(games) / n_columns), max(4.0 * n_columns, 6.4)
     legend_columns = max(1, min(len(methods), int(width / (0.68 + 0.08 * max(map(len, methods))))))
-    height = 3.2 * down + 0.3 + 0.22 * math.ceil(len(methods) / legend_columns)
+    height = 3.2 * n_rows + 0.3 + 0.22 * math.ceil(len(methods) / legend_columns)
     figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
-    for place, (game, rows) in enumerate(games):
-        axes = figure.add_subplot(down, across, place + 1)
+    for index, (game, rows) in enumerate(games):
+        axes = figure.add_subplot(n_rows, n_columns, index + 1)
         for method, seeds in rows.groupby("method"):
-            curves = [_curve(run[column] / unit, run["score"]) for _, run in seeds.groupby("run")]
+            curves = [
+                _binned_curve(run[column] / unit, run["score"]) for _, run in seeds.groupby("run")
+            ]
             _draw_band(axes, curves, lines[method])
         axes.set_title(game, parse_math=False)
         axes.set_xlabel(x_label)
-        if place % across == 0:
+        if index % n_columns == 0:
             axes.set_ylabel("Human-normalised score" if normalised else "Score")
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -91,24 +105,28 @@ def draw(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:
 
 
 def median_and_quartiles(curves: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Points [N] on the x axis, and the quartiles [3, N] of the curves that reach over each."""
+    """Interpolate (x, y) curves onto a shared grid, and return it [N] and their quartiles [3, N].
+
+    The grid keeps only the points that most of the curves cover.
+    """
     grid = np.unique(np.concatenate([x for x, _ in curves]))
-    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _MOST_POINTS).round().astype(int))]
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _MAX_POINTS).round().astype(int))]
     values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
-    # Where most runs have not begun or have ended, the rest would pass for the method.
+    # Where most runs have no data, the few that do would misrepresent the method.
     covered = np.isfinite(values).sum(axis=0)
     keep = covered >= min(len(curves) // 2 + 1, covered.max())
     return grid[keep], np.nanpercentile(values[:, keep], [25, 50, 75], axis=0)
 
 
-def _curve(x: pd.Series, score: pd.Series) -> tuple[Array, Array]:
-    """Many points, as training episodes give, are averaged in stretches."""
-    stretch = np.arange(len(x)) // math.ceil(len(x) / _MOST_POINTS)
-    return x.groupby(stretch).mean().to_numpy(), score.groupby(stretch).mean().to_numpy()
+def _binned_curve(x: pd.Series, score: pd.Series) -> tuple[Array, Array]:
+    """Return a curve of at most `_MAX_POINTS` points, by averaging consecutive ones."""
+    bins = np.arange(len(x)) // math.ceil(len(x) / _MAX_POINTS)
+    return x.groupby(bins).mean().to_numpy(), score.groupby(bins).mean().to_numpy()
 
 
-def _draw_band(axes: Axes, curves: Sequence[tuple[Array, Array]], like: Line2D) -> None:
+def _draw_band(axes: Axes, curves: Sequence[tuple[Array, Array]], style: Line2D) -> None:
+    """Draw the median of `curves` and their interquartile band, styled like the line `style`."""
     x, (low, median, high) = median_and_quartiles(curves)
-    color, marker = like.get_color(), "o" if len(x) == 1 else ""
-    axes.plot(x, median, color=color, linestyle=like.get_linestyle(), marker=marker, linewidth=1.8)
+    color, marker = style.get_color(), "o" if len(x) == 1 else ""
+    axes.plot(x, median, color=color, linestyle=style.get_linestyle(), marker=marker, linewidth=1.8)
     axes.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)

@@ -1,4 +1,4 @@
-"""A run's newest weights at play, one picture a step."""
+"""The viewer's frames: a run's newest weights play one environment, and each step is drawn."""
 
 import textwrap
 from contextlib import suppress
@@ -18,7 +18,10 @@ _RELOAD_SECONDS = 3.0
 
 
 class Scene:
-    """It only reads the run's files, and takes no slot in its store."""
+    """Plays a run's newest weights, which it reloads every few seconds, and draws each step.
+
+    It only reads the run's files, and takes no slot in its store.
+    """
 
     def __init__(
         self,
@@ -28,38 +31,42 @@ class Scene:
         allow_import: bool = False,
     ) -> None:
         self._run, self._reload = run, Every(_RELOAD_SECONDS)
-        self.show = Playback(SavedAgent.of_run(run, None, allow_import).permitted(), 1, mode, seed)
+        saved = SavedAgent.of_run(run, None, allow_import).permitted()
+        self.playback = Playback(saved, 1, mode, seed)
         self.state = run.state
         self._panels: Panels | None = None
-        self._no_screen = ""
-        self._advantage_so_far = self._discount = 0.0
+        self._no_screen_message = ""
+        self._reward_minus_value = self._discount = 0.0
 
     def advance(self) -> Image.Image:
-        """The screen that the agent saw, and what it made of it."""
+        """Take one step, and return a figure of the screen and the policy's outputs for it."""
         if self._reload.due():
-            with suppress(RbiError):  # A run that is being moved or pruned: play on as before.
-                self.show.load(newest_weights(self._run))
+            with suppress(RbiError):  # If the run is being moved or pruned, keep the old weights.
+                self.playback.load(newest_weights(self._run))
                 self.state = self._run.state
-        screen, (decision, time_step, score) = self._screen(), self.show.step()
-        notes = {name: values[0] for name, values in decision.info.items()}
-        value = float(notes["value"])
-        self._panels = self._panels or Panels(self.show.envs.spaces.actions, notes, self._no_screen)
-        # Without Q, the advantage of the action before this one is r + gamma * V' - V.
-        advantage = self._advantage_so_far + self._discount * value
+        screen = self._screen()
+        output, time_step, score = self.playback.step()
+        info = {name: values[0] for name, values in output.info.items()}
+        value = float(info["value"])
+        if self._panels is None:
+            self._panels = Panels(self.playback.envs.spaces.actions, info, self._no_screen_message)
+        # For a policy without Q, show the previous action's TD error, r + gamma * V' - V.
+        advantage = self._reward_minus_value + self._discount * value
         self._panels.add(value=value, score=float(score[0]), advantage=advantage)
-        reward, discount = self.show.policy.learnt_rewards(time_step.step_fields())
-        self._advantage_so_far = float(reward[0] - value) * (not time_step.truncated[0])
+        reward, discount = self.playback.policy.learnt_rewards(time_step.step_fields())
+        self._reward_minus_value = float(reward[0] - value) * (not time_step.truncated[0])
         self._discount = float(discount[0]) * (not time_step.truncated[0])
-        return self._panels.draw(screen, self._name(decision.action[0]), notes)
+        return self._panels.draw(screen, self._action_name(output.action[0]), info)
 
     def _screen(self) -> Array | None:
+        """Return the rendered screen [H, W, 3], or None if the environment can't render."""
         try:
-            return None if self._no_screen else self.show.envs.screens()[0]
+            return None if self._no_screen_message else self.playback.envs.screens()[0]
         except RbiError as error:
-            self._no_screen = textwrap.fill(str(error), 44)
+            self._no_screen_message = textwrap.fill(str(error), 44)
             return None
 
-    def _name(self, action: Array) -> str:
-        if names := self.show.envs.spaces.actions.names:
+    def _action_name(self, action: Array) -> str:
+        if names := self.playback.envs.spaces.actions.names:
             return names[action]
         return f"Action {np.array2string(np.asarray(action), precision=2, threshold=6)}"

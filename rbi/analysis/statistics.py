@@ -10,15 +10,16 @@ _RESAMPLES = 10_000
 
 
 def interquartile_mean(scores: Array) -> Array:
-    """The mean over the last axis, without the lowest and the highest quarter, rounded down."""
+    """Return the mean over the last axis, without the lowest and highest quarter (rounded down)."""
     count = scores.shape[-1]
     return np.sort(scores, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
 def bootstrap_interval(games: Sequence[Array]) -> tuple[float, float]:
-    """The 95% percentile interval of the IQM of all runs, resampling each game's runs apart.
+    """Return the 95% bootstrap interval of the IQM of all runs, stratified by environment.
 
-    It is NaN if no game has a second run, since nothing is then known of the spread.
+    `games` holds the scores [runs] of each environment, which are resampled separately. The result
+    is NaN if no environment has two runs, since nothing is then known of the spread.
     """
     if max(map(len, games)) < 2:
         return np.nan, np.nan

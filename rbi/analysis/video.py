@@ -1,4 +1,4 @@
-"""A show as tiled pictures: in a file, or in a window."""
+"""The output of `rbi play`: tiled frames, written to a GIF or MP4 file or shown in a window."""
 
 import math
 import time
@@ -15,49 +15,53 @@ from rbi.tools.playback import Playback
 
 SUFFIXES = (".gif", ".mp4")
 _GAP = 2
-_SMALLEST_SIDE = 320
-_MOST_GIF_PIXELS = 10**9
+_MIN_SIDE = 320
+_MAX_GIF_PIXELS = 10**9
 
 
 def tile(screens: Sequence[Array]) -> Array:
-    """Pictures [H, W, 3] side by side in a near square, enlarged if that is small."""
+    """Arrange screens [H, W, 3] in a nearly square grid, and enlarge the result if it is small."""
     gap = _GAP if len(screens) > 1 else 0
     screens = [np.pad(screen, [(gap, gap), (gap, gap), (0, 0)]) for screen in screens]
     height, width, _ = screens[0].shape
-    across = math.ceil(math.sqrt(len(screens)))
-    sheet = np.zeros((math.ceil(len(screens) / across) * height, across * width, 3), np.uint8)
-    for place, screen in enumerate(screens):
-        row, column = divmod(place, across)
-        sheet[row * height :, column * width :][:height, :width] = screen
-    zoom = math.ceil(_SMALLEST_SIDE / max(sheet.shape))
-    return sheet.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    n_columns = math.ceil(math.sqrt(len(screens)))
+    grid = np.zeros((math.ceil(len(screens) / n_columns) * height, n_columns * width, 3), np.uint8)
+    for index, screen in enumerate(screens):
+        row, column = divmod(index, n_columns)
+        grid[row * height :, column * width :][:height, :width] = screen
+    zoom = math.ceil(_MIN_SIDE / max(grid.shape))
+    return grid.repeat(zoom, axis=0).repeat(zoom, axis=1)
 
 
-def pictures(show: Playback, episodes: float, scores: list[float]) -> Iterator[Array]:
-    """Play until each environment has had so many episodes, whose scores are added to `scores`."""
+def play_frames(playback: Playback, episodes: float, scores: list[float]) -> Iterator[Array]:
+    """Yield a tiled frame for each step, until every environment has played `episodes` episodes.
+
+    The scores of those episodes are appended to `scores`.
+    """
     ended = np.zeros((), int)
-    while ended.min() < episodes and not show.ran_too_long:
-        yield tile(show.envs.screens())
-        _, time_step, score = show.step()
+    while ended.min() < episodes and not playback.ran_too_long:
+        yield tile(playback.envs.screens())
+        _, time_step, score = playback.step()
         scores += score[time_step.done & (ended < episodes)].tolist()
         ended = ended + time_step.done
 
 
-def write_video(frames: Iterator[Array], path: Path, per_second: float) -> None:
-    aside = path.with_name(f".{path.stem}.part{path.suffix}")
+def write_video(frames: Iterator[Array], path: Path, fps: float) -> None:
+    """Write frames as a GIF or an MP4, by the path's suffix. A failure leaves no partial file."""
+    partial = path.with_name(f".{path.stem}.part{path.suffix}")
     try:
-        aside.touch()
-        (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(frames, aside, per_second)
-        aside.replace(path)
+        partial.touch()
+        (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(frames, partial, fps)
+        partial.replace(path)
     except OSError as error:
         raise RbiError(f"{path} can't be written: {error}. Choose another --video.") from error
     finally:
-        if aside.exists():
-            aside.unlink()
+        if partial.exists():
+            partial.unlink()
 
 
-def show_in_window(frames: Iterator[Array], title: str, per_second: float) -> None:
-    """Until the frames end, or the window is closed."""
+def show_in_window(frames: Iterator[Array], title: str, fps: float) -> None:
+    """Show frames in a Tk window, until they end or the window is closed."""
     advice = "Use --video FILE, or notebooks/evaluate.ipynb."
     try:
         import tkinter
@@ -73,42 +77,42 @@ def show_in_window(frames: Iterator[Array], title: str, per_second: float) -> No
     closed, label = tkinter.BooleanVar(), tkinter.Label(window)
     window.protocol("WM_DELETE_WINDOW", lambda: closed.set(True))
     label.pack()
-    due = time.monotonic()
+    next_frame_at = time.monotonic()
     for frame in frames:
-        picture = ImageTk.PhotoImage(Image.fromarray(frame))
-        label.configure(image=picture)
+        image = ImageTk.PhotoImage(Image.fromarray(frame))
+        label.configure(image=image)
         window.update()
         if closed.get():
             break
-        due = max(due + 1 / per_second, time.monotonic())
-        time.sleep(max(due - time.monotonic(), 0))
+        next_frame_at = max(next_frame_at + 1 / fps, time.monotonic())
+        time.sleep(max(next_frame_at - time.monotonic(), 0))
     window.destroy()
 
 
-def _write_gif(frames: Iterator[Array], path: Path, per_second: float) -> None:
+def _write_gif(frames: Iterator[Array], path: Path, fps: float) -> None:
     def images() -> Iterator[Image.Image]:
         for number, frame in enumerate(frames):
-            if number * frame.size / 3 > _MOST_GIF_PIXELS:  # Pillow holds all frames in memory.
+            if number * frame.size / 3 > _MAX_GIF_PIXELS:  # Pillow holds all frames in memory.
                 raise RbiError(
-                    f"This game runs past {number:,} steps, too long for a GIF. Write an .mp4, or "
+                    f"The video runs past {number:,} steps, too long for a GIF. Write an .mp4, or "
                     "set --max-frames."
                 )
             yield Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
 
     rest = images()
-    # Browsers slow a GIF right down if its frames are shorter than 20 ms.
-    milliseconds = max(round(1000 / per_second, -1), 20)
+    # Browsers play a GIF much too slowly if its frames are shorter than 20 ms.
+    milliseconds = max(round(1000 / fps, -1), 20)
     next(rest).save(path, save_all=True, append_images=rest, duration=milliseconds, loop=0)
 
 
-def _write_mp4(frames: Iterator[Array], path: Path, per_second: float) -> None:
+def _write_mp4(frames: Iterator[Array], path: Path, fps: float) -> None:
     try:
         import imageio_ffmpeg
     except ImportError as error:
-        raise RbiError("MP4 needs `pip install imageio-ffmpeg`. A .gif needs nothing.") from error
+        raise RbiError("MP4 needs `pip install imageio-ffmpeg`. Or write a .gif.") from error
     first = next(frames)
     size = (first.shape[1], first.shape[0])
-    options = {"fps": per_second, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+    options = {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
     with closing(imageio_ffmpeg.write_frames(str(path.resolve()), size, **options)) as writer:
         writer.send(None)
         writer.send(first)

@@ -1,4 +1,4 @@
-"""The notebook's viewer."""
+"""`rbi.watch`: a notebook widget that shows an agent playing."""
 
 import io
 import math
@@ -14,7 +14,7 @@ from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
 
 _LABEL_SECONDS = 2.0
-_MOST_AT_ONCE = 5
+_MAX_STEPS_PER_MESSAGE = 5
 
 
 def watch(
@@ -28,40 +28,59 @@ def watch(
     fps: float = 30,
     allow_import: bool = False,
 ) -> "Viewer | None":
-    """Watch an agent play in a notebook, with a live run's newest weights or a run's checkpoint.
+    """Watch an agent play in a Jupyter notebook, beside its value estimate, advantages and policy.
 
-    If not exactly one run fits, it prints those that there are and returns None.
+    For a live run the viewer keeps loading the newest weights. Otherwise it uses the last
+    checkpoint. It only reads the run's files.
 
     Args:
-        identifier: The run's identifier, or its path. None takes the newest run.
-        resume: The experiment's number; -1 is the last.
-        basedir: By default $RBI_BASE_DIR or ~/data/rbi.
-        game, algorithm: Needed only if the identifier was used with several.
-        mode: One of the algorithm's evaluation modes; by default the first.
-        allow_import: Import the code that a run of someone else's names.
+        identifier: The run's identifier, or its path. None means the newest run.
+        resume: The experiment's number, or -1 for the last.
+        basedir: The base directory. By default $RBI_BASE_DIR, or else ~/data/rbi.
+        game: The run's environment. Needed only if the identifier was used with several.
+        algorithm: The run's algorithm. Needed only if the identifier was used with several.
+        mode: One of the algorithm's evaluation modes. By default, its first.
+        fps: How many steps to show each second, at most.
+        allow_import: Allow importing the Python code that another user's run names, such as a
+            custom environment.
+
+    Returns:
+        The viewer, which displays itself when it is the last value of a cell. If no run matches, or
+        the identifier is ambiguous, this prints the candidates and returns None.
+
+    Raises:
+        RbiError: If ipywidgets is not installed, the run has no weights or no such mode, or it
+            names another user's code and `allow_import` is False.
     """
     catalogue = Catalogue(Path(basedir) if basedir else None)
     if identifier and (run := RunDirectory(Path(identifier))).exists:
         return Viewer(run, mode, fps, allow_import)
     runs = describe_runs(catalogue.runs())
     wanted = {"identifier": identifier, "game": game, "algorithm": algorithm}
-    fitting = [one for one in runs if all(name in (None, one[key]) for key, name in wanted.items())]
-    fitting.sort(key=lambda one: one["experiment"] if identifier else one["started"])
+    matching = [
+        found for found in runs if all(name in (None, found[key]) for key, name in wanted.items())
+    ]
+    matching.sort(key=lambda found: found["experiment"] if identifier else found["started"])
     if int(resume) != -1:
-        fitting = [one for one in fitting if one["experiment"] == int(resume)]
-    lines = {(one["game"], one["algorithm"]) for one in fitting}
-    if len(lines) == 1 or (fitting and not identifier):
-        return Viewer(RunDirectory(Path(fitting[-1]["path"])), mode, fps, allow_import)
-    problem = "Several runs fit; give game and algorithm too" if fitting else "No run fits"
+        matching = [found for found in matching if found["experiment"] == int(resume)]
+    variants = {(found["game"], found["algorithm"]) for found in matching}
+    if len(variants) == 1 or (matching and not identifier):
+        return Viewer(RunDirectory(Path(matching[-1]["path"])), mode, fps, allow_import)
+    problem = "Several runs match; give game and algorithm too" if matching else "No run matches"
     print(f"{problem}. {catalogue.results} holds{':' if runs else ' no run.'}")
-    for one in fitting or runs:
-        names = ", ".join(f"{key}={one[key]!r}" for key in wanted)
-        print(f"  {names}, resume={one['experiment']}  ({one['state']}, {one['steps']:,} steps)")
+    for found in matching or runs:
+        names = ", ".join(f"{key}={found[key]!r}" for key in wanted)
+        print(
+            f"  {names}, resume={found['experiment']}  ({found['state']}, {found['steps']:,} steps)"
+        )
     return None
 
 
 class Viewer:
-    """The browser keeps the time, so nothing runs on once the page is closed."""
+    """The widget that `watch` returns, with buttons to play, pause and step.
+
+    Its timer runs in the browser, so nothing keeps running once the page is closed.
+    """
 
     def __init__(self, run: RunDirectory, mode: str | None, fps: float, allow_import: bool) -> None:
         try:
@@ -69,16 +88,15 @@ class Viewer:
         except ImportError as error:
             raise RbiError("The viewer needs `pip install jupyterlab ipywidgets`.") from error
         self._name, self._scene = run.path.name, Scene(run, mode, allow_import=allow_import)
-        self._labelled, self._frames = -math.inf, 0
-        self._picture, self._label = (
-            widgets.Image(format="jpeg"),
-            widgets.Label(),
-        )
+        self._labelled_at, self._frames = -math.inf, 0
+        self._image, self._label = widgets.Image(format="jpeg"), widgets.Label()
         self._clock = widgets.Play(max=2**31 - 1, interval=round(1000 / fps), show_repeat=False)
         self._clock.observe(self._tick, "value")
-        once = widgets.Button(description="Step", icon="step-forward")
-        once.on_click(self._pause_and_step)
-        self.widget = widgets.VBox([widgets.HBox([self._clock, once, self._label]), self._picture])
+        step_button = widgets.Button(description="Step", icon="step-forward")
+        step_button.on_click(self._pause_and_step)
+        self.widget = widgets.VBox(
+            [widgets.HBox([self._clock, step_button, self._label]), self._image]
+        )
         # The browser's clock starts only if it is switched on while it is on the page.
         self._clock._view_count = 0
         self._clock.observe(
@@ -90,26 +108,31 @@ class Viewer:
         """Play and show one step."""
         file = io.BytesIO()
         self._scene.advance().save(file, "jpeg", quality=85)
-        self._picture.value = file.getvalue()
+        self._image.value = file.getvalue()
         self._frames += 1
-        # Each change of the label has the browser lay the page out again.
-        if (seconds := time.monotonic() - self._labelled) > _LABEL_SECONDS:
-            step = self._scene.show.weights_step
+        # Update the label rarely: each change makes the browser lay out the page again.
+        if (seconds := time.monotonic() - self._labelled_at) > _LABEL_SECONDS:
+            step = self._scene.playback.weights_step
             parts = [self._name, self._scene.state, f"weights of step {step:,}"]
             if self._clock.playing and seconds < 2 * _LABEL_SECONDS:
                 parts.append(f"{self._frames / seconds:.0f} frames/s")
             self._label.value = " · ".join(parts)
-            self._labelled, self._frames = time.monotonic(), 0
+            self._labelled_at, self._frames = time.monotonic(), 0
 
     def close(self) -> None:
+        """Remove the widget and close its environment."""
         self.widget.close()
         self._clock.close()
-        self._scene.show.close()
+        self._scene.playback.close()
 
     def _tick(self, change: Any) -> None:
-        """The browser sends one message for all the ticks of a round trip, which ssh makes long."""
-        for _ in range(min(change.new - change.old, _MOST_AT_ONCE) * self._clock.playing):
-            self.step()
+        """Take a step for each tick of the browser's timer.
+
+        The browser sends one message for all the ticks of a round trip, which is long over ssh.
+        """
+        if self._clock.playing:
+            for _ in range(min(change.new - change.old, _MAX_STEPS_PER_MESSAGE)):
+                self.step()
 
     def _pause_and_step(self, _: object) -> None:
         self._clock.playing = False

@@ -61,7 +61,7 @@ def plot(
     named = {run.path: run for run in map(catalogue.find, runs or ())}
     from rbi.analysis.comparing import scores_by_method
     from rbi.analysis.loading import load_tables
-    from rbi.analysis.plotting import draw
+    from rbi.analysis.plotting import plot_scores
     from rbi.analysis.summary import render, summarise
 
     rows = load_tables(
@@ -74,7 +74,7 @@ def plot(
     )
     scores = scores_by_method(rows, by or "algorithm", mode, normalise, pool)
     try:
-        draw(scores, x, normalise).savefig(out)
+        plot_scores(scores, x, normalise).savefig(out)
     except OSError as error:
         raise RbiError(
             f"{out} can't be written: {error.strerror}. Choose another --out."

@@ -86,7 +86,7 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Watch a trained agent in a window, or record it."""
-    from rbi.analysis.video import SUFFIXES, pictures, show_in_window, write_video
+    from rbi.analysis.video import SUFFIXES, play_frames, show_in_window, write_video
     from rbi.config.resolve import overridden
     from rbi.runtime.launch.saved_agent import SavedAgent
     from rbi.tools.playback import Playback
@@ -99,7 +99,7 @@ def play(
     with closing(
         Playback(replace(stored, config=config), n_envs or (1 if video else 4), mode, seed)
     ) as show:
-        frames = pictures(show, episodes or (1 if video else math.inf), scores)
+        frames = play_frames(show, episodes or (1 if video else math.inf), scores)
         if video:
             write_video(frames, video, show.envs.steps_per_second)
         else:

@@ -36,7 +36,7 @@ def sweep(
     """Run a study. Run again, it skips what has finished and resumes what was cut off."""
     catalogue = Catalogue(base_dir)
     detach_if_asked(in_background, context.obj, base_dir)
-    from rbi.sweep.queue import JobSlot, lay_seats, run_jobs, state_of, warn_of_changes
+    from rbi.sweep.queue import JobSlot, allocate_slots, run_jobs, state_of, warn_of_changes
     from rbi.sweep.study import read_study, runs_by_job
 
     numbered = list(enumerate(read_study(study, allow_import)))
@@ -51,19 +51,19 @@ def sweep(
         warn_of_changes(job, runs.get(job.key))
     open_jobs = [job for number, job in numbered if standings[number] != "finished"]
     as_given = index is not None and cores is None and gpus is None
-    seats = (
+    slots = (
         [JobSlot()]
         if as_given
-        else lay_seats(cores, _gpu_ids(gpus), runs_per_gpu, cores_per_run, len(open_jobs))
+        else allocate_slots(cores, _gpu_ids(gpus), runs_per_gpu, cores_per_run, len(open_jobs))
     )
     if dry_run:
         rows = [[str(number), str(job), standings[number]] for number, job in numbered]
         print(aligned([["Index", "Run", "State"], *rows], left=3))
-    print(f"{len(open_jobs)} of {len(numbered)} run(s) to do, {len(seats)} at a time.", flush=True)
+    print(f"{len(open_jobs)} of {len(numbered)} run(s) to do, {len(slots)} at a time.", flush=True)
     report_ready()
     more = [f"--store-dir={store_dir}"] if store_dir else []
     more += ["--allow-import"] if allow_import else []
-    if not dry_run and not run_jobs(open_jobs, seats, catalogue, more):
+    if not dry_run and not run_jobs(open_jobs, slots, catalogue, more):
         print("The same command goes on from here.")
         raise typer.Exit(ExitCode.STOPPED)
 

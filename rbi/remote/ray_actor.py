@@ -21,8 +21,11 @@ class RayActor:
     def __init__(self) -> None:
         self._worker: RolloutWorker | None = None
 
-    def host_and_version(self) -> tuple[str, str | None]:
-        """Return this machine's host name and its version of rbi."""
+    def introduce(self) -> tuple[str, str | None]:
+        """Return this machine's host name and its version of rbi.
+
+        The relay calls this to detect a node with another release, so its name must not change.
+        """
         return socket.gethostname(), package_versions().get("rbi")
 
     def attach(self, session: Session, role: Role, slot: int, earlier_holders: int) -> StreamInfo:

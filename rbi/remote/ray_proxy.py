@@ -37,7 +37,7 @@ class RayActorProxy:
     """Holds a remote actor's slot and channel, and requests a chunk whenever there is room for one.
 
     No remote call blocks. Each is queued with a callback for its result, in this order:
-    `host_and_version` (then `_attach`), `attach` (then `_open_channel`), and `collect_chunk` (then
+    `introduce` (then `_attach`), `attach` (then `_open_channel`), and `collect_chunk` (then
     `_send_chunk`) repeatedly. After a failure the sequence starts again.
     """
 
@@ -76,7 +76,7 @@ class RayActorProxy:
             self._fail(state, hung(timeout))
         if not self._calls and not self._slot and self._restarts.may_start:
             # This call waits for as long as Ray has no free CPU for the actor.
-            self._call(self._handle.host_and_version.options(max_task_retries=-1), self._attach)
+            self._call(self._handle.introduce.options(max_task_retries=-1), self._attach)
         weights: list[Any] = []  # Stays empty unless the actor is due to load newer weights.
         if self._channel and self._channel.begin_chunk(weights.append):
             self._call(self._handle.collect_chunk, self._send_chunk, *weights)

@@ -1,4 +1,4 @@
-"""A study's jobs, run as far as the machine has room for them."""
+"""The queue that runs a study's jobs as subprocesses, as many at a time as the machine allows."""
 
 import logging
 import os
@@ -30,24 +30,31 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class JobSlot:
-    """Room for one run. Its settings that say "auto" then fit these cores."""
+    """The cores and the GPU for one run. The run sizes its "auto" settings to these cores."""
 
     cores: Sequence[int] = ()
+    """The run's CPU affinity. If it is empty, the run inherits the sweep's."""
     gpu: str | None = None
-    """Its CUDA_VISIBLE_DEVICES; None leaves that, like empty `cores`, as it is."""
+    """The run's CUDA_VISIBLE_DEVICES. If it is None, the run inherits the sweep's."""
 
 
-def lay_seats(
+def allocate_slots(
     cores: int | None, gpus: Sequence[str], runs_per_gpu: int, cores_per_run: int, jobs: int
 ) -> list[JobSlot]:
+    """Divide the cores (by default, all) and the GPUs evenly into at most `jobs` slots.
+
+    There are `runs_per_gpu` slots for each GPU or, without GPUs, one for each `cores_per_run`
+    cores.
+    """
     if (cores := cores or usable_cores()) > usable_cores():
-        raise RbiError(f"--cores {cores} is more than the {usable_cores()} here. Give fewer.")
+        raise RbiError(f"--cores {cores} is more than the {usable_cores()} available. Lower it.")
     ids = sorted(os.sched_getaffinity(0))[:cores] if hasattr(os, "sched_getaffinity") else []
     count = min(len(gpus) * runs_per_gpu or cores // cores_per_run, cores, jobs) or 1
     return [JobSlot(ids[i::count], gpus[i % len(gpus)] if gpus else "") for i in range(count)]
 
 
 def state_of(job: Job, run: RunDirectory | None) -> JobState:
+    """Return a job's state, given its run. A finished run is resumed if the job has more steps."""
     if run is None:
         return "new"
     stored, state = run.record().latest.config, run.state
@@ -59,7 +66,11 @@ def state_of(job: Job, run: RunDirectory | None) -> JobState:
 
 
 def warn_of_changes(job: Job, run: RunDirectory | None) -> None:
-    """A run keeps its settings: changing them half-way would make it a seed of nothing."""
+    """Warn if the study's settings for a job differ from those that its run was started with.
+
+    The run keeps its settings, apart from a rise in `steps`. If they changed halfway, it would be a
+    seed of neither the old nor the new ones.
+    """
     if run:
         stored = run.record().latest.config
         changed = [key for key, new in job.config.values().items() if stored.get(key, new) != new]
@@ -72,12 +83,14 @@ def warn_of_changes(job: Job, run: RunDirectory | None) -> None:
             )
 
 
-class _Running:
+class _JobProcess:
+    """The `rbi train` or `rbi resume` subprocess of one job. It stops if the sweep dies."""
+
     def __init__(
-        self, job: Job, run: RunDirectory | None, seat: JobSlot, more: Sequence[str]
+        self, job: Job, run: RunDirectory | None, slot: JobSlot, extra_args: Sequence[str]
     ) -> None:
-        self.job, self.seat, self.held = job, seat, ExitStack()
-        self._folder = Path(self.held.enter_context(tempfile.TemporaryDirectory()))
+        self.job, self.slot, self.resources = job, slot, ExitStack()
+        self._folder = Path(self.resources.enter_context(tempfile.TemporaryDirectory()))
         if run:
             steps = max(job.config.run.steps, run.record().latest.config["steps"])
             arguments = ["resume", str(run.path), f"--steps={steps}"]
@@ -85,62 +98,72 @@ class _Running:
             (self._folder / "config.toml").write_text(to_toml(job.config), encoding="utf-8")
             arguments = ["train", job.config.algorithm, job.identity.identifier, job.config.game]
             arguments += [f"--config={self._folder}/config.toml"]
-        leash = self.held.enter_context(closing(ParentDeathPipe()))
-        devices = {} if seat.gpu is None else {"CUDA_VISIBLE_DEVICES": seat.gpu}
+        pipe = self.resources.enter_context(closing(ParentDeathPipe()))
+        devices = {} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu}
         with (self._folder / "errors").open("w") as errors:
             self.process = subprocess.Popen(
-                [*python_command("rbi"), *arguments, *more],
-                env=python_environment() | devices | leash.environment,
-                pass_fds=[leash.descriptor],
+                [*python_command("rbi"), *arguments, *extra_args],
+                env=python_environment() | devices | pipe.environment,
+                pass_fds=[pipe.descriptor],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
             )
-        if seat.cores:  # Its threads and workers come later, and inherit this.
-            os.sched_setaffinity(self.process.pid, seat.cores)
+        if slot.cores:  # The run's threads and workers start later, and inherit the affinity.
+            os.sched_setaffinity(self.process.pid, slot.cores)
 
     @property
     def errors(self) -> str:
+        """What the process has written to stderr."""
         return (self._folder / "errors").read_text(errors="replace").strip()
 
 
 def run_jobs(
-    jobs: Sequence[Job], seats: Sequence[JobSlot], catalogue: Catalogue, more: Sequence[str]
+    jobs: Sequence[Job], slots: Sequence[JobSlot], catalogue: Catalogue, extra_args: Sequence[str]
 ) -> bool:
-    """True if none was stopped. A failed job does not hold the others up; it is raised last."""
-    waiting, free = deque(jobs), list(seats)
-    running: list[_Running] = []
-    failed, all_finished, passed_on = [], True, False
+    """Run the jobs, one at a time in each slot. Return True if none of them was stopped.
+
+    `extra_args` are added to each run's command line. A failed job does not hold up the others:
+    `FailedError` is raised for all failures at the end.
+    """
+    waiting, free = deque(jobs), list(slots)
+    running: list[_JobProcess] = []
+    failed, all_finished, has_forwarded_stop = [], True, False
     with StopRequest() as stop:
         while running or (waiting and not stop.reason):
             while waiting and free and not stop.reason:
-                if started := _start(waiting.popleft(), free[-1], catalogue, more):
+                if started := _start(waiting.popleft(), free[-1], catalogue, extra_args):
                     running.append(started)
                     free.pop()
-            if stop.reason and not passed_on:
-                passed_on = True
-                for one in running:
-                    one.process.terminate()
-            for one in [one for one in running if one.process.poll() is not None]:
-                with one.held:
-                    if one.process.returncode == 0:
-                        _log.info("Finished %s; %d to start.", one.job, len(waiting))
-                    elif stop.reason or one.process.returncode == ExitCode.STOPPED:
+            if stop.reason and not has_forwarded_stop:
+                has_forwarded_stop = True
+                for child in running:
+                    child.process.terminate()
+            for child in [child for child in running if child.process.poll() is not None]:
+                with child.resources:
+                    if child.process.returncode == 0:
+                        _log.info("Finished %s; %d to start.", child.job, len(waiting))
+                    elif stop.reason or child.process.returncode == ExitCode.STOPPED:
                         all_finished = False
-                        _log.info("Stopped %s.", one.job)
+                        _log.info("Stopped %s.", child.job)
                     else:
-                        failed.append(str(one.job))
-                        _log.warning("%s failed:\n%s", one.job, one.errors or "It was killed.")
-                running.remove(one)
-                free.append(one.seat)
+                        failed.append(str(child.job))
+                        _log.warning("%s failed:\n%s", child.job, child.errors or "It was killed.")
+                running.remove(child)
+                free.append(child.slot)
             time.sleep(0.1)
     if failed:
         raise FailedError(f"These runs failed: {'; '.join(failed)}. The same command retries them.")
     return all_finished and not waiting
 
 
-def _start(job: Job, seat: JobSlot, catalogue: Catalogue, more: Sequence[str]) -> _Running | None:
-    """The lock keeps a second sweep from making the same run before this one shows."""
+def _start(
+    job: Job, slot: JobSlot, catalogue: Catalogue, extra_args: Sequence[str]
+) -> _JobProcess | None:
+    """Start or resume a job's run. Return None if it is already running or has finished.
+
+    A lock for each job keeps a second sweep from creating the same run before this one is listed.
+    """
     with catalogue.writing():
         lock = Lock.acquire(catalogue.results / f".sweep-{zlib.crc32(str(job).encode()):08x}.lock")
     run = runs_by_job(catalogue).get(job.key)
@@ -151,6 +174,6 @@ def _start(job: Job, seat: JobSlot, catalogue: Catalogue, more: Sequence[str]) -
             lock.release()
         return None
     _log.info("%s %s.", "Starting" if state == "new" else "Resuming", job)
-    started = _Running(job, run, seat, [f"--base-dir={catalogue.results.parent}", *more])
-    started.held.enter_context(lock)
+    started = _JobProcess(job, run, slot, [f"--base-dir={catalogue.results.parent}", *extra_args])
+    started.resources.enter_context(lock)
     return started

@@ -1,4 +1,4 @@
-"""A study file, read and checked: games x algorithms x variants x seeds."""
+"""Reading and validation of a study file: environments x algorithms x variants x seeds."""
 
 import itertools
 from dataclasses import dataclass
@@ -19,15 +19,17 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.record import Identity
 from rbi.runtime.launch.setup import with_data
 
-_MOST_RUNS = 100_000
+_MAX_RUNS = 100_000
 
 _Names = Annotated[
     list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)
 ]
-_Seeds = Annotated[int, Field(ge=1, le=_MOST_RUNS)] | Annotated[list[int], Field(min_length=1)]
+_Seeds = Annotated[int, Field(ge=1, le=_MAX_RUNS)] | Annotated[list[int], Field(min_length=1)]
 
 
 class _Study(BaseModel, extra="forbid"):
+    """The schema of a study file."""
+
     name: str
     preset: str
     games: _Names
@@ -40,7 +42,7 @@ class _Study(BaseModel, extra="forbid"):
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a study. Its identity and its seed find it again."""
+    """One run of a study. Its `key`, the identity and the seed, finds the run again later."""
 
     identity: Identity
     seed: int
@@ -55,25 +57,27 @@ class Job:
 
 
 def runs_by_job(catalogue: Catalogue) -> dict[tuple[Identity, int], RunDirectory]:
-    """The first experiment of each identity and seed."""
+    """Map each job key to its run: the first experiment with that identity and seed."""
     records = sorted(catalogue.records(), key=lambda pair: pair[0].experiment, reverse=True)
     return {(record.identity, record.latest.config["seed"]): run for record, run in records}
 
 
 def read_study(path: Path, allow_import: bool = False) -> list[Job]:
-    """Every job, with all of the first seed first. Each one's config is checked."""
+    """Return a study's jobs with validated configs, ordered so that the first seed's come first."""
     file = TomlFile(path)
-    study = _checked(file)
+    study = _parse_study(file)
     seeds = list(range(study.seeds)) if isinstance(study.seeds, int) else study.seeds
     for name in study.algorithms:
         require_known(name)
-    if strays := sorted(set(study.algorithm) - set(study.algorithms)):
-        raise RbiError(f"{path}: [algorithm.{strays[0]}] is not among `algorithms`. Add it there.")
+    if unlisted := sorted(set(study.algorithm) - set(study.algorithms)):
+        raise RbiError(
+            f"{path}: [algorithm.{unlisted[0]}] is not among `algorithms`. Add it there."
+        )
     variants = study.variants or {"": {}}
-    kinds = list(itertools.product(map(find_game, study.games), study.algorithms, variants))
-    if len(kinds) * len(seeds) > _MOST_RUNS:
-        raise RbiError(f"{path} asks for more than {_MOST_RUNS:,} runs. Split it up.")
-    configs = [_configure(file, study, allow_import, *kind) for kind in kinds]
+    combinations = list(itertools.product(map(find_game, study.games), study.algorithms, variants))
+    if len(combinations) * len(seeds) > _MAX_RUNS:
+        raise RbiError(f"{path} asks for more than {_MAX_RUNS:,} runs. Split it up.")
+    configs = [_configure(file, study, allow_import, *combination) for combination in combinations]
     jobs = [
         Job(identity, seed, overridden(config, [Override("seed", seed, file.place("seeds"))]))
         for seed in seeds
@@ -87,11 +91,12 @@ def read_study(path: Path, allow_import: bool = False) -> list[Job]:
     return jobs
 
 
-def _checked(file: TomlFile) -> _Study:
+def _parse_study(file: TomlFile) -> _Study:
+    """Validate the file against the schema, raising an `RbiError` that names the faulty line."""
     try:
         return _Study.model_validate({"name": file.path.stem} | file.tables)
     except ValidationError as error:
-        first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         key, known = str(first["loc"][0]), _Study.model_fields
         if first["type"] == "extra_forbidden":
             problem = (
@@ -107,6 +112,10 @@ def _checked(file: TomlFile) -> _Study:
 def _configure(
     file: TomlFile, study: _Study, allow_import: bool, game: Game, algorithm: str, variant: str
 ) -> tuple[Identity, Config]:
+    """Return the identity and the config, without a seed, of one combination in the study.
+
+    A variant's settings override the algorithm's, which override the study's.
+    """
     identifier = f"{study.name}-{variant}" if variant else study.name
     require_identifier(identifier)
     overrides = [
@@ -120,7 +129,7 @@ def _configure(
     config = new_config(
         algorithm, game, study.preset, with_data(algorithm, game, overrides, allow_import)
     )
-    if not game.is_atari:  # Every algorithm serves Atari, whose games are slow to load.
+    if not game.is_atari:  # Every algorithm supports Atari, whose games are slow to load.
         config.build(probe_spaces(config.game, config.run.env))
     name = short_reference(config.algorithm)
     return Identity(game=game.name, algorithm=name, identifier=identifier), config

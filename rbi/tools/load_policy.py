@@ -1,4 +1,4 @@
-"""A trained policy, for a loop of the user's own."""
+"""`rbi.load_policy`: a trained policy for use in the user's own loop."""
 
 import os
 from collections.abc import Mapping
@@ -30,47 +30,87 @@ def load_policy(
     base_dir: str | os.PathLike[str] | None = None,
     allow_import: bool = False,
 ) -> "TrainedPolicy":
-    """A run's or an exported file's policy, as it is evaluated, on the CPU.
+    """Load a trained policy from a run or an exported file. It runs on the CPU.
+
+    The policy acts as it does in evaluation, without training's exploration.
 
     Args:
-        source: A file from `rbi export`, a run's path, or a unique part of its name.
-        checkpoint: "last", "best", or the step of a snapshot.
-        mode: One of the algorithm's evaluation modes; by default the first.
-        seed: For its random choices.
-        allow_import: Import the code that a run or file of someone else's names.
+        source: A file written by `rbi export`, a run's path, or a unique part of a run's name.
+        checkpoint: Which of a run's weights to load: "last", "best", or the step of a snapshot.
+        mode: One of the algorithm's evaluation modes. By default, its first.
+        seed: The seed for the policy's random choices. By default they differ on each load.
+        base_dir: Where to look up a run's name. By default $RBI_BASE_DIR, or else ~/data/rbi.
+        allow_import: Allow importing the Python code that another user's run or file names, such as
+            a custom environment or algorithm.
+
+    Returns:
+        The policy, with the methods `make_env`, `reset` and `act`.
+
+    Raises:
+        RbiError: If the source, checkpoint or mode does not exist, the weights are damaged, or the
+            source names another user's code and `allow_import` is False.
+
+    Example:
+        ```python
+        policy = rbi.load_policy("demo", "best")
+        env = policy.make_env()
+        observation, info = env.reset()
+        policy.reset()
+        reward, done = 0.0, False
+        while not done:
+            action = policy.act(observation, reward)
+            observation, reward, terminated, truncated, info = env.step(action)
+            done = terminated or truncated
+        ```
     """
     base = Path(base_dir) if base_dir else None
-    stored = SavedAgent.find(os.fspath(source), base, str(checkpoint), allow_import)
-    return TrainedPolicy(stored.permitted(), mode, seed)
+    saved = SavedAgent.find(os.fspath(source), base, str(checkpoint), allow_import)
+    return TrainedPolicy(saved.permitted(), mode, seed)
 
 
 class TrainedPolicy:
-    """Plays one environment. It stacks frames, normalises and keeps its memory by itself."""
+    """A trained policy that acts in one environment. `load_policy` creates it.
 
-    def __init__(self, stored: SavedAgent, mode: str | None, seed: int | None) -> None:
-        self._config = stored.config
+    It stacks frames, normalises observations and carries its recurrent hidden state by itself.
+    """
+
+    def __init__(self, saved: SavedAgent, mode: str | None, seed: int | None) -> None:
+        self._config = saved.config
         self._is_atari = find_game(self._config.game).is_atari
         self._spaces = probe_spaces(self._config.game, self._config.run.env)
         rng = np.random.default_rng(seed)
-        self._policy = loaded_policy(self._config, self._spaces, stored.weights, mode, rng)
+        self._policy = loaded_policy(self._config, self._spaces, saved.weights, mode, rng)
         with closing(self.make_env()) as env:
             self._observation_space, self._action_space = env.observation_space, env.action_space
-        self._playing: tuple[PolicyRunner, Array] | None = None
+        self._episode: tuple[PolicyRunner, Array] | None = None  # With the last action.
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
-        """A Gymnasium environment like those of training, with the same preprocessing."""
+        """Create a Gymnasium environment with the same settings and preprocessing as in training.
+
+        Returns:
+            A single environment, not a vector of them. The caller closes it.
+        """
         return make_single_env(self._config.game, self._config.run.env)
 
     def reset(self) -> None:
-        """Call this before each episode."""
-        self._playing = None
+        """Clear the frame stack and the hidden state. Call this before each episode."""
+        self._episode = None
 
     def act(self, observation: Any, reward: float = 0.0, action_mask: Any = None) -> Any:
-        """The action for an observation, as the environment gives and takes them.
+        """Choose the action for an observation. Call this once for each step, in order.
 
         Args:
-            reward: What the last action earned. Only a recurrent policy reads it.
-            action_mask: Needed if the environment has one outside its observation.
+            observation: One observation as the environment returns it, without a batch axis. For
+                Atari, Gymnasium's raw colour screen works too.
+            reward: The reward of the previous action. Only a recurrent policy uses it.
+            action_mask: Which actions are allowed. Needed if the policy was trained with a mask and
+                the observation does not contain it.
+
+        Returns:
+            An action in the environment's own action space, ready for `env.step`.
+
+        Raises:
+            RbiError: If the policy needs an action mask, and that is missing or invalid.
         """
         if self._is_atari:
             observation = as_grey_screen(observation, self._config.run.env)
@@ -81,15 +121,14 @@ class TrainedPolicy:
             if action_mask is None:
                 raise RbiError("This policy was trained with an action mask. Pass action_mask=.")
             arrays[MASK] = checked_mask(action_mask, self._spaces.actions, terminated=False)
-        seen = {name: values[None] for name, values in arrays.items()}
-        if self._playing is None:
+        inputs = {name: values[None] for name, values in arrays.items()}
+        if self._episode is None:
             stack = self._config.run.env.stack
-            agent = PolicyRunner(self._policy, stack, self._spaces.actions, np.ones(1), seen)
+            runner = PolicyRunner(self._policy, stack, self._spaces.actions, np.ones(1), inputs)
         else:
-            (agent, last_action), no = self._playing, np.zeros(1, bool)
-            agent.observe(
-                last_action, TimeStep(seen, seen, np.array([reward], np.float32), no, no, no)
-            )
-        action = agent.act().action
-        self._playing = agent, action
+            runner, last_action = self._episode
+            rewards, false = np.array([reward], np.float32), np.zeros(1, bool)
+            runner.observe(last_action, TimeStep(inputs, inputs, rewards, false, false, false))
+        action = runner.act().action
+        self._episode = runner, action
         return to_env_action(self._action_space, action[0])

@@ -1,4 +1,4 @@
-"""A Minari data set, copied into one of ours."""
+"""`rbi import-minari`: conversion of a Minari data set to rbi's own format."""
 
 import json
 import logging
@@ -22,33 +22,38 @@ from rbi.interfaces import MASK, OBSERVATION, Arrays, Spaces, not_finite
 from rbi.runs.data_sets import DataSetWriter, Setting
 from rbi.runs.trust import require_permission
 
-_MEND = "The episodes before it were kept. Mend or remove that one, and import again."
+_REMEDY = "The episodes before it were kept. Fix or remove that episode, and import again."
 _log = logging.getLogger(__name__)
 
 
 def import_minari(
     source: str, out: Path, game_name: str | None, overrides: Sequence[Override], allow_import: bool
 ) -> DataSetWriter:
-    """`source` is the id of a data set that Minari has downloaded, or its folder."""
+    """Convert a Minari data set into a new data set at `out`, and return the closed writer.
+
+    `source` is the id of a data set that Minari has downloaded, or its folder. The environment and
+    its settings come from the data set's metadata, unless `game_name` is given.
+    """
     folder = _find(source)
-    theirs, spec = _open(folder, allow_import)
+    dataset, spec = _open(folder, allow_import)
     if not (game_name or spec):
         raise RbiError(f"{folder} does not say which environment it is from. Give --game.")
     if not game_name and ":" in spec["id"] and not allow_import:
         require_permission(folder, [spec["id"]])
     game = _find_game(game_name or spec["id"], is_given=bool(game_name))
-    bare = Config.from_values(OFFLINE, game.id, {"preset": ""})
-    config = overridden(bare, [*([] if game_name else _settings_of(spec, game)), *overrides])
+    defaults = Config.from_values(OFFLINE, game.id, {"preset": ""})
+    config = overridden(defaults, [*([] if game_name else _env_overrides(spec, game)), *overrides])
     spaces = probe_spaces(game.id, config.run.env)
-    _require_fit(theirs, game, spaces)
-    with DataSetWriter(out, Setting.of(game.id, config.values(), spaces), [theirs.id]) as writer:
-        for number, episode in enumerate(_episodes(theirs, folder)):
+    _require_same_spaces(dataset, game, spaces)
+    with DataSetWriter(out, Setting.of(game.id, config.values(), spaces), [dataset.id]) as writer:
+        for number, episode in enumerate(_episodes(dataset, folder)):
             if len(episode):
-                writer.add(0, _recorded(number, episode, theirs, config, game.is_atari))
+                writer.add(0, _convert_episode(number, episode, dataset, config, game.is_atari))
     return writer
 
 
 def _find(source: str) -> Path:
+    """Return the folder that holds the data set's metadata.json."""
     try:
         from minari.storage import get_dataset_path
     except ModuleNotFoundError as error:
@@ -64,23 +69,24 @@ def _find(source: str) -> Path:
 
 
 def _open(folder: Path, allow_import: bool) -> tuple[Any, dict[str, Any]]:
-    """The data set, and the description of its environment if it has one."""
+    """Return the `MinariDataset` and its environment spec, which is empty if it has none."""
     from minari import MinariDataset
 
     try:
         metadata = json.loads((folder / "metadata.json").read_bytes())
         spec = json.loads(metadata.get("env_spec") or "{}")
         if not (allow_import or {"observation_space", "action_space"} <= metadata.keys()):
-            # Minari would make the environment, to learn its spaces.
+            # To find the spaces, Minari would make the environment, which imports its code.
             require_permission(folder, [str(spec.get("entry_point"))])
         return MinariDataset(folder), spec
     except (ValueError, KeyError, AssertionError, ImportError, OSError) as error:
         raise _unreadable(folder, error) from error
 
 
-def _episodes(theirs: Any, folder: Path) -> Iterator[Any]:
+def _episodes(dataset: Any, folder: Path) -> Iterator[Any]:
+    """Yield the data set's episodes, turning Minari's errors into `RbiError`."""
     try:
-        yield from theirs.iterate_episodes()
+        yield from dataset.iterate_episodes()
     except (ValueError, KeyError, AssertionError, OSError) as error:
         raise _unreadable(folder, error) from error
 
@@ -90,6 +96,7 @@ def _unreadable(folder: Path, error: Exception) -> RbiError:
 
 
 def _find_game(name: str, is_given: bool) -> Game:
+    """Look up an environment, with advice on --game if the name came from the data set."""
     try:
         return find_game(name)
     except RbiError as error:
@@ -101,7 +108,8 @@ def _find_game(name: str, is_given: bool) -> Game:
         ) from error
 
 
-def _settings_of(spec: Mapping[str, Any], game: Game) -> list[Override]:
+def _env_overrides(spec: Mapping[str, Any], game: Game) -> list[Override]:
+    """Translate a Gymnasium environment spec into `env.*` settings."""
     given = {key: value for key, value in (spec.get("kwargs") or {}).items() if value is not None}
     if game.is_atari:
         values = {
@@ -116,19 +124,20 @@ def _settings_of(spec: Mapping[str, Any], game: Game) -> list[Override]:
         given.pop("render_mode", None)
         limit = spec.get("max_episode_steps")
         values = {"env.kwargs": given | ({"max_episode_steps": limit} if limit else {})}
-    if wrappers := [str(one.get("name")) for one in spec.get("additional_wrappers") or ()]:
-        message = "The data set was played through %s. rbi evaluates without; see env.wrappers."
+    if wrappers := [str(wrapper.get("name")) for wrapper in spec.get("additional_wrappers") or ()]:
+        message = "The data set used the wrappers %s. To evaluate with them too, set env.wrappers."
         _log.warning(message, ", ".join(wrappers))
     return [Override(key, value, "The data set's environment") for key, value in values.items()]
 
 
-def _require_fit(theirs: Any, game: Game, spaces: Spaces) -> None:
-    seen = theirs.observation_space
-    is_screen = game.is_atari and len(seen.shape or ()) > 1 and seen.shape[2:] in ((), (3,))
-    observations = spaces.observations if is_screen else observation_specs(seen)
-    has_mask = isinstance(seen, gymnasium.spaces.Dict) and MASK in seen.spaces
+def _require_same_spaces(dataset: Any, game: Game, spaces: Spaces) -> None:
+    """Raise `RbiError` unless the data set has the environment's observation and action spaces."""
+    space = dataset.observation_space
+    is_screen = game.is_atari and len(space.shape or ()) > 1 and space.shape[2:] in ((), (3,))
+    observations = spaces.observations if is_screen else observation_specs(space)
+    has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK in space.spaces
     found = Spaces(
-        observations, action_spec(theirs.action_space, has_mask and spaces.actions.masked)
+        observations, action_spec(dataset.action_space, has_mask and spaces.actions.masked)
     )
     if found != spaces:
         raise RbiError(
@@ -137,40 +146,43 @@ def _require_fit(theirs: Any, game: Game, spaces: Spaces) -> None:
         )
 
 
-def _recorded(number: int, episode: Any, theirs: Any, config: Config, is_atari: bool) -> Recorded:
-    def seen(place: int) -> Arrays:
-        value = _at(episode.observations, place)
+def _convert_episode(
+    number: int, episode: Any, dataset: Any, config: Config, is_atari: bool
+) -> Recorded:
+    """Validate one Minari episode, and convert it to the rows that an actor would have written."""
+
+    def observation(t: int) -> Arrays:
+        value = _at(episode.observations, t)
         if is_atari:
             return {OBSERVATION: as_grey_screen(value, config.run.env)}
         has_mask = isinstance(value, Mapping) and MASK in value and config.run.env.action_mask
         mask = {MASK: np.ravel(value[MASK]).astype(bool)} if has_mask else {}
-        return to_arrays(theirs.observation_space, value) | mask
+        return to_arrays(dataset.observation_space, value) | mask
 
-    def finite(row: Arrays) -> Arrays:
+    def require_finite(row: Arrays) -> Arrays:
         if name := not_finite(row):
-            raise RbiError(f"The {name} of episode {number} holds NaN or infinity. {_MEND}")
+            raise RbiError(f"The {name} of episode {number} holds NaN or infinity. {_REMEDY}")
         return row
 
-    writer = EpisodeWriter(number, finite(seen(0)))
-    for place in range(len(episode)):
-        space, action = theirs.action_space, episode.actions[place]
+    writer = EpisodeWriter(number, require_finite(observation(0)))
+    for t in range(len(episode)):
+        space, action = dataset.action_space, episode.actions[t]
         if not isinstance(space, gymnasium.spaces.Box) and action not in space:
             raise RbiError(
-                f"Episode {number} has the action {action}, which {space} lacks. {_MEND}"
+                f"Episode {number} has the action {action}, which {space} lacks. {_REMEDY}"
             )
         step = {
             "action": from_env_action(space, action),
-            "reward": np.array(episode.rewards[place], np.float32),
-            "terminated": np.array(episode.terminations[place], bool),
+            "reward": np.array(episode.rewards[t], np.float32),
+            "terminated": np.array(episode.terminations[t], bool),
             "life_lost": np.array(False),
         }
-        writer.add(finite({**seen(place + 1), **step}))
+        writer.add(require_finite({**observation(t + 1), **step}))
     return writer.finish()
 
 
-def _at(values: Any, place: int) -> Any:
+def _at(values: Any, t: int) -> Any:
+    """Return step `t` of an array, or of each array in a nested dict or tuple."""
     if isinstance(values, Mapping):
-        return {name: _at(part, place) for name, part in values.items()}
-    return (
-        tuple(_at(part, place) for part in values) if isinstance(values, tuple) else values[place]
-    )
+        return {name: _at(part, t) for name, part in values.items()}
+    return tuple(_at(part, t) for part in values) if isinstance(values, tuple) else values[t]

@@ -1,4 +1,4 @@
-"""A trained agent that plays to be watched."""
+"""Playback of a trained agent in rendered environments, for `rbi play` and the viewer."""
 
 from typing import NamedTuple
 
@@ -15,45 +15,50 @@ from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.system.devices import torch_threads
 
 
-class Move(NamedTuple):
-    """One step of E environments."""
+class PlaybackStep(NamedTuple):
+    """The policy's output and the result of one step of E environments."""
 
-    decision: PolicyOutput
+    output: PolicyOutput
     time_step: TimeStep
     score: Array
-    """[E], of the episodes so far, this step included."""
+    """[E] each episode's score so far, including this step."""
 
 
 class Playback:
-    """It keeps to one core, so as not to slow a run on the same machine."""
+    """Steps `count` rendered environments with a saved agent's evaluation policy.
 
-    def __init__(self, stored: SavedAgent, count: int, mode: str | None, seed: int | None) -> None:
-        config, rng = stored.config, np.random.default_rng(seed)
+    It uses one torch thread, so as not to slow down a run on the same machine.
+    """
+
+    def __init__(self, saved: SavedAgent, count: int, mode: str | None, seed: int | None) -> None:
+        config, rng = saved.config, np.random.default_rng(seed)
         game, settings = config.evaluation_game()
         self.envs = make_filmed(game, count, settings)
-        self.policy = loaded_policy(config, self.envs.spaces, stored.weights, mode, rng)
-        self.weights_step: int = stored.weights.values["steps"]
+        self.policy = loaded_policy(config, self.envs.spaces, saved.weights, mode, rng)
+        self.weights_step: int = saved.weights.values["steps"]
         self._max_steps = settings.max_frames
         observation = self.envs.reset(env_seeds(rng, count))
         actions = self.envs.spaces.actions
-        self._agent = PolicyRunner(
+        self._runner = PolicyRunner(
             self.policy, settings.stack, actions, np.ones(count), observation
         )
 
     @property
     def ran_too_long(self) -> bool:
-        """Some environments never end an episode by themselves."""
-        return bool((self._agent.length >= self._max_steps).any())
+        """Whether an episode has reached the frame limit. Some environments never end one."""
+        return bool((self._runner.length >= self._max_steps).any())
 
     def load(self, weights: Packed) -> None:
+        """Switch to other weights, without restarting the episodes."""
         self.weights_step = load_weights(self.policy, weights).steps
 
-    def step(self) -> Move:
+    def step(self) -> PlaybackStep:
+        """Take one step in every environment."""
         with torch_threads(1):
-            decision = self._agent.act()
-        time_step = self.envs.step(decision.action)
-        self._agent.observe(decision.action, time_step)
-        return Move(decision, time_step, self._agent.score)
+            output = self._runner.act()
+        time_step = self.envs.step(output.action)
+        self._runner.observe(output.action, time_step)
+        return PlaybackStep(output, time_step, self._runner.score)
 
     def close(self) -> None:
         self.envs.close()

@@ -1,6 +1,7 @@
-"""Episodes of trained agents, played as actors would play them, into a data set."""
+"""`rbi record`: trained agents play episodes, exploring as actors do, into a data set."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -24,7 +25,7 @@ from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.system.devices import torch_threads
 from rbi.runtime.system.timers import Every
 
-_AT_ONCE = 16
+_MAX_ENVS = 16
 _FLUSH_SECONDS = 60.0
 _log = logging.getLogger(__name__)
 
@@ -37,12 +38,15 @@ def record(
     overrides: Sequence[Override],
     is_stopped: Callable[[], object],
 ) -> DataSetWriter:
-    """The sources take turns, so a recording that is stopped is still a mix."""
+    """Record `episodes` episodes, split evenly among `sources`, and return the closed writer.
+
+    The sources take turns, so the data set is still a mix if `is_stopped` ends the recording early.
+    """
     if episodes < len(sources):
         raise RbiError(f"{len(sources)} sets of weights need --episodes {len(sources)} or more.")
     configs = [overridden(source.config, overrides) for source in sources]
     first, rng = configs[0], generator(seed, "recording")
-    count = min(_AT_ONCE, -(-episodes // len(sources)))
+    count = min(_MAX_ENVS, math.ceil(episodes / len(sources)))
     envs = SeparateEnvs(lambda: make_envs(first.game, 1, first.run.env), count)
     with closing(envs), torch_threads(1):
         setting = _shared_setting(sources, configs, envs.spaces)
@@ -53,12 +57,12 @@ def record(
         names = [f"{one.source.name} at {one.weights.values['steps']:,} steps" for one in sources]
         with DataSetWriter(out, setting, names) as writer:
             done, timer = 0, Every(_FLUSH_SECONDS)
-            for source, ranks in _rounds(episodes, len(sources), count, rng):
+            for source, ranks in _schedule(episodes, len(sources), count, rng):
                 start = envs.reset(env_seeds(rng, count))
-                played = _play(
+                recorded_episodes = _record_round(
                     envs, configs[source], policies[source], start, ranks, done, is_stopped
                 )
-                for recorded in played:
+                for recorded in recorded_episodes:
                     writer.add(source, recorded)
                 if is_stopped():
                     break
@@ -69,19 +73,22 @@ def record(
     return writer
 
 
-def _rounds(
-    episodes: int, sources: int, at_once: int, rng: np.random.Generator
+def _schedule(
+    episodes: int, sources: int, num_envs: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, Array]]:
-    """Who plays, and at which ranks [E]. Each source's episodes cover the ladder evenly."""
+    """Yield the rounds of a recording: the index of the source, and its exploration ranks [E].
+
+    Each source's episodes have ranks that are evenly spread over (0, 1), in random order.
+    """
     shares = [len(range(source, episodes, sources)) for source in range(sources)]
     ranks = [(rng.permutation(share) + 0.5) / share for share in shares]
-    for start in range(0, shares[0], at_once):
-        for source, own in enumerate(ranks):
-            if len(part := own[start : start + at_once]):
+    for start in range(0, shares[0], num_envs):
+        for source, source_ranks in enumerate(ranks):
+            if len(part := source_ranks[start : start + num_envs]):
                 yield source, part
 
 
-def _play(
+def _record_round(
     envs: SeparateEnvs,
     config: Config,
     policy: Policy,
@@ -90,33 +97,42 @@ def _play(
     first_stream: int,
     is_stopped: Callable[[], object],
 ) -> list[Recorded]:
-    """A round that is stopped is left out whole: its finished episodes are the short ones."""
+    """Play one episode at each of `ranks` [E], from the observations `start`, and return them.
+
+    If it is stopped it returns none, since the episodes that have finished are biased to be short.
+    """
     run, count = config.run, len(next(iter(start.values())))
-    writers = [EpisodeWriter(first_stream + env, _of(start, env)) for env in range(len(ranks))]
-    agent = PolicyRunner(policy, run.env.stack, envs.spaces.actions, np.resize(ranks, count), start)
-    for decision, time_step, playing, _ in run_episodes(
-        envs, agent, len(ranks), run.env.max_frames
+    writers = [
+        EpisodeWriter(first_stream + env, _select_env(start, env)) for env in range(len(ranks))
+    ]
+    runner = PolicyRunner(
+        policy, run.env.stack, envs.spaces.actions, np.resize(ranks, count), start
+    )
+    for output, time_step, active_envs, _ in run_episodes(
+        envs, runner, len(ranks), run.env.max_frames
     ):
         if is_stopped():
             return []
-        step = {**time_step.final_observation, "action": decision.action, **time_step.step_fields()}
-        for env in playing:
-            writers[env].add(_of(step, env))
+        step = {**time_step.final_observation, "action": output.action, **time_step.step_fields()}
+        for env in active_envs:
+            writers[env].add(_select_env(step, env))
     return [writer.finish(rank) for writer, rank in zip(writers, ranks.tolist(), strict=True)]
 
 
-def _of(arrays: Arrays, env: int) -> Arrays:
+def _select_env(arrays: Arrays, env: int) -> Arrays:
+    """Copy one environment's row out of arrays [E, ...]."""
     return {name: values[env].copy() for name, values in arrays.items()}
 
 
 def _shared_setting(
     sources: Sequence[SavedAgent], configs: Sequence[Config], spaces: Spaces
 ) -> Setting:
+    """Return the environment setting of the sources, or raise `RbiError` if they differ in it."""
     first, *others = (Setting.of(config.game, config.values(), spaces) for config in configs)
     for source, other in zip(sources[1:], others, strict=True):
-        ours, theirs = ({"the game": one.game_id} | one.env for one in (first, other))
+        ours, theirs = ({"the environment": one.game_id} | one.env for one in (first, other))
         if key := next((key for key in ours if ours[key] != theirs[key]), None):
-            remedy = "Record them apart" + ("" if key == "the game" else f", or --set {key}")
+            remedy = "Record them apart" + ("" if key == "the environment" else f", or --set {key}")
             raise RbiError(
                 f"{sources[0].source} and {source.source} differ in {key}: {ours[key]!r} and "
                 f"{theirs[key]!r}. A data set has one environment. {remedy}."

@@ -1,4 +1,4 @@
-"""Evaluating a run's stored weights, on request."""
+"""`rbi eval`: evaluation of a run's saved weights."""
 
 import json
 from collections.abc import Sequence
@@ -22,55 +22,57 @@ from rbi.runtime.launch.setup import require_same_spaces
 from rbi.runtime.system.devices import torch_threads
 from rbi.store.files import write_whole
 
-_OWN_OCCASIONS = 2**60
-"""Above any step count, so that these games differ from those that picked the best weights."""
+_SEED_KEY_OFFSET = 2**60
+"""Above any step count, so that these episodes differ from those that chose the best weights."""
 
 
 def score_run(
     run: RunDirectory,
     checkpoint: str,
     seed: int,
-    at_once: int,
+    num_envs: int,
     overrides: Sequence[Override],
     allow_import: bool,
     steps: Sequence[str] = (),
 ) -> tuple[dict[str, Any], Path]:
-    """Play every mode, and write eval.json. Its top level describes the first mode.
+    """Evaluate a checkpoint in each mode, write the run's eval.json, and return it and its path.
 
-    With `steps`, the modes are those improvement steps, and the policy that they start from.
+    The report's top level describes the first mode. If `steps` names policy improvement operators,
+    the modes are those operators and the behavioural policy that they improve on.
     """
-    stored = SavedAgent.of_run(run, checkpoint, allow_import).permitted()
+    saved = SavedAgent.of_run(run, checkpoint, allow_import).permitted()
     for key, _, origin, _ in overrides:
         if key == "env.stack" or key.startswith("network."):
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
-    config = overridden(stored.config, overrides)
-    spaces = probe_spaces(stored.config.game, stored.config.run.env)
+    config = overridden(saved.config, overrides)
+    spaces = probe_spaces(saved.config.game, saved.config.run.env)
     require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     modes: dict[str, dict[str, Any]] = {}
-    for mode, own in _configs_by_mode(config, spaces, steps).items():
-        evaluator = Evaluator(own, stored.weights, mode, _OWN_OCCASIONS + seed, at_once)
+    for mode, mode_config in _configs_by_mode(config, spaces, steps).items():
+        evaluator = Evaluator(mode_config, saved.weights, mode, _SEED_KEY_OFFSET + seed, num_envs)
         with torch_threads(1), closing(evaluator):
             while evaluator.step():
                 pass
         scores, lengths, capped, *_, infos = zip(*evaluator.episodes, strict=True)
-        spread = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
-        modes[mode] = spread | {
+        summary = {"mean": float(np.mean(scores)), "std": float(np.std(scores))}
+        modes[mode] = summary | {
             "scores": scores,
             "lengths": lengths,
             "capped": capped,
             "infos": infos,
         }
-    for mode in modes.keys() - {BEHAVIOURAL} if BEHAVIOURAL in modes else ():
-        modes[mode]["gain"] = _gain(modes[mode]["scores"], modes[BEHAVIOURAL]["scores"])
-    shown = ("env.", "eval.", "rbi.")
-    settings = {key: value for key, value in config.values().items() if key.startswith(shown)}
+    if BEHAVIOURAL in modes:
+        for mode in modes.keys() - {BEHAVIOURAL}:
+            modes[mode]["gain"] = _paired_gain(modes[mode]["scores"], modes[BEHAVIOURAL]["scores"])
+    reported = ("env.", "eval.", "rbi.")
+    settings = {key: value for key, value in config.values().items() if key.startswith(reported)}
     report = {
         **next(iter(modes.values())),
         "modes": modes,
         "checkpoint": checkpoint,
-        "step": stored.weights.values["steps"],
+        "step": saved.weights.values["steps"],
         "seed": seed,
-        "n_envs": at_once,
+        "n_envs": num_envs,
         "settings": with_former_keys(settings),
     }
     path = run.path / "eval.json"
@@ -79,12 +81,13 @@ def score_run(
 
 
 def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> dict[str, Config]:
+    """Return the modes to evaluate, each with the config that it needs."""
     modes = config.build(spaces).eval_modes
     if not steps:
         return dict.fromkeys(modes, config)
     if BEHAVIOURAL not in modes:
         raise RbiError(
-            f"{config.algorithm} has no policy beta to take a step from. Leave out "
+            f"{config.algorithm} has no policy beta to improve on. Leave out "
             "--improvement, or name a run of rbi, rbi_rnn or offline."
         )
     names = [
@@ -96,8 +99,8 @@ def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> di
     return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
 
 
-def _gain(after: Sequence[float], before: Sequence[float]) -> dict[str, float | None]:
-    """Episodes with the same start are paired."""
+def _paired_gain(after: Sequence[float], before: Sequence[float]) -> dict[str, float | None]:
+    """Return the mean of `after - before` and its standard error, pairing episodes by seed."""
     gains = np.subtract(after, before)
     error = float(gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else None
     return {"mean": float(gains.mean()), "error": error}

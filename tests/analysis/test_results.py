@@ -68,8 +68,8 @@ def test_the_summary_says_how_often_the_step_hurt_and_how_far_scores_fell(capsys
     add_run("pong", "rbi", 2, [4, 3, 1, 2], gains=[-1, 1, 1, 1])  # By 3.
     add_run("pong", "ape", 0, [10, -10])
     runs = rbi.load_runs(config=True)
-    ape, ours = rbi.summarise_runs(runs)[["hurt", "drop"]].values.tolist()
-    assert (ours, pd.isna(ape[0]), ape[1]) == ([3 / 12, 3], True, 20)
+    ape_row, rbi_row = rbi.summarise_runs(runs)[["hurt", "drop"]].values.tolist()
+    assert (rbi_row, pd.isna(ape_row[0]), ape_row[1]) == ([3 / 12, 3], True, 20)
     assert rbi.summarise_runs(runs, mode="behavioural")["hurt"][1] == 3 / 12
     assert rbi.summarise_runs(runs[runs["mode"] == "behavioural"])["hurt"].isna().all()
     assert commands.rbi(f"plot --out {tmp_path}/a.png") == 0
@@ -84,7 +84,7 @@ def test_a_panel_for_each_game_shows_the_median_of_each_method(study, x, last):
     assert boxing.lines[0].get_color() == pong.lines[1].get_color()
 
 
-def test_runs_with_other_settings_are_never_pooled_without_a_word(caplog):
+def test_runs_with_other_settings_are_never_pooled_without_a_warning(caplog):
     for seed, lr in enumerate([0.1, 0.1, 0.5]):
         add_run("pong", "rbi", seed, [seed], lr=lr, **{"log.every": seed})
     runs = rbi.load_runs(config=True)
@@ -105,7 +105,7 @@ def test_with_no_arguments_it_plots_the_base_directory(study, tmp_path, monkeypa
     assert re.search(r"pong +rbi +4 +14.6 +14.6 +-20.7 to 49.9", capsys.readouterr().out)
 
 
-def test_a_users_text_stays_text(tmp_path, capsys):
+def test_a_users_text_is_escaped_in_tables_and_plots(tmp_path, capsys):
     add_run("e.py:$x^$", "rbi", 0, [1], "_a_b", name=r"$\oops{$ | *b*")
     options = f"plot --by identifier --by name --out {tmp_path}/a.svg --table"
     assert commands.rbi(f"{options} latex") == 0

@@ -1,3 +1,5 @@
+"""The interquartile mean, its interval and the quartile band, against scipy and worked examples."""
+
 import numpy as np
 import pytest
 from scipy.stats import bootstrap, trim_mean
@@ -24,7 +26,7 @@ def test_the_interval_matches_scipys_bootstrap_of_separate_samples():
     assert bootstrap_interval(games) == pytest.approx(tuple(expected), abs=0.04)
 
 
-def test_differences_between_games_are_no_uncertainty():
+def test_differences_between_environments_do_not_widen_the_interval():
     assert bootstrap_interval([np.zeros(4), np.full(4, 10.0)]) == (5, 5)
     assert np.isnan(bootstrap_interval([np.array([1.0]), np.array([2.0])])).all()
 

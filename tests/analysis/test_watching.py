@@ -29,18 +29,21 @@ def test_the_viewer_plays_pauses_and_steps(algorithm, game):
     train(algorithm, game)
     before = {path: path.stat().st_mtime_ns for path in runs()[0].path.rglob("*")}
     viewer = rbi.watch("demo", 0)
-    (clock, once, label), picture = viewer.widget.children[0].children, viewer.widget.children[1]
-    pictures, clock._view_count = set(), 1  # As the browser does.
+    (clock, step_button, label), image = (
+        viewer.widget.children[0].children,
+        viewer.widget.children[1],
+    )
+    images, clock._view_count = set(), 1  # As the browser does.
     for _ in range(4):
         clock.value += 1
-        pictures.add(bytes(picture.value))
-    once.click()
-    stepped = bytes(picture.value)
+        images.add(bytes(image.value))
+    step_button.click()
+    stepped = bytes(image.value)
     clock.value += 1  # A tick that was already on its way.
-    assert (len(pictures | {stepped}), clock.playing, bytes(picture.value)) == (5, False, stepped)
+    assert (len(images | {stepped}), clock.playing, bytes(image.value)) == (5, False, stepped)
     assert "finished · weights of step 10" in label.value
     frames, clock.playing = [], True
-    picture.observe(frames.append, "value")
+    image.observe(frames.append, "value")
     clock.value += 3  # Three ticks in one slow round trip.
     assert len(frames) == 3
     viewer.close()
@@ -77,16 +80,15 @@ def test_both_notebooks_run_beside_a_live_run(shell):
     assert "Warning" not in live.output
 
 
-def test_the_colour_screen_is_of_the_game_that_the_agent_sees():
+def test_the_colour_screen_matches_the_agents_observation():
     settings, rng = EnvSettings(sticky_actions=0.25, max_frames=300), np.random.default_rng(0)
     envs = make_filmed("breakout", 1, settings)
     envs.reset(np.array([3], np.int32))
     for action in rng.integers(4, size=(200, 1)):
-        seen = envs.step(action).observation["observation"][0]
-        gap = abs(as_grey_screen(envs.screens()[0], settings).astype(int) - seen)
-        assert (
-            gap.max() <= 3
-        )  # Rounding. A ball or a paddle in another place differs by 30 or more.
+        observation = envs.step(action).observation["observation"][0]
+        gap = abs(as_grey_screen(envs.screens()[0], settings).astype(int) - observation)
+        # This allows for rounding. A ball or a paddle in another place differs by 30 or more.
+        assert gap.max() <= 3
     envs.close()
 
 
@@ -114,5 +116,5 @@ def test_play_says_why_it_can_show_nothing(tmp_path, monkeypatch, capsys):
 
 
 def test_screens_are_tiled_in_a_near_square():
-    sheet = tile([np.full((160, 160, 3), shade, np.uint8) for shade in (1, 2, 3)])
-    assert sheet[80::160, 80::160, 0].tolist() == [[1, 2], [3, 0]]
+    grid = tile([np.full((160, 160, 3), shade, np.uint8) for shade in (1, 2, 3)])
+    assert grid[80::160, 80::160, 0].tolist() == [[1, 2], [3, 0]]

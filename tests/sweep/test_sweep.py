@@ -1,7 +1,9 @@
+"""`rbi sweep`: reading a study, running and resuming it, and dividing the machine."""
+
 import pytest
 
 import rbi
-from rbi.sweep.queue import lay_seats
+from rbi.sweep.queue import allocate_slots
 from rbi.sweep.study import read_study
 from tests.support import commands
 from tests.support.commands import ENVS, runs, saved_steps, wait_until
@@ -29,7 +31,7 @@ def study(tmp_path):
     return tmp_path / "lr.toml"
 
 
-def test_a_study_that_is_cut_off_resumes_and_then_skips_what_has_finished(study, shell, capsys):
+def test_an_interrupted_study_resumes_and_then_skips_what_has_finished(study, shell, capsys):
     study.write_text(STUDY.replace("= 1e-5", "= 1e-5\nsteps = 8000\ncheckpoint.minutes = 0.002"))
     sweep = shell.rbi("sweep lr.toml --cores 1 --gpus 0")
     wait_until(lambda: len(runs()) == 2 and saved_steps())
@@ -55,7 +57,7 @@ def test_a_study_that_is_cut_off_resumes_and_then_skips_what_has_finished(study,
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_study_works_however_it_was_saved(encoding, study):
+def test_a_study_file_may_have_any_encoding_and_number_format(encoding, study):
     text = STUDY.replace("[4]", "2e0").replace("300", "1_000\ngae-lambda = 0.5\nupdates = 1e3")
     study.write_bytes(text.replace("\n", "\r\n").encode(encoding))
     jobs = read_study(study)
@@ -83,19 +85,19 @@ def test_a_failed_run_is_reported(study, capsys):
         ("CartPole-v1", "CartPol-v1", "Did you mean CartPole-v1"),
     ],
 )
-def test_a_wrong_study_starts_nothing(study, old, new, message, capsys):
+def test_an_invalid_study_starts_nothing(study, old, new, message, capsys):
     study.write_text(STUDY.replace(old, new))
     assert commands.rbi(f"sweep {study}") == 2
     assert message in capsys.readouterr().err
     assert not runs()
 
 
-def test_cores_and_gpus_are_shared_out(monkeypatch):
+def test_cores_and_gpus_are_divided_evenly(monkeypatch):
     monkeypatch.setattr("rbi.sweep.queue.usable_cores", lambda: 8)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    seats = lay_seats(None, ["0", "3"], runs_per_gpu=2, cores_per_run=2, jobs=9)
-    assert [seat.gpu for seat in seats] == ["0", "3", "0", "3"]
-    assert sorted(core for seat in seats for core in seat.cores) == list(range(8))
-    assert [len(seat.cores) for seat in lay_seats(6, [], 1, 2, jobs=9)] == [2, 2, 2]
-    assert [len(seat.cores) for seat in lay_seats(3, [], 1, 1, jobs=9)] == [1, 1, 1]
-    assert [len(seat.cores) for seat in lay_seats(None, [], 1, 2, jobs=1)] == [8]
+    slots = allocate_slots(None, ["0", "3"], runs_per_gpu=2, cores_per_run=2, jobs=9)
+    assert [slot.gpu for slot in slots] == ["0", "3", "0", "3"]
+    assert sorted(core for slot in slots for core in slot.cores) == list(range(8))
+    assert [len(slot.cores) for slot in allocate_slots(6, [], 1, 2, jobs=9)] == [2, 2, 2]
+    assert [len(slot.cores) for slot in allocate_slots(3, [], 1, 1, jobs=9)] == [1, 1, 1]
+    assert [len(slot.cores) for slot in allocate_slots(None, [], 1, 2, jobs=1)] == [8]

@@ -1,4 +1,4 @@
-"""The data sets here are written by Minari itself."""
+"""`rbi import-minari`, on data sets that Minari itself writes."""
 
 import json
 
@@ -21,7 +21,7 @@ def private_minari(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def create(env, data_format="hdf5", spoil=lambda steps: None):
+def create(env, data_format="hdf5", corrupt=lambda steps: None):
     env.action_space.seed(0)
     episodes = []
     for seed in range(3):
@@ -29,10 +29,10 @@ def create(env, data_format="hdf5", spoil=lambda steps: None):
         steps |= {"terminations": [], "truncations": []}
         while not any(steps["terminations"] + steps["truncations"]):
             action = env.action_space.sample()
-            seen, *time_step, _ = env.step(action)
-            for values, value in zip(steps.values(), (seen, action, *time_step), strict=True):
+            observation, *result, _ = env.step(action)
+            for values, value in zip(steps.values(), (observation, action, *result), strict=True):
                 values.append(value)
-        spoil(steps)
+        corrupt(steps)
         episodes.append(steps)
     buffers = [EpisodeBuffer(**steps) for steps in episodes]
     minari.create_dataset_from_buffers("tests/made-v0", buffers, env, data_format=data_format)
@@ -47,14 +47,14 @@ def imported():
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 def test_episodes_arrive_unchanged_and_train(data_format):
     episodes = create(gym.make("CartPole-v1", max_episode_steps=17), data_format)
-    for theirs, ours in zip(episodes, imported(), strict=True):
-        np.testing.assert_array_equal(ours["observation"], theirs["observations"])
+    for original, converted in zip(episodes, imported(), strict=True):
+        np.testing.assert_array_equal(converted["observation"], original["observations"])
         for name, other in (
             ("action", "actions"),
             ("reward", "rewards"),
             ("terminated", "terminations"),
         ):
-            assert ours[name][1:].tolist() == theirs[other]
+            assert converted[name][1:].tolist() == original[other]
     assert {any(one["terminations"]) for one in episodes} == {True, False}
     assert DataSet("data").contents.setting.env["env.kwargs"] == {"max_episode_steps": 17}
     assert rbi(f"offline demo data {TINY} --serial --steps 128") == 0
@@ -66,7 +66,7 @@ def test_continuous_actions_are_scaled_from_their_bounds():
     np.testing.assert_allclose(imported()[0]["action"][1:], np.array(episodes[0]["actions"]) / 2)
 
 
-def test_colour_screens_become_those_that_an_agent_sees():
+def test_colour_screens_are_preprocessed_as_in_training():
     create(gym.make("ALE/Pong-v5", max_episode_steps=5))
     assert imported()[0]["observation"].shape == (6, 84, 84)
     setting = DataSet("data").contents.setting
@@ -77,8 +77,8 @@ def test_colour_screens_become_those_that_an_agent_sees():
     "field, value, message",
     [("rewards", np.nan, "NaN or infinity"), ("actions", 7, "the action 7")],
 )
-def test_a_wrong_value_is_named(field, value, message, tmp_path, capsys):
-    create(gym.make("CartPole-v1"), spoil=lambda steps: steps[field].__setitem__(2, value))
+def test_an_invalid_value_is_named(field, value, message, tmp_path, capsys):
+    create(gym.make("CartPole-v1"), corrupt=lambda steps: steps[field].__setitem__(2, value))
     assert rbi("import-minari tests/made-v0 --out data") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "data").exists()

@@ -1,3 +1,5 @@
+"""`rbi record`: what its data sets hold, and what it refuses."""
+
 import signal
 
 import gymnasium as gym
@@ -9,7 +11,7 @@ from tests.support.commands import rbi, runs, train, wait_until
 from tests.support.data import DOORS, TINY
 
 
-def whole(path):
+def read_episodes(path):
     for chunks in DataSet(path).episodes():
         yield {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
@@ -24,13 +26,13 @@ def test_a_mix_holds_true_whole_episodes_in_equal_shares(tmp_path, capsys):
     assert np.bincount([entry.source for entry in a.episodes]).tolist() == [18, 18, 17, 17]
 
     env = gym.make("CartPole-v1").unwrapped
-    for entry, rows in zip(a.episodes, whole(tmp_path / "a"), strict=True):
+    for entry, rows in zip(a.episodes, read_episodes(tmp_path / "a"), strict=True):
         env.reset()
         assert entry.length == entry.score == len(rows["action"]) - 1
         for t in range(1, entry.length + 1):
             env.state = rows["observation"][t - 1]
-            reached, _, terminated, *_ = env.step(int(rows["action"][t]))
-            np.testing.assert_allclose(rows["observation"][t], reached, atol=1e-5)
+            next_observation, _, terminated, *_ = env.step(int(rows["action"][t]))
+            np.testing.assert_allclose(rows["observation"][t], next_observation, atol=1e-5)
         assert terminated
         assert rows["terminated"].tolist() == [False] * entry.length + [True]
 
@@ -39,7 +41,7 @@ def test_a_mix_holds_true_whole_episodes_in_equal_shares(tmp_path, capsys):
     assert DataSet(tmp_path / "a").contents == a
 
 
-def test_actions_are_drawn_as_on_the_ladder(tmp_path):
+def test_random_actions_follow_the_actors_range_of_epsilons(tmp_path):
     assert train("--set exploration.decay_steps=0 --set optimiser.lr=0.02", game=DOORS) == 0
     assert rbi(f"record demo --episodes 3000 --out {tmp_path}/data") == 0
     scores = np.array([entry.score for entry in DataSet(tmp_path / "data").contents.episodes])
@@ -59,17 +61,19 @@ def test_runs_of_different_environments_are_not_mixed(tmp_path, capsys):
         assert message in capsys.readouterr().err
     assert not (tmp_path / "data").exists()
     assert rbi(f"{command} 2 --set env.kwargs.max_episode_steps=3") == 0
-    assert [rows["terminated"].tolist() for rows in whole(tmp_path / "data")] == [[False] * 4] * 2
+    assert [rows["terminated"].tolist() for rows in read_episodes(tmp_path / "data")] == [
+        [False] * 4
+    ] * 2
 
 
-def test_a_signal_keeps_the_rounds_so_far(shell, tmp_path):
+def test_a_signal_keeps_the_finished_rounds(shell, tmp_path):
     assert train(steps=50) == 0
     program = "import rbi.runs.data_sets as d, rbi.cli.main as m; d._FILE_BYTES = 1; m.main()"
     command = shell.python("-c", program, "record", "demo", "--episodes=1000000", "--out=data")
     wait_until((tmp_path / "data/000001.chunks").exists)
     command.send_signal(signal.SIGINT)
     assert command.finish() == 3
-    count = len(list(whole(tmp_path / "data")))
+    count = len(list(read_episodes(tmp_path / "data")))
     assert (count > 0, count % 16) == (True, 0)
 
 
@@ -80,7 +84,7 @@ def test_frames_go_from_a_run_to_an_offline_run(game, shape, tmp_path):
     limits = "--set env.max_frames=80 --set eval.max_frames=20 --set env.sticky_actions=0.25"
     assert train(f"{limits} --set eval.episodes=1 --n-envs 1", game=game, steps=150) == 0
     assert rbi(f"record demo --episodes 2 --out {tmp_path}/data") == 0
-    assert next(whole(tmp_path / "data"))["observation"].shape[1:] == shape
+    assert next(read_episodes(tmp_path / "data"))["observation"].shape[1:] == shape
     options = f"{TINY} --serial --steps 128 --set eval.max_frames=20 --set random_shift=1"
     options += " --set eval.episodes=1"
     assert rbi(f"offline fitted {tmp_path}/data {options}") == 0

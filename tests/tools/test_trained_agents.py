@@ -1,4 +1,4 @@
-"""Stored weights, put to use."""
+"""Exporting, loading, evaluating and starting from saved weights."""
 
 import json
 
@@ -41,8 +41,8 @@ def play(policy, seed):
 def test_an_exported_policy_plays_as_it_was_evaluated(algorithm, game, options, tmp_path):
     train(algorithm, game, options)
     assert commands.rbi(f"export demo --out '{tmp_path}/my agent'") == 0
-    stored = SavedAgent.of_run(runs()[0], "last")
-    evaluator = Evaluator(stored.config, stored.weights, "greedy", seed_key=1)
+    saved = SavedAgent.of_run(runs()[0], "last")
+    evaluator = Evaluator(saved.config, saved.weights, "greedy", seed_key=1)
     while evaluator.step():
         pass
     seeds = env_seeds(generator(0, "evaluation", 1), 4)[:2].tolist()
@@ -53,7 +53,7 @@ def test_an_exported_policy_plays_as_it_was_evaluated(algorithm, game, options, 
     assert [play(policy, seed) for seed in seeds] == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_loaded_policy_keeps_to_the_mask():
+def test_a_loaded_policy_obeys_the_action_mask():
     train("rbi", f"{ENVS}:Masked", "--set 'network.convolutions=[[4,4,4]]'")
     policy = rbi.load_policy("demo", mode="behavioural", seed=0)
     assert [play(policy, seed) for seed in range(5)] == [6] * 5
