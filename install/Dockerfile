@@ -1,12 +1,12 @@
 # In a checkout:
 #   docker build -f install/Dockerfile -t rbi .
 #   docker build -f install/Dockerfile -t rbi:cuda --build-arg TORCH_BACKEND=cu130 .
-# Torch's CUDA builds bring their own libraries, so one base serves both.
+# Torch's CUDA builds bring their own libraries, so one base image works for both.
 FROM python:3.11-slim
 
 ARG TORCH_BACKEND=cpu
 ARG EXTRAS=grpc,ray,video
-# That of whoever owns the folder for the runs.
+# Set this to the user id that owns the host's folder for the runs.
 ARG USER_ID=1000
 
 WORKDIR /opt/rbi
@@ -14,7 +14,7 @@ WORKDIR /opt/rbi
 COPY pyproject.toml README.md LICENSE ./
 COPY install/setup.sh install/
 COPY rbi/__init__.py rbi/
-# The first variable has the installer compile all modules, which the user below could not.
+# PYTHONDONTWRITEBYTECODE makes setup.sh compile all modules now, as the user rbi can't write here.
 RUN PYTHONDONTWRITEBYTECODE=1 PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 sh install/setup.sh "$EXTRAS"
 COPY rbi/ rbi/
 RUN python -m compileall -q rbi \
@@ -23,7 +23,7 @@ RUN python -m compileall -q rbi \
 
 USER rbi
 WORKDIR /data
-# The key that signs runs lies with them, so that a new container trusts them.
+# XDG_STATE_HOME keeps the key that signs runs beside them, so that a new container trusts them.
 ENV PATH=/opt/rbi/.venv/bin:$PATH RBI_BASE_DIR=/data XDG_STATE_HOME=/data/state
 ENTRYPOINT ["rbi"]
 CMD ["--help"]

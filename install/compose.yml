@@ -24,7 +24,7 @@ services:
 
 volumes:
   data:
-  # Each container's /dev/shm is its own, so they share this ramdisk instead.
+  # Each container has its own /dev/shm, so the store goes on this shared ramdisk instead.
   store:
     driver_opts:
       type: tmpfs

@@ -1,15 +1,15 @@
 #!/bin/sh
 # Installs rbi into the checkout's .venv, with the extras that its argument names, such as `dev`.
-# It does nothing if all is in place.
+# It does nothing if pyproject.toml has not changed since the last install.
 set -eu
 cd -- "$(dirname -- "$(readlink -f -- "$0")")/.."
 python=.venv/bin/python
 stamp=.venv/installed-${1:-rbi}
-# The release that the tests run on. A torch that .venv already has is kept.
+# The torch release that the tests run on. If .venv already has torch, that one is kept.
 torch=torch==2.13.0
 
-# Python compiles the small part of these packages that it imports. Where it may not keep the
-# result, as in many containers, the installer has to: each worker would take seconds more to start.
+# Normally Python compiles only the modules that it imports, and caches the bytecode. Where caching
+# is off, as in many containers, compile at install time, or each worker starts seconds later.
 compile=--no-compile
 [ -z "${PYTHONDONTWRITEBYTECODE:-}" ] || export UV_COMPILE_BYTECODE=1 compile=--compile
 install() { "$python" -m pip install --quiet "$compile" "$@"; }

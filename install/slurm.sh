@@ -15,10 +15,10 @@ learner=$!
 
 warned=
 trap 'warned=1; kill -USR1 "$learner"' USR1
-# After a pre-emption Slurm requeues the job itself, and after scancel nobody should.
+# After a pre-emption Slurm requeues the job itself, and after scancel it must not be requeued.
 trap 'kill -TERM "$learner"' TERM
 
-# A signal ends a wait early.
+# A trapped signal makes `wait` return early, so wait again until the learner has exited.
 wait "$learner"
 code=$?
 while kill -0 "$learner" 2>/dev/null; do
@@ -26,7 +26,7 @@ while kill -0 "$learner" 2>/dev/null; do
     code=$?
 done
 
-# 0 is finished, and 1 and 2 would only fail again.
+# Exit code 0 means finished, and 1 and 2 are errors that would only recur.
 if [ -n "$warned" ] && [ "$code" -ge 3 ]; then
     exec scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -1,6 +1,6 @@
-"""The two bandit experiments of the RBI paper. Usage: python scripts/bandits.py [--out DIR]
+"""Reproduce the RBI paper's two bandit experiments. Usage: python scripts/bandits.py [--out DIR]
 
-Both have two Gaussian arms, of means -1 and 1.
+Both have two Gaussian arms, with means -1 and 1.
 """
 
 import argparse
@@ -30,46 +30,51 @@ ITERATED: dict[str, dict[str, Any]] = {
     "tv (0.25)": {"step": "tv", "delta": 0.25},
     "kl (1)": {"step": "kl", "temperature": 1},
 }
-DRAWS, RUNS, ITERATIONS = 40_000, 1000, 2**11
-FIRST_SAMPLES, UNIFORM_SHARE, LEAST_CHANCE = 10, 0.1, 1e-3
+SAMPLES, RUNS, ITERATIONS = 40_000, 1000, 2**11
+WARM_UP_PULLS, EPSILON, MIN_PROBABILITY = 10, 0.1, 1e-3
 
 
 def regret_of_a_step(
     better: Array, deviations: Array, batch: int, step: dict[str, Any], rng: np.random.Generator
 ) -> Array:
-    """V(beta) - E[V(pi)] [K], for betas that pull the better arm with chance `better` [K].
+    """Return the regret V(beta) - E[V(pi)] [K] of one improvement step from each of K policies.
 
-    Each Q is the mean of batch·beta pulls.
+    `better` [K] is each beta's probability of the better arm. An arm's Q is the mean of batch *
+    beta pulls.
     """
     beta = np.stack([1 - better, better], axis=-1)
-    q = MEANS + rng.normal(size=(DRAWS, 1, 2)) * deviations / np.sqrt(batch * beta)
+    q = MEANS + rng.normal(size=(SAMPLES, 1, 2)) * deviations / np.sqrt(batch * beta)
     return (beta - rbi.improve(beta, q, **step).mean(axis=0)) @ MEANS
 
 
 def regret_of_greedy(better: float, deviations: Array, batch: int) -> float:
-    """The same in closed form."""
-    spread = np.sqrt((deviations**2 / (batch * np.array([1 - better, better]))).sum())
-    return 2 * (better - NormalDist().cdf(2 / spread))
+    """Return the regret of one greedy step, in closed form."""
+    std_of_difference = np.sqrt((deviations**2 / (batch * np.array([1 - better, better]))).sum())
+    return 2 * (better - NormalDist().cdf(2 / std_of_difference))
 
 
-def chance_of_the_better_arm(
+def better_arm_probability(
     deviations: Array, rate: float | None, step: dict[str, Any], rng: np.random.Generator
 ) -> Array:
-    """Pi's [ITERATIONS, RUNS], with a step after each pull. Without a `rate`, Q is the mean."""
+    """Return pi(better arm) [ITERATIONS, RUNS], with an improvement step after each pull.
+
+    `rate` is Q's learning rate. If it is None, Q is the mean of the arm's rewards.
+    """
     runs, history = np.arange(RUNS), []
     pi, q, pulls = np.full((RUNS, 2), 0.5), np.zeros((RUNS, 2)), np.zeros((RUNS, 2))
-    for iteration in range(-FIRST_SAMPLES, ITERATIONS):
-        arm = (rng.random(RUNS) < (1 - UNIFORM_SHARE) * pi[:, 1] + UNIFORM_SHARE / 2).astype(int)
+    for iteration in range(-WARM_UP_PULLS, ITERATIONS):
+        arm = (rng.random(RUNS) < (1 - EPSILON) * pi[:, 1] + EPSILON / 2).astype(int)
         pulls[runs, arm] += 1
         error = rng.normal(MEANS[arm], deviations[arm]) - q[runs, arm]
         q[runs, arm] += (rate or 1 / pulls[runs, arm]) * error
         if iteration >= 0:
-            pi = rbi.improve(pi, q, **step).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+            pi = rbi.improve(pi, q, **step).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
             history.append(pi[:, 1])
     return np.array(history)
 
 
 def one_step() -> Figure:
+    """Plot and print the regret of a single step, against the behavioural policy."""
     figure, panels = _panels(
         "β(better arm)", "V(β) \N{MINUS SIGN} E[V(π)]: above 0, the step hurts"
     )
@@ -81,7 +86,7 @@ def one_step() -> Figure:
         curves = [regret_of_a_step(better, deviations, batch, s, rng) for s in ONE_STEP.values()]
         for name, curve in zip(ONE_STEP, curves, strict=True):
             axes.plot(better, curve, label=name, color=_colour(name))
-        exact = [regret_of_greedy(one, deviations, batch) for one in better[::4]]
+        exact = [regret_of_greedy(probability, deviations, batch) for probability in better[::4]]
         axes.plot(better[::4], exact, "k.", label="greedy, in closed form")
         axes.axhline(0, color="grey", linewidth=0.8)
         axes.set_title(f"Deviations {pair}, {batch} pulls")
@@ -93,17 +98,18 @@ def one_step() -> Figure:
 
 
 def iterated() -> Figure:
+    """Plot and print how quickly repeated steps find the better arm."""
     figure, panels = _panels("Iteration", "π(better arm)")
     print(f"\n| Deviations | Q's rate | {' | '.join(ITERATED)} |")
     print("|---" * (2 + len(ITERATED)) + "|")
     for axes, (pair, rate) in zip(panels, _with_deviations(None, 0.01), strict=True):
         cells = []
         for name, step in ITERATED.items():
-            chance = chance_of_the_better_arm(np.array(pair), rate, step, np.random.default_rng(0))
+            probs = better_arm_probability(np.array(pair), rate, step, np.random.default_rng(0))
             style = ":" if step.get("step") == "ppo" else "-"  # With two arms it is greedy.
-            curve = np.arange(ITERATIONS) + 1, chance.mean(axis=1)
+            curve = np.arange(ITERATIONS) + 1, probs.mean(axis=1)
             axes.semilogx(*curve, style, label=name, color=_colour(name))
-            cells.append(f"{chance.mean():.3f} ± {chance.mean(axis=0).std() / RUNS**0.5:.3f}")
+            cells.append(f"{probs.mean():.3f} ± {probs.mean(axis=0).std() / RUNS**0.5:.3f}")
         axes.set_title(f"Deviations {pair}, rate {rate or '1/n'}")
         print(f"| {pair} | {rate or '1/n'} | {' | '.join(cells)} |")
     panels[-1].legend(fontsize="small")

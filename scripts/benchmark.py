@@ -1,4 +1,4 @@
-"""Measure rbi's speed against its own limits and against its peers. It wants an idle machine.
+"""Measure rbi's speed against its own limits and against its peers. Use an idle machine.
 
 Usage: python scripts/benchmark.py [MEASURE ...] [--rounds 3] [--peers DIR] [--json]
 """
@@ -21,6 +21,7 @@ from rbi.runtime.system.resources import usable_cores
 
 
 def imports(_rounds: int, _peers: Peers) -> Iterator[Figure]:
+    """Count the torch modules that the quick commands import. There should be none."""
     for command in ("--help", "list"):
         arguments = [sys.executable, "-X", "importtime", "-m", "rbi", command]
         lines = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
@@ -51,15 +52,15 @@ MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", help=f"Of {', '.join(MEASURES)}; by default all.")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}; default: all.")
+    parser.add_argument("--rounds", type=int, default=3, help="Repetitions of each measurement.")
     parser.add_argument(
         "--peers",
         type=Path,
         default=Path(__file__).parents[1] / ".venv-peers",
-        help="The peers' environment, which is made if need be.",
+        help="The folder for the peers' virtual environments, which are created on first use.",
     )
-    parser.add_argument("--json", action="store_true", help="Print one object, for programs.")
+    parser.add_argument("--json", action="store_true", help="Print the results as one JSON object.")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"There is no measure {min(unknown)!r}. Choose from {', '.join(MEASURES)}.")
@@ -67,9 +68,9 @@ def main() -> None:
         parser.error("Give --rounds of 1 or more.")
     keep_freed_memory()
     machine = {"processor": processor(), "cores": usable_cores(), "bfloat16": has_bfloat16(CPU)}
-    about = machine | package_versions() | {"commit": git_commit()}
+    context = machine | package_versions() | {"commit": git_commit()}
     progress = sys.stderr if arguments.json else sys.stdout
-    print(", ".join(f"{key} {value}" for key, value in about.items()), file=progress)
+    print(", ".join(f"{key} {value}" for key, value in context.items()), file=progress)
     print(f"\n{HEADER}", file=progress, flush=True)
     figures, peers = [], Peers(arguments.peers)
     for name in arguments.measures or MEASURES:
@@ -77,12 +78,13 @@ def main() -> None:
             print(figure.as_row(), file=progress, flush=True)
             figures.append(figure.as_dict())
     if arguments.json:
-        # JSON has no infinity, which stands for a mark that was never reached.
+        # JSON has no infinity, which stands for a score that was never reached.
         plain = json.loads(json.dumps(figures), parse_constant=lambda _: None)
-        print(json.dumps(about | {"figures": plain}, indent=1))
+        print(json.dumps(context | {"figures": plain}, indent=1))
 
 
 def processor() -> str:
+    """Return the CPU's model name."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

@@ -1,6 +1,6 @@
-"""Check the GPU path, and time it. Usage: python scripts/check_gpu.py [--device cuda]
+"""Check the GPU code path, and time it. Usage: python scripts/check_gpu.py [--device cuda]
 
-With --device cpu it checks only itself.
+With --device cpu it only shows that the script itself works.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import torch
 
 import rbi
 from benchmarks.figures import rate
-from benchmarks.pong import enough_for, setup_of
+from benchmarks.pong import chunks_for, pong_config
 from rbi.algorithms.registry import CONTINUOUS, NAMES
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
@@ -24,32 +24,36 @@ from rbi.runtime.learner.device_transfer import make_transfer
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.system.devices import find_device
 
-AIM = 50_000
+TARGET_SPEED = 50_000
 
 
 @contextmanager
 def nature_learner(device: str, values: Mapping[str, Any] = {}) -> Iterator[Learner]:
-    given = {"learner.device": device, "optimiser.kind": "adam", "replay.capacity": 50_000}
-    setup = setup_of("paper", given | dict(values))
+    """Yield an Ape-X learner with the Nature DQN network and 10,000 steps of Pong in replay."""
+    defaults = {"learner.device": device, "optimiser.kind": "adam", "replay.capacity": 50_000}
+    setup = pong_config("paper", defaults | dict(values))
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
-        for chunk in enough_for("paper", 10_000):
+        for chunk in chunks_for("paper", 10_000):
             learner.add_chunk(chunk)
         yield learner
 
 
 def batches_arrive_unchanged(device: str) -> None:
+    """Check that batches on the device equal the same batches decoded on the CPU."""
     with nature_learner("cpu") as learner:
         assert isinstance(learner.source, ReplaySource)
         batches = [learner.source.replay.sample_compressed()[0] for _ in range(8)]
-    transfer = make_transfer(find_device(device), setup_of("paper").algorithm.batch_spec)
-    # All are sent first, so that a pinned block that is used again too soon shows.
+    transfer = make_transfer(find_device(device), pong_config("paper").algorithm.batch_spec)
+    # Send all the batches first, to expose a pinned buffer that is reused too soon.
     for batch, pending in [(batch, transfer.send(batch)) for batch in batches]:
         np.testing.assert_equal(to_arrays(transfer.receive(pending)), decoded(batch))
 
 
 def both_precisions_agree_with_the_cpu(device: str) -> None:
-    def first_loss(on: str, precision: str) -> float:
-        with nature_learner(on, {"learner.precision": precision}) as learner:
+    """Check the first loss, in float32 and in bfloat16, against the CPU's in float32."""
+
+    def first_loss(device_name: str, precision: str) -> float:
+        with nature_learner(device_name, {"learner.precision": precision}) as learner:
             return next(filter(None, iter(learner.step, None)))["loss/total"]
 
     expected = first_loss("cpu", "float32")
@@ -58,6 +62,7 @@ def both_precisions_agree_with_the_cpu(device: str) -> None:
 
 
 def updates_never_wait_for_the_device(device: str) -> None:
+    """Check that no update makes the host synchronise with the GPU."""
     for kind in ("adam", "rmsprop"):
         with nature_learner(device, {"optimiser.kind": kind}) as learner:
             learner.step()
@@ -70,11 +75,16 @@ def updates_never_wait_for_the_device(device: str) -> None:
 
 
 def runs_move_to_the_cpu_and_back(device: str) -> None:
+    """Check that every algorithm trains on the device, resumes on the CPU, and resumes back."""
     for algorithm in NAMES:
         game = "Pendulum-v1" if algorithm in CONTINUOUS else "CartPole-v1"
         with tempfile.TemporaryDirectory() as folder:
-            for launch, on in enumerate((device, "cpu", device), start=1):
-                config = {"learner.device": on, "actors.device": on, "actors.count": 1}
+            for launch, device_name in enumerate((device, "cpu", device), start=1):
+                config = {
+                    "learner.device": device_name,
+                    "actors.device": device_name,
+                    "actors.count": 1,
+                }
                 steps = 2048 * launch
                 run = rbi.train(
                     *(algorithm, game, config),
@@ -113,7 +123,9 @@ def main() -> None:
             for _ in range(3):
                 learner.step()
             speed = rate(learner.step, size=512, seconds=5)()
-        print(f"learner.compile = {compiles}: {speed:,.0f} samples/s; the aim is {AIM:,}.")
+        print(
+            f"learner.compile = {compiles}: {speed:,.0f} samples/s; the target is {TARGET_SPEED:,}."
+        )
 
 
 if __name__ == "__main__":

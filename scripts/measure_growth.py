@@ -1,4 +1,4 @@
-"""Watch a long Pong run for leaks, and time the learner on a small and on a large replay.
+"""Watch a long Pong run for leaks, and time the learner on a small and a large replay buffer.
 
 Usage: python scripts/measure_growth.py [--minutes 30] [--out growth.png]
 """
@@ -33,7 +33,7 @@ OPTIONS = (
     f"--preset quick --device cpu --seed 0 --steps 1e9 --set replay.capacity={LARGE} "
     "--set replay_ratio=0.5 --set eval.every=250000 --set eval.episodes=1 --set eval.workers=1"
 )
-"""A low replay ratio, so that replay fills in minutes."""
+"""The replay ratio is low, so that the replay buffer fills in minutes."""
 SAMPLE_SECONDS = 5
 ROUNDS, UPDATES = 30, 50
 
@@ -46,7 +46,8 @@ def megabytes_in(*folders: Path) -> float:
     return size / 1e6
 
 
-def watch(run: RunDirectory, minutes: float) -> pd.DataFrame:
+def sample_resources(run: RunDirectory, minutes: float) -> pd.DataFrame:
+    """Train for `minutes`, and return the memory, open files and disk usage over time."""
     command = [sys.executable, "-m", "rbi", "train", "ape", "growth", "pong", *OPTIONS.split()]
     command += [f"--run-dir={run.path}", f"--max-minutes={minutes}"]
     rows, started = [], time.monotonic()
@@ -58,8 +59,9 @@ def watch(run: RunDirectory, minutes: float) -> pd.DataFrame:
                 {
                     "minutes": now,
                     "Learner's memory, MB": learner.memory_info().rss / 1e6,
-                    "Workers' memory, MB": sum(one.memory_info().rss for one in workers) / 1e6,
-                    "Open files": sum(one.num_fds() for one in (learner, *workers)),
+                    "Workers' memory, MB": sum(process.memory_info().rss for process in workers)
+                    / 1e6,
+                    "Open files": sum(process.num_fds() for process in (learner, *workers)),
                     "Disk without logs, MB": megabytes_in(
                         run.checkpoints, run.snapshots, run.replay
                     ),
@@ -73,7 +75,7 @@ def watch(run: RunDirectory, minutes: float) -> pd.DataFrame:
 
 
 def speed_ratios(run: RunDirectory) -> list[float]:
-    """Updates a second with the large replay over those with the small, in alternating rounds."""
+    """Return, for each round, the update speed with the large buffer over that with the small."""
     checkpoint = Checkpoints(run).recover()
     assert checkpoint is not None
     learners = {}
@@ -97,7 +99,8 @@ def speed_ratios(run: RunDirectory) -> list[float]:
     return ratios
 
 
-def draw(samples: pd.DataFrame, full_at: float, out: Path) -> None:
+def plot_samples(samples: pd.DataFrame, full_at: float, out: Path) -> None:
+    """Plot each resource over time, marking the minute at which the replay buffer was full."""
     figure = Figure(figsize=(2.6 * len(samples.columns), 2.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(samples.columns)), samples, strict=True):
         axes.plot(samples[name], linewidth=1)
@@ -113,16 +116,16 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         run = RunDirectory(Path(folder))
-        samples = watch(run, arguments.minutes)
+        samples = sample_resources(run, arguments.minutes)
         metrics = rbi.Run(run.path).metrics()
         if metrics["step"].max() < LARGE:
             sys.exit("Replay did not fill up. Give more --minutes.")
         full_at = metrics["seconds"][metrics["step"] >= LARGE].min() / 60
-        draw(samples, full_at, arguments.out)
+        plot_samples(samples, full_at, arguments.out)
         print(
             f"Replay was full after {full_at:.1f} minutes; {metrics['step'].max():,} steps in all."
         )
-        # The disk follows two checkpoints later.
+        # Disk usage levels off two checkpoints after the replay buffer is full.
         settled = samples[samples.index > full_at + 2 * stored_config(run).run.checkpoint.minutes]
         third = len(settled) // 3
         print("| Median | First third | Last third | Change |\n|---|---|---|---|")

@@ -1,6 +1,6 @@
-"""Measure what a step costs in replay, and how large the store gets with four actors.
+"""Measure the replay buffer's bytes per step, and the store's peak size with four actors.
 
-Both come from real runs of random play. Usage: python scripts/measure_memory.py [GAME ...]
+Both come from real runs with random actions. Usage: python scripts/measure_memory.py [GAME ...]
 """
 
 import subprocess
@@ -36,6 +36,7 @@ def size_of(folder: Path) -> int:
 
 
 def peak_store_bytes(game: str, run: RunDirectory, store: Path) -> int:
+    """Train a run on `game`, and return the largest size that its store reached."""
     command = [sys.executable, "-m", "rbi", "train", "rbi", "memory", game, *OPTIONS.split()]
     command += ["--run-dir", str(run.path), "--store-dir", str(store)]
     peak = 0
@@ -49,16 +50,14 @@ def peak_store_bytes(game: str, run: RunDirectory, store: Path) -> int:
 
 
 def replay_bytes_per_step(run: RunDirectory) -> float:
-    """Everything that Python allocates for a replay that the run's steps just fill."""
+    """Return the bytes per step that Python allocates for a buffer just filled by the run."""
     manifest = Checkpoints(run).newest_manifest()
     assert manifest is not None
-    window, plan = (
-        BatchSpec(batch=1, n_step=3, sampler="prioritised"),
-        ReplayPlan(capacity=STEPS + 500),
-    )
+    batch_spec = BatchSpec(batch=1, n_step=3, sampler="prioritised")
+    plan = ReplayPlan(capacity=STEPS + 500)
     np.unique(0)  # Numpy imports a megabyte of modules on first use.
     tracemalloc.start()
-    replay = ReplayBuffer(window, plan, 4, np.random.default_rng(0))
+    replay = ReplayBuffer(batch_spec, plan, 4, np.random.default_rng(0))
     for _, chunk in ReplayFiles(run.replay, 0).load(manifest.replay, range(STEPS)):
         replay.add(chunk)
     size, _ = tracemalloc.get_traced_memory()

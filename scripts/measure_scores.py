@@ -1,7 +1,7 @@
 """Train with the quick presets, and print the score table of docs/results/small-tasks.md.
 
 Usage: python scripts/measure_scores.py FOLDER [--game GAME ...] [--algorithm NAME ...]
-Run again with the same folder, it keeps the runs that have ended.
+If it is run again with the same folder, it reuses the runs that have finished.
 """
 
 import argparse
@@ -21,13 +21,15 @@ from rbi.runtime.system.resources import usable_cores
 
 
 class Task(NamedTuple):
-    mark: float
+    """An environment's score threshold, and the algorithms that should reach it."""
+
+    threshold: float
     steps: Mapping[str, int]
-    """The most that each algorithm gets."""
+    """The step budget of each row. A row is an algorithm, with an optional note after a comma."""
     published: Mapping[str, str]
-    stops_at_mark: bool = True
+    stops_at_threshold: bool = True
     settings: Mapping[str, Mapping[str, Any]] = {}
-    """By row, on top of its preset."""
+    """Each row's overrides of its preset."""
 
 
 SEEDS = (0, 1, 2)
@@ -36,9 +38,9 @@ _Q_STEPS = dict.fromkeys(Q_LEARNERS, 100_000)
 RANDOM_GAIL = "gail, of random play"
 NO_HINDSIGHT = "sac, without hindsight"
 CONTROLS = (RANDOM_GAIL, NO_HINDSIGHT)
-"""If these reached the mark too, then the rows above them would show nothing."""
+"""Rows that should miss the threshold. If they reached it, the rows above would prove nothing."""
 REACH = "goal_task.py:Reach"
-# The rate of studies/minatar.toml, with half its replay ratio.
+# The learning rate of studies/minatar.toml, with half its replay ratio.
 _MINATAR = {
     "discount": 0.99,
     "replay_ratio": 2,
@@ -52,7 +54,8 @@ _MINATAR = {
     "learner.publish_every": 8,
 }
 _GOALS = {"discount": 0.9, "n_step": 1, "entropy.temperature": 0.01}
-# From RL Baselines3 Zoo's benchmark.md, and for MinAtar read off the plot in its repository.
+# The published scores are from RL Baselines3 Zoo's benchmark.md, and for MinAtar they are read
+# off the plot in its repository.
 TASKS = {
     "CartPole-v1": Task(
         475,
@@ -69,7 +72,7 @@ TASKS = {
         9,
         dict.fromkeys(("rainbow", "iqn_lstm"), 1_000_000),
         dict.fromkeys(("rainbow", "iqn_lstm"), "DQN: 9 at 1M"),
-        stops_at_mark=False,
+        stops_at_threshold=False,
         settings={"rainbow": _MINATAR | {"batch": 128}, "iqn_lstm": _MINATAR | {"batch": 32}},
     ),
     "Pendulum-v1": Task(
@@ -94,29 +97,29 @@ TASKS = {
 }
 
 
-def train(game: str, algorithm: str, config: Mapping[str, Any], mark: float, run: Path) -> Any:
-    """The first evaluation that reaches the mark, or else the last."""
-    seen: list[rbi.Evaluation] = []
+def train(game: str, algorithm: str, config: Mapping[str, Any], threshold: float, run: Path) -> Any:
+    """Train until an evaluation reaches the threshold or the steps run out, and return the last."""
+    evaluations: list[rbi.Evaluation] = []
 
     def is_solved(evaluation: rbi.Evaluation) -> bool:
-        seen.append(evaluation)
-        return evaluation.score >= mark
+        evaluations.append(evaluation)
+        return evaluation.score >= threshold
 
     shutil.rmtree(run, ignore_errors=True)
     config = {"eval.episodes": EPISODES, "eval.every": config["steps"] // 10, **config}
     config |= {"eval.workers": 0, "eval.max_frames": LONGEST_EPISODE}
     config |= {"learner.device": "cpu", "checkpoint.replay": False}
-    # A serial run is repeatable, but a3c is about actors that run by themselves.
+    # A serial run is repeatable, but the point of a3c is its asynchronous actors.
     serial = algorithm != "a3c"
     config["actors.count"] = 1 if serial else 2
     rbi.train(
         algorithm, game, config, is_solved, preset="quick", run_dir=run, serial=serial, quiet=True
     )
-    return seen[-1]
+    return evaluations[-1]
 
 
 def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
-    """Twenty episodes of a `ppo` agent: trained to the end, or not at all."""
+    """Record 20 episodes of a `ppo` agent, trained or (`is_random`) not, and return the path."""
     steps = 10 if is_random else 200_000
     source, data = folder / "source", folder / "data"
     config = {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
@@ -128,6 +131,7 @@ def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
 
 
 def measure(name: str, row: str, seed: int, root: Path) -> str:
+    """Train one seed of a row, unless its result is saved, and return its cell of the table."""
     task, game, algorithm = TASKS[name], name.partition(",")[0], row.partition(",")[0]
     folder = root / game.replace("/", "-") / f"{row} {seed}"
     if not (report := folder / "score.json").exists():
@@ -138,13 +142,13 @@ def measure(name: str, row: str, seed: int, root: Path) -> str:
         }
         if algorithm == "gail":
             config["data.path"] = str(demonstrations(game, seed, row == RANDOM_GAIL, folder))
-        stop_at = task.mark if task.stops_at_mark else float("inf")
+        stop_at = task.threshold if task.stops_at_threshold else float("inf")
         game = str(Path(__file__).parent / game) if game == REACH else game
         last = train(game, algorithm, config, stop_at, folder / "run")
         report.write_text(json.dumps([last.score, last.step]))
     score, step = json.loads(report.read_text())
-    cell = f"{score:,.{1 if abs(task.mark) > 1 else 2}f} at {step // 1000:,}k"
-    return cell if score >= task.mark or row in CONTROLS else f"**{cell}, missed**"
+    cell = f"{score:,.{1 if abs(task.threshold) > 1 else 2}f} at {step // 1000:,}k"
+    return cell if score >= task.threshold or row in CONTROLS else f"**{cell}, missed**"
 
 
 def main() -> None:
@@ -154,24 +158,24 @@ def main() -> None:
     names = sorted({row.partition(",")[0] for task in TASKS.values() for row in task.steps})
     parser.add_argument("--algorithm", nargs="+", choices=names)
     parser.add_argument("--jobs", type=int, default=usable_cores(), help="Runs at a time.")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     rows = [
         (name, row)
         for name, task in TASKS.items()
         for row in task.steps
-        if not given.game or name.partition(",")[0] in given.game
-        if not given.algorithm or row.partition(",")[0] in given.algorithm
+        if not arguments.game or name.partition(",")[0] in arguments.game
+        if not arguments.algorithm or row.partition(",")[0] in arguments.algorithm
     ]
     print(
         "| Game | Mark | Algorithm | " + " | ".join(f"Seed {s}" for s in SEEDS) + " | Published |"
     )
     print("|---" * (4 + len(SEEDS)) + "|")
-    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
-        folder = given.folder.resolve()
-        found = [[pool.submit(measure, *one, seed, folder) for seed in SEEDS] for one in rows]
-        for (name, row), futures in zip(rows, found, strict=True):
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        folder = arguments.folder.resolve()
+        results = [[pool.submit(measure, *key, seed, folder) for seed in SEEDS] for key in rows]
+        for (name, row), futures in zip(rows, results, strict=True):
             task, (algorithm, *note) = TASKS[name], row.partition(",")
-            cells = [name, str(task.mark), f"`{algorithm}`{''.join(note)}"]
+            cells = [name, str(task.threshold), f"`{algorithm}`{''.join(note)}"]
             cells += [*(future.result() for future in futures), task.published.get(row, "")]
             print(f"| {' | '.join(cells)} |", flush=True)
 

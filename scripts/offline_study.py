@@ -1,7 +1,9 @@
-"""Cloning against each improvement step, from data of mixed skill (docs/results/safety.md).
+"""Compare behavioural cloning with each improvement step, on data of mixed skill.
+
+This prints the table of offline results in docs/results/safety.md.
 
 Usage: python scripts/offline_study.py FOLDER [GAME ...]
-Run again with the same folder, it goes on where it was cut off.
+If it is run again with the same folder, it continues where it was interrupted.
 """
 
 import argparse
@@ -20,10 +22,12 @@ from rbi.runtime.system.resources import usable_cores
 
 
 class Task(NamedTuple):
+    """The sizes of the study on one environment."""
+
     source_steps: int
-    """Of the `ape` run whose ten snapshots play the data set."""
+    """The length of the `ape` run whose ten snapshots record the data set."""
     sizes: tuple[int, int]
-    """In episodes."""
+    """The small and the large data set's numbers of episodes."""
     fit_steps: int
     eval_episodes: int
     eval_frames: int
@@ -32,39 +36,44 @@ class Task(NamedTuple):
 
 TASKS = {
     "minatar/breakout": Task(200_000, (200, 2000), 500_000, 1000, 5000),
-    # Without sticky actions, a player could learn one path through an Atari game by heart.
+    # Without sticky actions, an agent could memorise one path through an Atari game.
     "qbert": Task(200_000, (30, 300), 500_000, 64, 18_000, ("--set=env.sticky_actions=0.25",)),
 }
 SEEDS = (0, 1, 2)
 MODES = ("behavioural", "rerouted", "tv", "ppo", "kl", "greedy")
 
 
-def command(*arguments: object) -> None:
+def run_rbi(*arguments: object) -> None:
+    """Run an rbi command, and exit if it fails."""
     words = [sys.executable, "-m", "rbi", *map(str, arguments)]
     if code := subprocess.run(words, stdout=sys.stderr, check=False).returncode:
         sys.exit(code)
 
 
 def mixed_data(game: str, folder: Path) -> Path:
+    """Train the source run and record its snapshots, if not yet done. Return the data's path."""
     task, source, data = TASKS[game], folder / "source", folder / "data"
     if not data.exists():
-        command(
+        run_rbi(
             *("train", "ape", "source", game, f"--run-dir={source}", "--preset=quick", "--seed=0"),
             *(f"--steps={task.source_steps}", f"--set=eval.every={task.source_steps // 10}"),
             *("--set=eval.episodes=2", *task.source_options),
         )
         shutil.rmtree(partial := folder / "partial", ignore_errors=True)
         episodes = f"--episodes={max(task.sizes)}"
-        command("record", source, "--checkpoint=all", episodes, f"--out={partial}")
+        run_rbi("record", source, "--checkpoint=all", episodes, f"--out={partial}")
         partial.rename(data)
     return data
 
 
 def scores(game: str, data: Path, size: int, seed: int) -> dict[str, float]:
-    """Each mode's mean score. The seed picks the episodes, the first weights and the games."""
+    """Train offline on `size` episodes, and return each mode's mean score.
+
+    The seed chooses the episodes, the initial weights and the evaluation episodes.
+    """
     task, run = TASKS[game], data.with_name(f"episodes-{size}-seed-{seed}")
     if not (report := run / "eval.json").exists():
-        command(
+        run_rbi(
             *("offline", "study", data, f"--run-dir={run}", "--preset=quick", f"--seed={seed}"),
             *(f"--steps={task.fit_steps}", f"--set=data.episodes={size}"),
             *(f"--set=eval.every={task.fit_steps}", "--set=eval.episodes=1"),
@@ -72,18 +81,18 @@ def scores(game: str, data: Path, size: int, seed: int) -> dict[str, float]:
             f"--set=eval.max_frames={task.eval_frames}",
         )
         episodes = f"--episodes={task.eval_episodes}"
-        command("eval", run, "--improvement=all", episodes, "--n-envs=64", f"--seed={seed}")
+        run_rbi("eval", run, "--improvement=all", episodes, "--n-envs=64", f"--seed={seed}")
     return {mode: one["mean"] for mode, one in json.loads(report.read_text())["modes"].items()}
 
 
-def row(game: str, data: Path, size: int, found: Sequence[Mapping[str, float]]) -> str:
-    """Cloning's score, then each step's gain over it: the mean, and the range over the seeds."""
-    played = statistics.mean(episode.score for episode in DataSet(data).contents.episodes)
-    digits = 0 if played >= 100 else 2
-    cloned = statistics.mean(one[MODES[0]] for one in found)
-    cells = [game, f"{size:,}", f"{played:,.{digits}f}", f"{cloned:,.{digits}f}"]
+def table_row(game: str, data: Path, size: int, seed_scores: Sequence[Mapping[str, float]]) -> str:
+    """Format cloning's score, then each step's gain over it: the mean and range over seeds."""
+    data_score = statistics.mean(episode.score for episode in DataSet(data).contents.episodes)
+    digits = 0 if data_score >= 100 else 2
+    cloned = statistics.mean(one[MODES[0]] for one in seed_scores)
+    cells = [game, f"{size:,}", f"{data_score:,.{digits}f}", f"{cloned:,.{digits}f}"]
     for mode in MODES[1:]:
-        gains = [one[mode] - one[MODES[0]] for one in found]
+        gains = [one[mode] - one[MODES[0]] for one in seed_scores]
         figures = (f"{pick(gains):+,.{digits}f}" for pick in (statistics.mean, min, max))
         cells.append("{} ({} to {})".format(*figures))
     return f"| {' | '.join(cells)} |"
@@ -106,7 +115,7 @@ def main() -> None:
                 for size in TASKS[game].sizes
             }
             for size, futures in fits.items():
-                print(row(game, data, size, [one.result() for one in futures]), flush=True)
+                print(table_row(game, data, size, [one.result() for one in futures]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Where the time of the whole runs goes, with all the work done in turn on one core."""
+"""A profile of the whole-run benchmarks, with acting and learning in turn on one core."""
 
 import itertools
 import statistics
@@ -10,44 +10,48 @@ import torch
 
 from benchmarks.figures import Figure
 from benchmarks.peers import Peers
-from benchmarks.pong import play, setup_of
+from benchmarks.pong import actor_chunks, pong_config
 from benchmarks.runs import LIKE_SB3, PRECISIONS
 from rbi.experience.chunk import Chunk
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.system.devices import torch_threads
 
 _STEPS = {"ape": 128, "ppo": 1024}
-"""Few, since reading a profile is slow."""
+"""The steps per round. They are few, since reading a profile is slow."""
 _KERNELS = ("aten::mkldnn_convolution", "aten::convolution_backward", "aten::mm", "aten::addmm")
 
 
 def breakdown(rounds: int, _peers: Peers) -> Iterator[Figure]:
+    """Measure the CPU time per environment step, for each algorithm and precision."""
     for algorithm in LIKE_SB3:
         for precision in PRECISIONS:
             with torch_threads(1):
-                found = _milliseconds_a_step(algorithm, precision, rounds)
-            kernels, others, acting = map(statistics.median, zip(*found, strict=True))
+                timings = _milliseconds_per_step(algorithm, precision, rounds)
+            kernels, others, acting = map(statistics.median, zip(*timings, strict=True))
             detail = f"Products {kernels:.2f}, the learner's rest {others:.2f}, acting {acting:.2f}"
             measure = f"Milliseconds of a core for a step, `{algorithm}`, {precision}"
-            yield Figure(measure, "", [sum(one) for one in found], None, detail, True)
+            yield Figure(measure, "", [sum(one) for one in timings], None, detail, True)
 
 
-def _milliseconds_a_step(
+def _milliseconds_per_step(
     algorithm: str, precision: str, rounds: int
 ) -> list[tuple[float, float, float]]:
-    """For each round: the learner's convolutions and matrix products, its rest, and acting."""
+    """Return each round's times for the learner's kernels, the rest of the learner, and acting.
+
+    The kernels are the convolutions and matrix products.
+    """
     values = LIKE_SB3[algorithm] | {"learner.precision": precision, "learner.prefetch": False}
     if algorithm == "ppo":
         values["max_policy_lag"] = 1000  # The chunks all claim to come from the first weights.
-    setup, steps = setup_of("paper", values, algorithm), _STEPS[algorithm]
-    chunks, found = play(setup), []
+    setup, steps = pong_config("paper", values, algorithm), _STEPS[algorithm]
+    chunks, timings = actor_chunks(setup), []
 
     def act() -> list[Chunk]:
         first = next(chunks)
         return [first, *itertools.islice(chunks, steps // first.steps - 1)]
 
-    def learn(played: list[Chunk]) -> None:
-        for chunk in played:
+    def learn(collected: list[Chunk]) -> None:
+        for chunk in collected:
             learner.add_chunk(chunk)
             while learner.source.must_train:
                 learner.step()
@@ -56,12 +60,17 @@ def _milliseconds_a_step(
         while not learner.updates:
             learn(act())
         for _ in range(rounds):
-            started, played, acted = time.perf_counter(), act(), time.perf_counter()
-            learn(played)
-            learning, played = time.perf_counter() - acted, act()
-            with torch.profiler.profile() as profile:  # It slows all but the kernels down.
-                learn(played)
+            started = time.perf_counter()
+            collected = act()
+            acted = time.perf_counter()
+            learn(collected)
+            learning, collected = time.perf_counter() - acted, act()
+            with (
+                torch.profiler.profile() as profile
+            ):  # Profiling distorts all times but the kernels'.
+                learn(collected)
             events = [one for one in profile.key_averages() if one.key in _KERNELS]
-            kernels, each = sum(one.self_cpu_time_total for one in events) / 1e6, 1000 / steps
-            found.append((kernels * each, (learning - kernels) * each, (acted - started) * each))
-    return found
+            kernels = sum(one.self_cpu_time_total for one in events) / 1e6
+            ms = 1000 / steps  # From seconds in all to milliseconds per step.
+            timings.append((kernels * ms, (learning - kernels) * ms, (acted - started) * ms))
+    return timings

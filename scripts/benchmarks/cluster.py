@@ -1,4 +1,4 @@
-"""Actors on Ray nodes, in network namespaces of this machine: their speed, cost and hardiness."""
+"""Speed, overhead and fault tolerance of actors on Ray nodes in local network namespaces."""
 
 import subprocess
 import sys
@@ -10,23 +10,24 @@ from functools import partial
 from pathlib import Path
 
 import rbi
-from benchmarks.figures import Figure, in_turns, speed_ratio
+from benchmarks.figures import Figure, interleaved, speed_ratio
 from benchmarks.peers import Peers
 from benchmarks.runs import NO_EVALUATION
 from benchmarks.testbed import ADDRESS, Node, Testbed
 
-_SOLVED, _TIMED_SECONDS = 475, 15
+_SOLVED_SCORE, _TIMED_SECONDS = 475, 15
 _ACTOR_BOUND = "--set replay_ratio=0.001 --set replay.warmup=1"
 _LOADS = {
     "2 actors, hardly any training": (2, _ACTOR_BOUND),
     "1 actor, hardly any training": (1, _ACTOR_BOUND),
     "1 actor, the `quick` preset": (1, "--set replay.warmup=2048"),
 }
-_UNSCORED = " ".join(f"--set {key}={value}" for key, value in NO_EVALUATION.items())
+_NO_EVAL = " ".join(f"--set {key}={value}" for key, value in NO_EVALUATION.items())
 
 
 @contextmanager
 def _training(bed: Testbed, folder: Path, options: str) -> Iterator[rbi.Run]:
+    """Start `rbi train` on the head node, yield its run, and stop it afterwards."""
     run = Path(tempfile.mkdtemp(dir=folder))
     command = [sys.executable, "-m", "rbi", "train", *options.split(), f"--run-dir={run}"]
     with subprocess.Popen([*bed.head.under, *command], stdout=subprocess.DEVNULL) as learner:
@@ -51,13 +52,14 @@ def _logged(run: rbi.Run, name: str) -> list[float]:
 
 
 def _relaying_seconds(head: Node) -> float:
-    """The CPU time of the relay and of the head's raylet, which carries the bytes."""
+    """Return the CPU time of the relay and of the head's raylet, which carries the bytes."""
     names = ('"name":"relay"', "raylet/raylet")
     ours = [one for one in head.processes() if any(map(" ".join(one.cmdline()).count, names))]
     return sum(sum(one.cpu_times()[:2]) for one in ours)
 
 
 def ray_speed(rounds: int, _peers: Peers) -> Iterator[Figure]:
+    """Compare remote actors with local ones, and measure the traffic and CPU time per step."""
     with tempfile.TemporaryDirectory() as name, Testbed(folder := Path(name)) as bed:
         nodes = [bed.add_node(cpus=1) for _ in range(2)]
         costs: dict[str, list[float]] = {}
@@ -68,7 +70,7 @@ def ray_speed(rounds: int, _peers: Peers) -> Iterator[Figure]:
 
         def speed(actors: int, options: str) -> float:
             options += f" --n-actors {actors} --preset quick --device cpu --set log.every=1024"
-            with _training(bed, folder, f"ape speed pong {options} {_UNSCORED}") as run:
+            with _training(bed, folder, f"ape speed pong {options} {_NO_EVAL}") as run:
                 _wait(lambda: _logged(run, "actors/count").count(actors) > 4)
                 since, before = run.metrics()["seconds"].max(), counters()
                 time.sleep(_TIMED_SECONDS)
@@ -82,7 +84,7 @@ def ray_speed(rounds: int, _peers: Peers) -> Iterator[Figure]:
 
         for load, (actors, options) in _LOADS.items():
             sides = {"local": options, "remote": f"{options} --ray {ADDRESS}"}
-            found = in_turns({k: partial(speed, actors, v) for k, v in sides.items()}, rounds)
+            found = interleaved({k: partial(speed, actors, v) for k, v in sides.items()}, rounds)
             measure = f"Remote actors on Pong: {load}"
             yield speed_ratio(
                 measure, "Local ones", found["remote"], found["local"], 0.8, "steps/s"
@@ -92,10 +94,10 @@ def ray_speed(rounds: int, _peers: Peers) -> Iterator[Figure]:
 
 
 def ray_relay(rounds: int, _peers: Peers) -> Iterator[Figure]:
-    """With chunks that cost next to nothing to play, the relay hardly waits."""
+    """Measure the relay's CPU time per chunk, with chunks so cheap that it hardly ever waits."""
     with tempfile.TemporaryDirectory() as name, Testbed(folder := Path(name)) as bed:
         bed.add_node(cpus=8)
-        options = f"ape relay CartPole-v1 --ray {ADDRESS} --n-envs 1 {_ACTOR_BOUND} {_UNSCORED}"
+        options = f"ape relay CartPole-v1 --ray {ADDRESS} --n-envs 1 {_ACTOR_BOUND} {_NO_EVAL}"
         options += " --set actors.chunk_steps=1 --set log.every=200 --steps 1e9"
         with _training(bed, folder, options) as run:
             _wait(lambda: _logged(run, "actors/count").count(8) > 20)
@@ -111,25 +113,26 @@ def ray_relay(rounds: int, _peers: Peers) -> Iterator[Figure]:
 
 
 def ray_learning(rounds: int, _peers: Peers) -> Iterator[Figure]:
+    """Measure the steps to solve CartPole when a node is killed and replaced during the run."""
     solved_at = []
     for seed in range(rounds):
         with tempfile.TemporaryDirectory() as name, Testbed(folder := Path(name)) as bed:
-            doomed, _ = bed.add_node(cpus=1), bed.add_node(cpus=1)
+            to_kill, _ = bed.add_node(cpus=1), bed.add_node(cpus=1)
             options = f"ape learning CartPole-v1 --ray {ADDRESS} --n-actors 2 --seed {seed}"
             options += " --set eval.episodes=100 --set eval.every=10000 --set eval.workers=0"
-            # The run is to outlast the time that Ray takes to give a node up.
+            # The run must last longer than Ray takes to declare a node dead.
             with _training(bed, folder, f"{options} --set log.every=500 --steps 150000") as run:
                 _wait(lambda: 2 in _logged(run, "actors/count"))
-                doomed.kill()
+                to_kill.kill()
                 bed.add_node(cpus=1)
                 _wait(lambda: run.state != "running")
             counts = "".join(str(int(count)) for count in _logged(run, "actors/count"))
             if run.state != "finished" or "12" not in counts.partition("2")[2]:
                 sys.exit(f"The lost actor did not come back. The run had {counts} actors.")
             scores = run.evaluations().groupby("step")["score"].mean()
-            solved_at.append(min(scores.index[scores >= _SOLVED], default=float("inf")))
+            solved_at.append(min(scores.index[scores >= _SOLVED_SCORE], default=float("inf")))
     yield Figure(
-        f"Steps to {_SOLVED} on CartPole, with a node replaced",
+        f"Steps to {_SOLVED_SCORE} on CartPole, with a node replaced",
         "",
         solved_at,
         detail=str(solved_at),

@@ -1,4 +1,4 @@
-"""A measured figure, and measuring contenders in turns so that a noisy machine treats all alike."""
+"""A benchmark's result, and interleaved timing, so that noise affects all candidates alike."""
 
 import statistics
 import time
@@ -9,10 +9,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Figure:
+    """One row of the benchmark's table: a measured quantity, and the target that it should meet."""
+
     measure: str
     against: str
     values: Sequence[float]
-    """One for each round."""
+    """The value in each round."""
     target: float | None = None
     detail: str = ""
     lower_is_better: bool = False
@@ -25,35 +27,48 @@ class Figure:
 
     def as_row(self) -> str:
         found = self.as_dict()
-        spread = f"{_short(min(self.values))} to {_short(max(self.values))}"
-        target = "" if self.target is None else _short(self.target)
+        spread = f"{_format_number(min(self.values))} to {_format_number(max(self.values))}"
+        target = "" if self.target is None else _format_number(self.target)
         target += ", missed" if found["met"] is False else ""
-        cells = [self.measure, self.against, _short(found["median"]), spread, target, self.detail]
+        cells = [
+            self.measure,
+            self.against,
+            _format_number(found["median"]),
+            spread,
+            target,
+            self.detail,
+        ]
         return f"| {' | '.join(cells)} |"
 
 
 HEADER = "| Measure | Against | Median | Range | Target | Detail |\n|---|---|---|---|---|---|"
 
 
-def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """Each contender's result in each round. The order is reversed from one round to the next."""
-    results: dict[str, list[float]] = {name: [] for name in contenders}
+def interleaved(
+    candidates: Mapping[str, Callable[[], float]], rounds: int
+) -> dict[str, list[float]]:
+    """Return each candidate's result in each round. Their order is reversed every round."""
+    results: dict[str, list[float]] = {name: [] for name in candidates}
     for number in range(rounds):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
-            results[name].append(contenders[name]())
+        for name in list(candidates)[:: -1 if number % 2 else 1]:
+            results[name].append(candidates[name]())
     return results
 
 
 def speed_ratio(
     measure: str, against: str, ours: list[float], theirs: list[float], target: float, unit: str
 ) -> Figure:
+    """Return a figure of our speed divided by theirs, round by round."""
     detail = f"{statistics.median(ours):,.0f} and {statistics.median(theirs):,.0f} {unit}"
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
     return Figure(measure, against, ratios, target, detail)
 
 
 def rate(work: Callable[[], object], size: int, seconds: float = 0.5) -> Callable[[], float]:
-    """A contender that repeats `work`, which does `size` of something, for some time."""
+    """Return a function that repeats `work` for `seconds`, and returns its items per second.
+
+    One call of `work` processes `size` items.
+    """
 
     def measure() -> float:
         work()
@@ -66,5 +81,5 @@ def rate(work: Callable[[], object], size: int, seconds: float = 0.5) -> Callabl
     return measure
 
 
-def _short(value: float) -> str:
+def _format_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""How many steps a real learner takes in, from stand-ins that send chunks and play nothing."""
+"""How many steps a second a learner can receive, from fake actors that resend recorded chunks."""
 
 import itertools
 import multiprocessing
@@ -12,51 +12,47 @@ from pathlib import Path
 import rbi
 from benchmarks.figures import Figure
 from benchmarks.peers import Peers
-from benchmarks.pong import as_actor
+from benchmarks.pong import relabelled_chunks
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.common.messages import ACTOR
 from rbi.runtime.workers.loop import find_session
 
-STAND_INS, PERIOD = 64, 500_000
+FAKE_ACTORS, PERIOD = 64, 500_000
 OPTIONS = (
     "--preset quick --device cpu --set replay_ratio=0.001 --set replay.capacity=400000 "
     f"--set log.every={PERIOD} --set eval.every=1e12 --set eval.episodes=1 --set eval.max_frames=4"
 )
-"""Hardly any training, and a replay that is full after the first period."""
+"""There is hardly any training, and the replay buffer is full after the first log period."""
 
 
 def intake(rounds: int, _peers: Peers) -> Iterator[Figure]:
-    chunks = [as_actor("quick", number) for number in range(STAND_INS)]
+    """Measure the learner's steps per second in each log period but the first."""
+    chunks = [relabelled_chunks("quick", number) for number in range(FAKE_ACTORS)]
     with tempfile.TemporaryDirectory() as folder:
         run = RunDirectory(Path(folder))
-        command = [
-            sys.executable,
-            "-m",
-            "rbi",
-            "learner",
-            "ape",
-            "intake",
-            "pong",
-            *OPTIONS.split(),
-        ]
+        command = [sys.executable, "-m", "rbi", *f"learner ape intake pong {OPTIONS}".split()]
         command += [f"--run-dir={folder}", f"--steps={(1 + 2 * rounds) * PERIOD}"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as learner:
             while learner.poll() is None and not (run.exists and find_session(run)):
                 time.sleep(0.1)
             fork = multiprocessing.get_context("fork")
-            stand_ins = [fork.Process(target=_send, args=(run, own), daemon=True) for own in chunks]
-            for one in stand_ins:
-                one.start()
-        for one in stand_ins:
-            one.kill()
+            fake_actors = [
+                fork.Process(target=_send, args=(run, own_chunks), daemon=True)
+                for own_chunks in chunks
+            ]
+            for process in fake_actors:
+                process.start()
+        for process in fake_actors:
+            process.kill()
         if learner.returncode:
             sys.exit("The learner failed.")
         metrics = rbi.Run(folder).metrics()
     speeds = metrics["value"][metrics["name"] == "speed/steps_per_second"].tolist()[1:]
-    yield Figure(f"Steps/s taken in from {STAND_INS} stand-in actors", "", speeds, 200_000)
+    yield Figure(f"Steps/s taken in from {FAKE_ACTORS} stand-in actors", "", speeds, 200_000)
 
 
 def _send(run: RunDirectory, chunks: list[bytes]) -> None:
+    """Act as an actor that sends `chunks` over and over, with at most two of them unread."""
     found = find_session(run)
     assert found is not None
     store, unread = found[0], list[str]()

@@ -1,4 +1,4 @@
-"""The actor, the learner and replay, each alone."""
+"""Benchmarks of the actor, the learner and the replay buffer, each by itself."""
 
 import os
 import tempfile
@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
-from benchmarks.figures import Figure, in_turns, rate, speed_ratio
+from benchmarks.figures import Figure, interleaved, rate, speed_ratio
 from benchmarks.peers import Peers
-from benchmarks.pong import enough_for, setup_of
+from benchmarks.pong import chunks_for, pong_config
 from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.interfaces import OBSERVATION, BatchSpec, ReplayPlan
 from rbi.networks.heads import DuelingHead
@@ -29,10 +29,11 @@ from rbi.store.store import Store
 PRESETS = {"quick": "`quick` network", "paper": "Nature network"}
 REPLAY_STEPS = 100_000
 SHORT_ROUNDS = 3
-"""For each round that is asked for, where a round takes only a second."""
+"""How many rounds to run for each that was asked for, where a round takes only a second."""
 
 
 def actor(rounds: int, _peers: Peers) -> Iterator[Figure]:
+    """Compare one actor with bare environment steps and forward passes."""
     for preset, network in PRESETS.items():
         ours, bare = _actor_rates(preset, SHORT_ROUNDS * rounds).values()
         against = "AtariVectorEnv and a bare forward pass"
@@ -40,24 +41,28 @@ def actor(rounds: int, _peers: Peers) -> Iterator[Figure]:
 
 
 def learner(rounds: int, _peers: Peers) -> Iterator[Figure]:
-    """With a core to spare, decoding costs the learner nothing. With one core, all of it counts."""
+    """Compare the learner with the same update on a batch that is already in memory.
+
+    With a core to spare, decoding batches costs the learner nothing. With one core, all of it
+    counts.
+    """
     against = "The same update on a batch in memory"
-    for cores, place in (("all cores", nullcontext), ("one core", _on_one_core)):
+    for cores, affinity in (("all cores", nullcontext), ("one core", _on_one_core)):
         for preset, network in PRESETS.items():
-            with place():
+            with affinity():
                 ours, bare = _learner_rates(preset, SHORT_ROUNDS * rounds).values()
             measure = f"Learner, {network}, {cores}"
             yield speed_ratio(measure, against, ours, bare, 0.85, "samples/s")
 
 
 def replay(rounds: int, peers: Peers) -> Iterator[Figure]:
-    """Whole 84x84 frames, stacks of 4, n = 3."""
+    """Compare the replay buffer with cpprb's and TorchRL's: 84x84 frames, stacks of 4, n = 3."""
     capacity, rng = REPLAY_STEPS // 2, np.random.default_rng(0)
     plan = ReplayPlan(capacity=capacity, priority_exponent=0.6)
     names = {"cpprb": "cpprb", "torchrl": "TorchRL"}
     for batch in (64, 512):
         ours = ReplayBuffer(BatchSpec(batch=batch, n_step=3, sampler="prioritised"), plan, 4, rng)
-        for chunk in enough_for("paper", capacity):
+        for chunk in chunks_for("paper", capacity):
             ours.add(chunk)
 
         def cycle(replay: ReplayBuffer = ours) -> None:
@@ -69,20 +74,20 @@ def replay(rounds: int, peers: Peers) -> Iterator[Figure]:
             peers.serving("torchrl", capacity=capacity, batch=batch) as torchrl,
         ):
             sizes = {"cpprb": cpprb(), "torchrl": torchrl()}
-            contenders = {"rbi": rate(cycle, 1), "cpprb": cpprb, "torchrl": torchrl}
-            found = in_turns(contenders, SHORT_ROUNDS * rounds)
+            candidates = {"rbi": rate(cycle, 1), "cpprb": cpprb, "torchrl": torchrl}
+            found = interleaved(candidates, SHORT_ROUNDS * rounds)
         for peer, name in names.items():
             measure = f"Ready batches of {batch}"
             yield speed_ratio(measure, name, found["rbi"], found[peer], 1, "batches/s")
-    each = ours.nbytes / ours.ring.steps
+    bytes_per_step = ours.nbytes / ours.ring.steps
     for peer, name in names.items():
-        detail = f"{each:,.0f} and {sizes[peer]:,.0f} bytes a step"
-        yield Figure("Replay's memory", name, [each / sizes[peer]], 0.1, detail, True)
+        detail = f"{bytes_per_step:,.0f} and {sizes[peer]:,.0f} bytes a step"
+        yield Figure("Replay's memory", name, [bytes_per_step / sizes[peer]], 0.1, detail, True)
 
 
 @contextmanager
 def _on_one_core() -> Iterator[None]:
-    """Threads that start in here stay on it too."""
+    """Pin this thread, and any threads that it starts meanwhile, to one core."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
@@ -92,7 +97,7 @@ def _on_one_core() -> Iterator[None]:
 
 
 def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
-    setup = setup_of(preset)
+    setup = pong_config(preset)
     config, run = setup.config, setup.config.run
     count, steps = run.actors.num_envs, run.actors.chunk_steps
     bare_envs = AtariVectorEnv(
@@ -135,16 +140,16 @@ def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
 
         try:
             size = count * steps
-            return in_turns({"rbi": rate(one_chunk, size), "bare": rate(bare, size)}, rounds)
+            return interleaved({"rbi": rate(one_chunk, size), "bare": rate(bare, size)}, rounds)
         finally:
             store.remove()
 
 
 def _learner_rates(preset: str, rounds: int) -> dict[str, list[float]]:
-    setup = setup_of(preset, {"replay.capacity": REPLAY_STEPS, "network.normalise": "warmup"})
+    setup = pong_config(preset, {"replay.capacity": REPLAY_STEPS, "network.normalise": "warmup"})
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
         assert isinstance(learner.source, ReplaySource)
-        for chunk in enough_for(preset, REPLAY_STEPS):
+        for chunk in chunks_for(preset, REPLAY_STEPS):
             learner.source.add(chunk, lag=0)
         learner.step()
         batch = to_tensors(learner.source.replay.sample().batch)
@@ -156,4 +161,4 @@ def _learner_rates(preset: str, rounds: int) -> dict[str, list[float]]:
             learner.updates += 1
 
         with torch_threads(setup.threads):
-            return in_turns({"rbi": rate(learner.step, size), "bare": rate(bare, size)}, rounds)
+            return interleaved({"rbi": rate(learner.step, size), "bare": rate(bare, size)}, rounds)

@@ -1,4 +1,7 @@
-"""Runs in the peers' environment: FUNCTION ARGUMENTS. It answers each line with JSON."""
+"""The program that runs in a peer's virtual environment. Usage: FUNCTION JSON_ARGUMENTS
+
+For each line on stdin, it prints the function's next result as JSON.
+"""
 
 import json
 import os
@@ -13,11 +16,11 @@ import psutil
 import torch
 
 FRAME = (84, 84)
-_PIECE = 1000
+_STEPS_PER_ADD = 1000
 
 
 def speed(name: str, start: int, end: int) -> Iterator[float]:
-    """Steps a second between two steps. The warm-up is cut to that of the rbi run beside it."""
+    """Yield the steps per second from step `start` to `end`, with the same warm-up as rbi's run."""
     model = _zoo_model(name, warmup=1024)
     model.learn(start)
     started = time.perf_counter()
@@ -26,19 +29,22 @@ def speed(name: str, start: int, end: int) -> Iterator[float]:
 
 
 def scores(name: str, minutes: float) -> Iterator[tuple[list[float], int]]:
-    """Those of ten games, after training for so long on the Zoo's schedules."""
+    """Train for `minutes` on the Zoo's schedules, and yield ten episodes' scores and the steps."""
     from stable_baselines3.common.evaluation import evaluate_policy
 
     model, deadline = _zoo_model(name, warmup=100_000), time.monotonic() + 60 * minutes
     model.learn(10**7, callback=lambda *_: time.monotonic() < deadline)
-    found, _ = evaluate_policy(
+    episode_scores, _ = evaluate_policy(
         model, _pong(1), 10, deterministic=name == "dqn", return_episode_rewards=True
     )
-    yield list(map(float, found)), model.num_timesteps
+    yield list(map(float, episode_scores)), model.num_timesteps
 
 
 def cpprb(capacity: int, batch: int) -> Iterator[float]:
-    """Its leanest set-up. That can't reach n steps ahead, so it is let off with one."""
+    """Yield the bytes per step and then the sampling rates of cpprb's most compact setup.
+
+    That setup has no n-step returns, so it is allowed one-step transitions.
+    """
     from cpprb import PrioritizedReplayBuffer
 
     fields = {"obs": {"shape": (*FRAME, 4), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
@@ -46,8 +52,8 @@ def cpprb(capacity: int, batch: int) -> Iterator[float]:
     buffer = PrioritizedReplayBuffer(
         capacity, fields, next_of="obs", stack_compress="obs", alpha=0.6
     )
-    zeros, rng = np.zeros(_PIECE), np.random.default_rng(0)
-    for _ in range(capacity // _PIECE):
+    zeros, rng = np.zeros(_STEPS_PER_ADD), np.random.default_rng(0)
+    for _ in range(capacity // _STEPS_PER_ADD):
         buffer.add(obs=stacks[:-1], next_obs=stacks[1:], act=zeros, rew=zeros, done=zeros)
 
     def cycle() -> None:
@@ -57,18 +63,21 @@ def cpprb(capacity: int, batch: int) -> Iterator[float]:
 
 
 def torchrl(capacity: int, batch: int) -> Iterator[float]:
-    """Its quickest set-up: stacks and n-step sums are made as steps are written."""
+    """Yield the bytes per step and then the sampling rates of TorchRL's fastest setup.
+
+    In that setup, frame stacks and n-step sums are computed when steps are written.
+    """
     from tensordict import TensorDict
     from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
 
-    stacks, zeros = torch.from_numpy(_stacks().copy()), torch.zeros(_PIECE)
+    stacks, zeros = torch.from_numpy(_stacks().copy()), torch.zeros(_STEPS_PER_ADD)
     fields = {"obs": stacks[:-1], "next_obs": stacks[1:], "act": zeros, "rew": zeros, "done": zeros}
     before = _memory()
     buffer = TensorDictPrioritizedReplayBuffer(
         alpha=0.6, beta=0.4, storage=LazyTensorStorage(capacity), batch_size=batch
     )
-    for _ in range(capacity // _PIECE):
-        buffer.extend(TensorDict(fields, [_PIECE]))
+    for _ in range(capacity // _STEPS_PER_ADD):
+        buffer.extend(TensorDict(fields, [_STEPS_PER_ADD]))
 
     def cycle() -> None:
         buffer.update_priority(buffer.sample()["index"], torch.rand(batch) + 0.01)
@@ -85,8 +94,10 @@ def _size_then_rates(bytes_per_step: float, cycle: Callable[[], None]) -> Iterat
 
 
 def _stacks() -> Any:
-    """What the frames show makes no difference to a replay that does not compress them."""
-    frames = np.random.default_rng(0).integers(256, size=(_PIECE + 4, *FRAME), dtype=np.uint8)
+    """Return stacks of random frames. Content is irrelevant to a buffer that does not compress."""
+    frames = np.random.default_rng(0).integers(
+        256, size=(_STEPS_PER_ADD + 4, *FRAME), dtype=np.uint8
+    )
     return np.lib.stride_tricks.sliding_window_view(frames, 4, axis=0)
 
 
@@ -103,7 +114,7 @@ def _pong(count: int) -> Any:
 
 
 def _zoo_model(name: str, warmup: int) -> Any:
-    """With the settings of RL Baselines3 Zoo 2.9, for Atari or for Pendulum."""
+    """Build a model with the settings of RL Baselines3 Zoo 2.9, for Atari or for Pendulum."""
     from stable_baselines3 import DQN, PPO, SAC
 
     if name == "sac":
@@ -142,6 +153,6 @@ if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[1]))
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The libraries print.
-    answers = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+    results = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
     for _ in sys.stdin:
-        print(json.dumps(next(answers)), file=replies, flush=True)
+        print(json.dumps(next(results)), file=replies, flush=True)

@@ -1,4 +1,4 @@
-"""The peers' own Python environments, and calls to the program that runs in them."""
+"""The libraries that rbi is compared with (its peers), run in virtual environments of their own."""
 
 import json
 import subprocess
@@ -14,20 +14,23 @@ _PROGRAM = Path(__file__).with_name("peer_program.py")
 
 
 class Peers:
+    """Calls the functions of peer_program.py in a subprocess, installing the peers on first use."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def call(self, function: str, **arguments: Any) -> Any:
-        with self.serving(function, **arguments) as answer:
-            return answer()
+        """Return the first result of a function of peer_program.py."""
+        with self.serving(function, **arguments) as next_result:
+            return next_result()
 
     @contextmanager
     def serving(self, function: str, **arguments: Any) -> Iterator[Callable[[], Any]]:
-        """Gives a function that has the peer work out its next answer. In between it is idle."""
+        """Yield a function that has the peer compute its next result. Between calls it is idle."""
         command = [self._python(function), "-P", str(_PROGRAM), function, json.dumps(arguments)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
 
-            def answer() -> Any:
+            def next_result() -> Any:
                 assert peer.stdin and peer.stdout
                 peer.stdin.write(b"\n")
                 peer.stdin.flush()
@@ -35,9 +38,10 @@ class Peers:
                     peer.stdout.readline() or sys.exit(f"The peer {function} failed.")
                 )
 
-            yield answer
+            yield next_result
 
     def _python(self, function: str) -> str:
+        """Return the Python that can run `function`, creating its environment if necessary."""
         name = "torchrl" if function == "torchrl" else "others"
         folder, wanted = self._folder / name, _requirements(name)
         python, stamp = str(folder / "bin/python"), folder / "installed"
@@ -53,11 +57,14 @@ class Peers:
 def _requirements(name: str) -> list[str]:
     if name == "torchrl":  # Its sum tree is compiled against one release of torch.
         return ["torchrl==0.14.0", "torch==2.14.1", "psutil"]
-    as_ours = [f"{one}=={metadata.version(one).partition('+')[0]}" for one in ("torch", "ale-py")]
+    same_as_ours = [
+        f"{package}=={metadata.version(package).partition('+')[0]}"
+        for package in ("torch", "ale-py")
+    ]
     return [
         "stable-baselines3==2.9.2",
         "cpprb==11.0.0",
         "opencv-python-headless",
         "psutil",
-        *as_ours,
+        *same_as_ours,
     ]

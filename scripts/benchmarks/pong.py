@@ -1,4 +1,4 @@
-"""The settings and the experience that the measures share."""
+"""The Pong configs and the recorded experience that the benchmarks share."""
 
 import functools
 import itertools
@@ -17,24 +17,27 @@ from rbi.runtime.actor.actor import Actor, exploration_ranks
 from rbi.runtime.launch.setup import ResolvedConfig, set_up
 from rbi.runtime.system.devices import actor_hardware
 
-_PLAYED_ROWS = 640
+_RANDOM_STEPS = 640
 
 
-def setup_of(preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape") -> ResolvedConfig:
+def pong_config(
+    preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape"
+) -> ResolvedConfig:
+    """Return the resolved config of a preset on Pong, with `values` as overrides."""
     given = {"seed": 0, "learner.device": "cpu", **values}
     overrides = [Override(key, value, "benchmark") for key, value in given.items()]
     return set_up(new_config(algorithm, find_game("pong"), preset, overrides))
 
 
-def play(setup: ResolvedConfig) -> Iterator[Chunk]:
-    """Consecutive chunks of one actor that has not learnt anything."""
+def actor_chunks(setup: ResolvedConfig) -> Iterator[Chunk]:
+    """Yield consecutive chunks from one actor with an untrained network."""
     run, count = setup.config.run, setup.config.run.actors.num_envs
     with closing(make_envs("pong", count, run.env)) as envs:
         hardware, rng = actor_hardware(run, envs.spaces), np.random.default_rng(0)
         policy = setup.algorithm.policy(EXPLORE, hardware, rng)
-        start, window = envs.reset(np.arange(count)), setup.algorithm.batch_spec
+        start, batch_spec = envs.reset(np.arange(count)), setup.algorithm.batch_spec
         actions, ranks = envs.spaces.actions, exploration_ranks(0, count)
-        actor = Actor(policy, window, run.env.stack, actions, range(count), ranks, start)
+        actor = Actor(policy, batch_spec, run.env.stack, actions, range(count), ranks, start)
         while True:
             for _ in range(run.actors.chunk_steps):
                 actor.observe(envs.step(actor.act()))
@@ -42,24 +45,29 @@ def play(setup: ResolvedConfig) -> Iterator[Chunk]:
 
 
 @functools.cache
-def random_play(preset: str) -> list[Chunk]:
-    setup = setup_of(preset, {"exploration.decay_steps": 1})
-    return list(itertools.islice(play(setup), _PLAYED_ROWS // setup.config.run.actors.chunk_steps))
+def random_chunks(preset: str) -> list[Chunk]:
+    """Return a few chunks of untrained play, which are recorded once for each preset."""
+    setup = pong_config(preset, {"exploration.decay_steps": 1})
+    return list(
+        itertools.islice(actor_chunks(setup), _RANDOM_STEPS // setup.config.run.actors.chunk_steps)
+    )
 
 
-def as_actor(preset: str, number: int) -> list[bytes]:
-    """That play, as if by another actor with streams of its own."""
+def relabelled_chunks(preset: str, number: int) -> list[bytes]:
+    """Return `random_chunks`, encoded as if actor `number` had sent them on its own streams."""
     return [
         encode_chunk(
-            [one._replace(stream=one.stream + 1000 * number) for one in chunk.segments],
+            [segment._replace(stream=segment.stream + 1000 * number) for segment in chunk.segments],
             dict(chunk),
             chunk.origin._replace(actor=number),
         )
-        for chunk in random_play(preset)
+        for chunk in random_chunks(preset)
     ]
 
 
-def enough_for(preset: str, steps: int) -> Iterator[Chunk]:
-    """Chunks of so many steps, none of which shares its bytes with another."""
-    chunks = (Chunk(data) for actor in itertools.count() for data in as_actor(preset, actor))
-    return itertools.islice(chunks, -(-steps // random_play(preset)[0].steps))
+def chunks_for(preset: str, steps: int) -> Iterator[Chunk]:
+    """Return chunks that hold `steps` steps in all. None shares its bytes with another."""
+    chunks = (
+        Chunk(data) for actor in itertools.count() for data in relabelled_chunks(preset, actor)
+    )
+    return itertools.islice(chunks, -(-steps // random_chunks(preset)[0].steps))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import rbi
-from benchmarks.figures import Figure, in_turns, speed_ratio
+from benchmarks.figures import Figure, interleaved, speed_ratio
 from benchmarks.peers import Peers
 from rbi.runtime.system.devices import CPU, has_bfloat16
 
@@ -32,22 +32,23 @@ LIKE_SB3: dict[str, dict[str, Any]] = {
     "ppo": {},
     "sac": {"replay.warmup": 1024},
 }
-"""On top of the `paper` presets. `ape` keeps its prioritised replay, which SB3's DQN lacks."""
+"""Overrides of the `paper` presets. `ape` keeps its prioritised replay, which SB3's DQN lacks."""
 PEER_OF = {"ape": "dqn", "ppo": "ppo", "sac": "sac"}
 TIMED_STEPS = {"ape": (1536, 4096), "ppo": (1024, 5120), "sac": (1280, 2560)}
-"""The clock runs from the first to the second, so that starting and warming up do not count."""
+"""The steps at which timing starts and ends, so that start-up and warm-up do not count."""
 TARGETS = {"float32": 1.5, "bfloat16": 2.5}
 SAC_TARGET = 1.5
-"""It makes an update for each step, on both sides."""
+"""SAC's target in either precision. Both sides make one update for each step."""
 PRECISIONS = list(TARGETS)[: 1 + has_bfloat16(CPU)]
 NO_EVALUATION = {"eval.episodes": 1, "eval.max_frames": 4, "eval.workers": 0}
 
 
 def whole_run(algorithm: str, rounds: int, peers: Peers) -> Iterator[Figure]:
+    """Compare a run's steps per second with Stable-Baselines3's, in each precision."""
     start, end = TIMED_STEPS[algorithm]
     theirs = functools.partial(peers.call, "speed", name=PEER_OF[algorithm], start=start, end=end)
     ours = {name: functools.partial(_speed, algorithm, name) for name in PRECISIONS}
-    found = in_turns({"peer": theirs, **ours}, rounds)
+    found = interleaved({"peer": theirs, **ours}, rounds)
     for name in PRECISIONS:
         against = f"Stable-Baselines3 {PEER_OF[algorithm].upper()}"
         measure = f"Whole run, `{algorithm}`, {name}"

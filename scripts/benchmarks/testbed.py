@@ -14,7 +14,7 @@ from typing import Self
 import psutil
 
 ADDRESS = "10.0.0.1:6379"
-_OWN = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+_NEW_NAMESPACES = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _ROOT = ["unshare", "--user", "--map-root-user"]
 _START_SECONDS = 180
 _RAY_SETTINGS = {
@@ -27,20 +27,23 @@ _RAY_SETTINGS = {
 
 
 def is_possible() -> bool:
-    """Some systems allow no user namespaces, or lack iproute2."""
+    """Return whether a testbed can run here. It needs user namespaces and iproute2."""
     with suppress(OSError):
-        trial = [*_ROOT, *_OWN, "ip", "link", "add", "name", "one", "type", "veth"]
+        trial = [*_ROOT, *_NEW_NAMESPACES, "ip", "link", "add", "name", "one", "type", "veth"]
         return subprocess.run(trial, capture_output=True).returncode == 0
     return False
 
 
 class Node:
-    """Its first process only waits. When that ends, the kernel ends all the others."""
+    """A set of Linux namespaces that acts as one machine.
+
+    Its first process only waits. When that process ends, the kernel ends all the others.
+    """
 
     def __init__(self, prefix: list[str]) -> None:
         wait = ["sh", "-c", "mount -t tmpfs none /dev/shm && ip link set lo up && echo && exec cat"]
         self._holder = subprocess.Popen(
-            [*prefix, *_OWN, *wait],
+            [*prefix, *_NEW_NAMESPACES, *wait],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -48,12 +51,13 @@ class Node:
         if not (self._holder.stdout and self._holder.stdout.readline()):
             raise OSError("A node's namespaces could not be made.")
         self.first = psutil.Process(self._holder.pid).children()[0]
-        self.as_its_user = ["nsenter", f"--target={self.first.pid}", "-U", "--preserve-credentials"]
+        self.user_prefix = ["nsenter", f"--target={self.first.pid}", "-U", "--preserve-credentials"]
         settings = ["env", *map("=".join, _RAY_SETTINGS.items())]
-        self.under = [*self.as_its_user, "--net", "--mount", "--pid", "--wd=.", *settings]
-        """What runs the rest of a command line on this node."""
+        self.under = [*self.user_prefix, "--net", "--mount", "--pid", "--wd=.", *settings]
+        """The prefix that runs a command line on this node."""
 
     def run(self, *command: object) -> str:
+        """Run a command on the node, and return its output."""
         arguments = [*self.under, *map(str, command)]
         done = subprocess.run(arguments, capture_output=True, text=True, timeout=_START_SECONDS)
         if done.returncode:
@@ -61,8 +65,8 @@ class Node:
         return done.stdout
 
     def ip(self, words: str) -> str:
-        """It stays outside the node's processes, so that it can name another node by its id."""
-        command = [*self.as_its_user, "--net", "ip", *words.split()]
+        """Run `ip` on the node's network, but outside its PID namespace, to see other nodes."""
+        command = [*self.user_prefix, "--net", "ip", *words.split()]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def start_ray(self, address: str, cpus: int, *options: str) -> None:
@@ -74,7 +78,7 @@ class Node:
         self.run("sh", "-c", logged, "sh", *ray)
 
     def traffic(self) -> tuple[int, int]:
-        """The bytes that it has received and sent."""
+        """Return the bytes that the node has received and sent."""
         counts = json.loads(self.ip("-json -stats link show eth0"))[0]["stats64"]
         return counts["rx"]["bytes"], counts["tx"]["bytes"]
 
@@ -89,7 +93,10 @@ class Node:
 
 
 class Testbed:
-    """The head has no CPU for actors. Run the learner on it, with its run and store in `folder`."""
+    """A Ray cluster whose head node has no CPUs for actors.
+
+    Run the learner on the head, with its run and store in `folder`, which other nodes can't see.
+    """
 
     __test__ = False
 
@@ -110,7 +117,8 @@ class Testbed:
         return self
 
     def add_node(self, cpus: int) -> Node:
-        self._nodes.append(node := Node([*self.head.as_its_user, "unshare"]))
+        """Create a node, connect it to the head's bridge, and start Ray on it."""
+        self._nodes.append(node := Node([*self.head.user_prefix, "unshare"]))
         number = len(self._nodes) + 1
         self.head.ip(f"link add name to{number} type veth peer name eth0 netns {node.first.pid}")
         self.head.ip(f"link set to{number} master hub up")

@@ -1,4 +1,4 @@
-"""Files and chunks that are cut short or have a flipped bit."""
+"""Files and chunks that are truncated or have a flipped bit."""
 
 import json
 import re
@@ -16,7 +16,7 @@ either_damage = pytest.mark.parametrize("damage", [flip_a_bit, cut_short])
 
 @either_damage
 @pytest.mark.parametrize("suffix", ["json", "safetensors"])
-def test_a_damaged_checkpoint_falls_back_and_no_curve_doubles_back(suffix, damage, capsys):
+def test_a_damaged_checkpoint_falls_back_and_no_step_is_logged_twice(suffix, damage, capsys):
     train("--set checkpoint.updates=50", steps=1200)
     (run,) = runs()
     newest = max(run.checkpoints.glob(f"*.{suffix}"))
@@ -32,7 +32,7 @@ def test_a_damaged_checkpoint_falls_back_and_no_curve_doubles_back(suffix, damag
     assert len(read_table(run, "evaluations")) == 2
 
 
-def test_with_no_whole_checkpoint_nothing_is_removed(capsys):
+def test_with_no_intact_checkpoint_nothing_is_removed(capsys):
     train()
     (run,) = runs()
     for manifest in run.checkpoints.glob("*.json"):
@@ -46,11 +46,11 @@ def test_with_no_whole_checkpoint_nothing_is_removed(capsys):
 @pytest.mark.parametrize("damage, left", [(flip_a_bit, 576), (cut_short, 320), (Path.unlink, 0)])
 def test_a_damaged_replay_file_costs_only_the_chunks_that_are_hit(damage, left, capsys):
     train(steps=640)
-    (pack,) = runs()[0].replay.iterdir()
-    damage(pack)
+    (replay_file,) = runs()[0].replay.iterdir()
+    damage(replay_file)
     assert rbi("resume demo --serial --steps 800") == 0
     warnings = capsys.readouterr().err
-    assert str(pack) in warnings
+    assert str(replay_file) in warnings
     held = int(re.search(r"Replay holds (\d+) of the 640 steps", warnings)[1])
     assert held == left or (damage is cut_short and held == left - 64)
 
@@ -66,7 +66,7 @@ def test_damaged_weights_fall_back_to_the_checkpoint_before(damage, capsys):
     assert json.loads((run.path / "eval.json").read_text())["step"] == 960
 
 
-def test_a_damaged_record_falls_back_to_its_spare_and_is_mended(capsys):
+def test_a_damaged_record_falls_back_to_its_backup_and_is_repaired(capsys):
     train()
     (run,) = runs()
     cut_short(run.record_file)
@@ -75,7 +75,7 @@ def test_a_damaged_record_falls_back_to_its_spare_and_is_mended(capsys):
     assert len(json.loads(run.record_file.read_text())["launches"]) == 2
 
 
-def test_a_damaged_chunk_is_left_out_and_a_damaged_score_is_played_again(shell):
+def test_a_damaged_chunk_is_skipped_and_a_damaged_evaluation_is_repeated(shell):
     run = shell.rbi(f"train ape demo {FAULTY}:garbling_the_store {SMALL} --serial --steps 600")
     assert run.finish() == 0
     assert re.search(r"The chunk \S+actor-0 is left out: its checksum", run.output)

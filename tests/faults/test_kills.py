@@ -1,4 +1,4 @@
-"""SIGKILL, and commands that meet."""
+"""Runs survive SIGKILL, and commands that start at once do not collide."""
 
 import shlex
 
@@ -48,10 +48,10 @@ def test_a_kill_before_any_change_to_a_file_leaves_a_run_that_resumes(shell, tmp
     assert not stores()
 
 
-@pytest.mark.parametrize("moment", ["starting", "training"])
-def test_a_killed_command_takes_its_workers_along_and_resumes_as_it_is(moment, shell):
+@pytest.mark.parametrize("phase", ["starting", "training"])
+def test_a_killed_commands_workers_exit_and_its_run_resumes(phase, shell):
     run = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --n-actors 1")
-    advance() if moment == "training" else wait_until(run.workers)
+    advance() if phase == "training" else wait_until(run.workers)
     workers = run.workers()
     run.kill()
     wait_until(lambda: all(map(is_gone, workers)), seconds=10)
@@ -63,13 +63,13 @@ def test_a_killed_command_takes_its_workers_along_and_resumes_as_it_is(moment, s
 def test_not_even_a_hung_actor_and_its_simulator_outlive_the_launcher(shell, tmp_path):
     run = shell.rbi(f"train ape demo {FAULTY}:Stubborn {ENDLESS} {ONE_WORKER}")
     wait_until((tmp_path / "hanging").exists)
-    family = run.children(recursive=True)
-    assert len(family) == 2
+    descendants = run.children(recursive=True)
+    assert len(descendants) == 2
     run.kill()
-    wait_until(lambda: all(map(is_gone, family)), seconds=10)
+    wait_until(lambda: all(map(is_gone, descendants)), seconds=10)
 
 
-def test_actors_leave_after_their_patience_if_the_learner_is_not_resumed(shell):
+def test_actors_exit_after_their_patience_if_the_learner_is_not_resumed(shell):
     learner = shell.rbi(f"learner ape demo CartPole-v1 {ENDLESS}")
     wait_until(lambda: runs() and runs()[0].is_live)
     actors = shell.rbi(f"actors demo {ONE_WORKER} --patience 1")
@@ -80,31 +80,31 @@ def test_actors_leave_after_their_patience_if_the_learner_is_not_resumed(shell):
     assert all(map(is_gone, workers))
 
 
-def test_the_runs_of_a_killed_sweep_save_and_leave(shell, tmp_path):
+def test_the_runs_of_a_killed_sweep_save_and_exit(shell, tmp_path):
     (tmp_path / "study.toml").write_text(
         'preset = "quick"\ngames = "CartPole-v1"\nalgorithms = "ape"\n'
         "settings = {steps = 1e9, eval.workers = 0, checkpoint.minutes = 0.01}"
     )
     sweep = shell.rbi("sweep study.toml --index 0")
     advance()
-    family = sweep.children(recursive=True)
+    descendants = sweep.children(recursive=True)
     sweep.kill()
     try:
-        wait_until(lambda: all(map(is_gone, family)), seconds=10)
+        wait_until(lambda: all(map(is_gone, descendants)), seconds=10)
     finally:
-        for process in family:
+        for process in descendants:
             if not is_gone(process):
                 process.kill()
     assert (runs()[0].state, stores()) == ("stopped", [])
 
 
 def test_new_runs_that_start_at_once_each_get_their_own_number(shell):
-    gate = Catalogue(None).results / ".numbering.lock"
-    gate.parent.mkdir(parents=True)
-    with Lock.acquire(gate):
+    lock_file = Catalogue(None).results / ".numbering.lock"
+    lock_file.parent.mkdir(parents=True)
+    with Lock.acquire(lock_file):
         command = f"train ape demo CartPole-v1 {SMALL} --serial --steps 1"
         commands = [shell.rbi(command) for _ in range(3)]
-        for one in commands:
-            wait_until(lambda: str(gate) in [file.path for file in one.open_files()])  # noqa: B023
-    assert [one.finish() for one in commands] == [0, 0, 0]
+        for process in commands:
+            wait_until(lambda: str(lock_file) in [file.path for file in process.open_files()])  # noqa: B023
+    assert [process.finish() for process in commands] == [0, 0, 0]
     assert sorted(run.record().experiment for run in runs()) == [0, 1, 2]

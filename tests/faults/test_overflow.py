@@ -20,7 +20,7 @@ def assert_all_that_is_stored_is_finite(run):
     assert all(np.isfinite(values).all() for arrays in stored for values in arrays.values())
 
 
-def test_a_reward_that_keeps_being_nan_ends_the_run_in_its_actors_name(shell):
+def test_a_reward_that_is_always_nan_ends_the_run_and_names_the_actor(shell):
     run = shell.rbi(f"train ape demo {ENVS}:NotANumber {SMALL} {ONE_WORKER}")
     assert run.finish() == 1
     assert "Actor 0 was started 4 times, and last failed:\nThe environment's reward" in run.output

@@ -22,8 +22,8 @@ from tests.support.commands import (
 )
 
 UNSAVED = f"{SMALL} --serial --steps 1e9 --set eval.every=1e9"
-"""Only the stop makes a checkpoint."""
-HEARING_HUP = ["env", "--default-signal=HUP"]
+"""Options with which no checkpoint is saved until the run is stopped."""
+WITH_DEFAULT_SIGHUP = ["env", "--default-signal=HUP"]
 
 
 def steps_taken():
@@ -31,8 +31,8 @@ def steps_taken():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
-def test_a_signal_saves_clears_up_and_tells_how_to_resume(number, shell, capsys):
-    run = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --n-actors 1", under=HEARING_HUP)
+def test_a_signal_saves_cleans_up_and_prints_how_to_resume(number, shell, capsys):
+    run = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --n-actors 1", under=WITH_DEFAULT_SIGHUP)
     advance()
     workers = run.workers()
     # Slurm signals every process of a job.
@@ -73,7 +73,7 @@ def test_on_a_slow_disk_the_model_is_saved_and_some_of_the_replay(shell):
     assert f"Replay holds {64 * len(manifest.replay)} of the" in resumed.output
 
 
-def test_a_second_ctrl_c_leaves_at_once(shell):
+def test_a_second_ctrl_c_exits_at_once(shell):
     run = shell.rbi(f"train ape demo {FAULTY}:slow_disk {UNSAVED}")
     wait_until(lambda: steps_taken() > 2000)
     run.send_signal(signal.SIGINT)
@@ -94,7 +94,7 @@ def test_a_long_update_is_cut_short(shell, tmp_path):
 
 
 @pytest.mark.parametrize("workers", ["--serial", ONE_WORKER])
-def test_an_environment_that_hangs_does_not_hold_the_stop_up(workers, shell, tmp_path):
+def test_an_environment_that_hangs_does_not_delay_the_stop(workers, shell, tmp_path):
     run = shell.rbi(f"train ape demo {FAULTY}:Hangs {UNSAVED.replace('--serial', workers)}")
     wait_until(steps_taken)
     (tmp_path / "hang").touch()
@@ -104,7 +104,7 @@ def test_an_environment_that_hangs_does_not_hold_the_stop_up(workers, shell, tmp
     assert saved_steps() > 0
 
 
-def test_a_stop_during_the_start_is_a_stop(shell, tmp_path):
+def test_a_signal_during_start_up_stops_cleanly(shell, tmp_path):
     run = shell.rbi(f"train ape demo {FAULTY}:HangsWhenMade")
     wait_until((tmp_path / "hanging").exists)
     run.terminate()

@@ -42,9 +42,9 @@ def test_training_outlives_a_killed_actor_and_a_wiped_ramdisk(shell, capsys):
     assert "starts again in 1 s" in run.output
     (store,) = stores()
     for lost in (store.parents[2], store / "chunks"):
-        told = run.output.count("was wiped")
+        earlier = run.output.count("was wiped")
         shutil.rmtree(lost.rename(f"{lost}-gone"), ignore_errors=True)  # Or a new file may save it.
-        wait_until(lambda: run.output.count("was wiped") > told)  # noqa: B023
+        wait_until(lambda: run.output.count("was wiped") > earlier)  # noqa: B023
         advance()
 
 
@@ -52,11 +52,11 @@ def test_a_hang_a_crash_and_an_exit_are_each_shown_where_they_happened(shell):
     options = f"{SMALL} --steps 200 {ONE_WORKER} --set actors.timeout=15"
     run = shell.rbi(f"train ape demo {FAULTY}:EveryFaultOnce {options}")
     assert run.finish() == 0
-    _, hang, crash, leaving = run.output.split("Warning: Actor 0 ")
+    _, hang, crash, exited = run.output.split("Warning: Actor 0 ")
     assert hang.startswith("hung for 15 s")
     assert crash.startswith("was killed by signal 11")
-    assert "SystemExit: had enough" in leaving
-    assert all(f'{FAULTY}", line' in text for text in (hang, crash, leaving))
+    assert "SystemExit: had enough" in exited
+    assert all(f'{FAULTY}", line' in text for text in (hang, crash, exited))
 
 
 @pytest.mark.parametrize("workers", ["--serial", ONE_WORKER])
@@ -87,13 +87,13 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(shell):
 
 
 def test_the_crash_count_resets_after_a_long_stretch_of_work():
-    failures = RestartPolicy("Actor 0")
+    restarts = RestartPolicy("Actor 0")
     for _ in range(10):
-        failures.add("died.", worked_for=61)
-    failures.add("died.", worked_for=59)
-    failures.add("died.")
+        restarts.add("died.", worked_for=61)
+    restarts.add("died.", worked_for=59)
+    restarts.add("died.")
     with pytest.raises(FailedError, match="started 4 times"):
-        failures.add("died.")
+        restarts.add("died.")
 
 
 def test_without_actors_the_learner_says_so_and_trains_no_further(shell, capsys):
@@ -102,10 +102,10 @@ def test_without_actors_the_learner_says_so_and_trains_no_further(shell, capsys)
     advance()
     assert rbi("actors demo --n-envs 4096") == 2
     assert "do not fit a replay" in capsys.readouterr().err
-    workers, told = actors.workers(), learner.output.count("Waiting for actors")
+    workers, earlier = actors.workers(), learner.output.count("Waiting for actors")
     actors.kill()
     wait_until(lambda: all(map(is_gone, workers)), seconds=10)
-    wait_until(lambda: learner.output.count("Waiting for actors") > told)
+    wait_until(lambda: learner.output.count("Waiting for actors") > earlier)
     assert f"rbi actors {runs()[0].path}" in learner.output
 
     def next_checkpoint():

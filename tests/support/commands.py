@@ -34,7 +34,7 @@ ONE_WORKER = "--n-actors 1 --set eval.workers=0"
 
 
 def small(algorithm):
-    """Options for a run that makes a few updates in a few hundred steps."""
+    """Return the options for a run that makes a few updates in a few hundred steps."""
     on_policy = f"{_ALL} --set batch=128 --set actors.chunk_steps=16 --set epochs=2"
     return on_policy if algorithm in (*ON_POLICY, "gail") else SMALL
 
@@ -45,12 +45,13 @@ def game_for(algorithm):
 
 def rbi(command):
     """Run a command line in this process, and return its exit code."""
-    with pytest.raises(SystemExit) as leaving:
+    with pytest.raises(SystemExit) as exit_info:
         main(shlex.split(command))
-    return leaving.value.code
+    return exit_info.value.code
 
 
 def train(options="", algorithm="ape", game=None, steps=600):
+    """Train a tiny serial run named "demo" in this process, and return the exit code."""
     game = game or game_for(algorithm)
     return rbi(
         f"train {algorithm} demo {game} --serial {small(algorithm)} --steps {steps} {options}"
@@ -62,25 +63,29 @@ def runs():
 
 
 def saved_steps():
-    """The steps in the newest run's checkpoint."""
+    """Return the steps in the newest run's checkpoint, or 0 if there is none."""
     manifest = runs() and Checkpoints(runs()[-1]).newest_manifest()
     return manifest.moment.step if manifest else 0
 
 
 def metric(run, name):
+    """Return all logged values of one metric."""
     metrics = read_table(run, "metrics")
     return metrics["value"][metrics["name"] == name]
 
 
 def board(run):
+    """Return the run's TensorBoard events."""
     return EventAccumulator(str(run.tensorboard), purge_orphaned_data=False).Reload()
 
 
 def stores():
+    """Return the paths of all stores that exist."""
     return list(Path(os.environ["RBI_STORE_DIR"]).glob("*/rbi/*"))
 
 
 def wait_until(condition, seconds=120):
+    """Poll `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -89,8 +94,8 @@ def wait_until(condition, seconds=120):
 
 
 def advance():
-    """Wait until the run has saved steps that are yet to be played."""
-    for _ in range(2):  # The next checkpoint may hold only what was played before now.
+    """Wait until the run has collected new steps, and saved them in a checkpoint."""
+    for _ in range(2):  # The next checkpoint may hold only steps from before this call.
         enough = saved_steps() + 500
         wait_until(lambda: saved_steps() > enough)  # noqa: B023
 
@@ -102,6 +107,8 @@ def is_gone(process):
 
 
 class Command(psutil.Popen):
+    """A running command whose stdout and stderr go to the file `log`."""
+
     log: Path
 
     @property
@@ -109,11 +116,13 @@ class Command(psutil.Popen):
         return self.log.read_text()
 
     def finish(self, seconds=240):
+        """Wait for the command, print its output for pytest's report, and return its exit code."""
         code = self.wait(seconds)
         print(self.output)
         return code
 
     def workers(self, role=""):
+        """Return the command's worker processes, optionally only those of one role."""
         found = []
         for child in self.children():
             with suppress(psutil.Error):
@@ -122,13 +131,13 @@ class Command(psutil.Popen):
 
 
 class Shell:
-    """Starts commands in a directory of their own, and ends whatever they leave."""
+    """Starts commands in a directory of their own, and kills those still running at the end."""
 
     def __init__(self, directory):
         self._directory, self._started = directory, []
 
     def rbi(self, command, under=()):
-        """`under` is a command, such as nohup, that runs the rest of its arguments."""
+        """Start an rbi command. `under` is a prefix, such as ["nohup"], that runs it."""
         return self._start([*under, sys.executable, CHECKOUT / "main.py", *shlex.split(command)])
 
     def python(self, *arguments, under=()):

@@ -1,4 +1,4 @@
-"""What a bad disk does to bytes."""
+"""Ways to corrupt files and bytes, as a bad disk would."""
 
 
 def flip_a_bit(path):
@@ -12,7 +12,7 @@ def cut_short(path):
 
 
 def damaged_copies(data):
-    """With a flipped bit in each byte in turn, and cut off at each."""
-    for place in range(len(data)):
-        yield data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :]
-        yield data[:place]
+    """Yield, for each byte, a copy with a bit of it flipped and a copy truncated before it."""
+    for index in range(len(data)):
+        yield data[:index] + bytes([data[index] ^ 1 << index % 8]) + data[index + 1 :]
+        yield data[:index]

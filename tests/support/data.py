@@ -13,6 +13,7 @@ TINY = "--preset quick --seed 0 --set network.hidden=[16] --set batch=64 --set e
 
 
 def recorded(number, observations, actions, rewards, terminated, lives_lost=()):
+    """Return an episode with these T + 1 observations, T actions and T rewards."""
     writer = EpisodeWriter(number, {"observation": observations[0]})
     for t, (action, reward) in enumerate(zip(actions, rewards, strict=True)):
         step = {"action": np.int32(action), "reward": np.float32(reward)}
@@ -22,11 +23,11 @@ def recorded(number, observations, actions, rewards, terminated, lives_lost=()):
 
 
 def doors_data(path, episodes, endless=False):
-    """Each episode is a list of the doors that were picked."""
+    """Write a data set for `Doors`, and return its path. Each episode is a list of actions."""
     config = config_of("offline", {"env.kwargs.endless": endless}, DOORS)
     setting = Setting.of(DOORS, config.values(), probe_spaces(DOORS, config.run.env))
     with DataSetWriter(path, setting, ["script"]) as writer:
         for number, doors in enumerate(episodes):
-            seen = np.ones((len(doors) + 1, 1), np.float32)
-            writer.add(0, recorded(number, seen, doors, doors, not endless))
+            observations = np.ones((len(doors) + 1, 1), np.float32)
+            writer.add(0, recorded(number, observations, doors, doors, not endless))
     return path

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 
 class Countdown(gymnasium.Env):
-    """Pays 3 a step for 5 steps, and shows the steps taken."""
+    """Gives a reward of 3 on each of 5 steps. The observation is the number of steps taken."""
 
     observation_space = spaces.Box(0, 1000, (1,))
     action_space = spaces.Discrete(2)
@@ -55,7 +55,7 @@ def timed_out():
 
 
 class Cue(gymnasium.Env):
-    """Shows one of two cues, then ten blanks, and then pays 1 for naming the cue, or else -1."""
+    """Shows one of two cues, then ten blanks, then rewards naming the cue with 1, or else -1."""
 
     observation_space = spaces.Discrete(4)
     action_space = spaces.Discrete(2)
@@ -73,19 +73,19 @@ class Cue(gymnasium.Env):
 
 
 class Masked(gymnasium.Env):
-    """Raises on a forbidden action. Its observation has an image, a choice and a vector."""
+    """Raises on a masked action. Its observation has an image, a discrete part and a vector."""
 
     def __init__(self, offer="info", parts=None, length=6):
         self.offer, self.length = offer, length
         self.action_space = spaces.MultiDiscrete(parts) if parts else spaces.Discrete(5, start=1)
         self.sizes = parts or [5]
-        shown = {
+        observed = {
             "camera": spaces.Box(0, 255, (3, 12, 12), np.uint8),
             "room.number": spaces.Discrete(3),
             "position": spaces.Box(-1, 1, (2,)),
         }
         mask = {"action_mask": spaces.MultiBinary(sum(self.sizes))} if offer == "key" else {}
-        self.observation_space = spaces.Dict(shown | mask)
+        self.observation_space = spaces.Dict(observed | mask)
         if offer == "method":
             self.action_masks = lambda: self.mask
 
@@ -93,18 +93,18 @@ class Masked(gymnasium.Env):
         super().reset(seed=seed)
         self.observation_space.seed(seed)
         self.steps = 0
-        return self.look()
+        return self.observe()
 
     def step(self, action):
         assert self.action_space.contains(action)
         chosen = np.atleast_1d(action - self.action_space.start)
         assert self.mask[np.cumsum([0, *self.sizes[:-1]]) + chosen].all(), "a masked action"
         self.steps += 1
-        observation, info = self.look(over=self.steps == self.length)
+        observation, info = self.observe(is_over=self.steps == self.length)
         return observation, 1.0, self.steps == self.length, False, info | {"moves": self.steps}
 
-    def look(self, over=False):
-        parts = [self.np_random.permutation(size) < 2 * (not over) for size in self.sizes]
+    def observe(self, is_over=False):
+        parts = [self.np_random.permutation(size) < 2 * (not is_over) for size in self.sizes]
         self.mask, observation = np.concatenate(parts), self.observation_space.sample()
         if self.offer == "key":
             observation["action_mask"] = self.mask.astype(np.int8)
@@ -127,7 +127,7 @@ def countdown(length=5):
 
 
 class Doors(gymnasium.Env):
-    """Door i pays i, and then the episode ends; with `endless`, it goes on."""
+    """Action i gives reward i and ends the episode. With `endless`, the episode continues."""
 
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.Discrete(3)

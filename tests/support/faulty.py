@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 
 def _first_time(name):
+    """Return True only on the first call with `name`, in any process in this directory."""
     if Path(name).exists():
         return False
     Path(name).touch()
@@ -21,6 +22,8 @@ def _first_time(name):
 
 
 class EveryFaultOnce(Countdown):
+    """Hangs, then segfaults, then calls `sys.exit`, each once over all restarts."""
+
     def step(self, action):
         if _first_time("hung"):
             time.sleep(600)  # The hang.
@@ -32,7 +35,7 @@ class EveryFaultOnce(Countdown):
 
 
 class Hangs(Countdown):
-    """Once the file "hang" is there."""
+    """Hangs in `step` once the file "hang" exists."""
 
     def step(self, action):
         while Path("hang").exists():
@@ -45,7 +48,7 @@ class Hangs(Countdown):
 
 
 class Waits(Countdown):
-    """For as long as the file "wait" is there."""
+    """Blocks in `step` for as long as the file "wait" exists."""
 
     def step(self, action):
         while Path("wait").exists():
@@ -70,7 +73,7 @@ class Stubborn(Countdown):
 
 
 class BadSeed(Countdown):
-    """The first seed that it is ever stepped with leads to NaN, whenever it comes again."""
+    """Returns NaN in every episode that has the first seed that it was ever stepped with."""
 
     def reset(self, seed=None, options=None):
         self.seed = seed
@@ -93,14 +96,14 @@ class Slow(Countdown):
 
 
 class Huge(Countdown):
-    """Finite observations whose squares are not."""
+    """Has finite observations whose squares overflow float32."""
 
     def observation(self):
         return np.array([1e30 * self.steps], np.float32)
 
 
 class Bulky(Countdown):
-    """Four kilobytes a step."""
+    """Has incompressible observations of four kilobytes."""
 
     observation_space = spaces.Box(0, 1, (1000,))
 
@@ -109,7 +112,7 @@ class Bulky(Countdown):
 
 
 def slow_disk():
-    """Each chunk makes a replay file of its own, which takes half a second."""
+    """Make each chunk a replay file of its own, which takes half a second to write."""
     from rbi.runs import replay_files
 
     def write_slowly(*arguments, write=replay_files.write_whole):
@@ -122,6 +125,7 @@ def slow_disk():
 
 
 def announcing_updates():
+    """Make the optimiser create the file "updating" on each step."""
     from rbi.algorithms.common.optimiser import Optimiser
 
     def step(*arguments, step=Optimiser.step):
@@ -133,7 +137,7 @@ def announcing_updates():
 
 
 def garbling_the_store():
-    """The third chunk and the first report reach the learner with a flipped bit."""
+    """Flip a bit in the third chunk and the first report on their way to the learner."""
     from rbi.store.store import Store
 
     counts = {"chunks": itertools.count(-2), "reports": itertools.count()}

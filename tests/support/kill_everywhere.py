@@ -1,7 +1,7 @@
-"""SIGKILLs a run just before each of its changes to a file, in turn. Usage: FOLDER ARGUMENTS...
+"""SIGKILL a run just before each of its changes to a file, in turn. Usage: FOLDER ARGUMENTS...
 
-Run N dies at its Nth change, and is resumed to its end. Every third also dies within its resume.
-Forking saves each of these processes the import of torch.
+Run N is killed at its Nth change, and resumed to its end. Every third run is killed during its
+resume too. Forking saves each of these processes the import of torch.
 """
 
 import gc
@@ -21,6 +21,7 @@ CHANGES = {"os.rename", "os.remove", "os.truncate", "os.mkdir", "open"}
 
 
 def exit_code(arguments, run_dir, die_at):
+    """Run the command in a fork that is killed at change `die_at`, and return its exit code."""
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     changes = itertools.count()
@@ -30,7 +31,7 @@ def exit_code(arguments, run_dir, die_at):
             return
         if event == "open" and not details[2] & (os.O_WRONLY | os.O_RDWR):
             return
-        # Until it is renamed, a file that is written aside changes nothing.
+        # Until it is renamed, a temporary file changes nothing.
         if str(details[0]).endswith(".part") and event != "os.rename":
             return
         if next(changes) == die_at:
@@ -39,8 +40,8 @@ def exit_code(arguments, run_dir, die_at):
     sys.addaudithook(count)
     try:
         main([*arguments, "--run-dir", run_dir])
-    except SystemExit as leaving:
-        os._exit(leaving.code)
+    except SystemExit as error:
+        os._exit(error.code)
     except BaseException:
         traceback.print_exc()
     os._exit(99)
@@ -50,13 +51,13 @@ if __name__ == "__main__":
     folder, *arguments = sys.argv[1:]
     try:
         main([*arguments, "--run-dir", f"{folder}/unharmed"])
-    except SystemExit as leaving:
-        assert leaving.code == 0
+    except SystemExit as error:
+        assert error.code == 0
     gc.freeze()  # Or each child copies all the pages that the collector looks at.
-    for place in itertools.count():
-        run_dir = f"{folder}/run-{place}"
-        if exit_code(arguments, run_dir, place) == 0:
+    for number in itertools.count():
+        run_dir = f"{folder}/run-{number}"
+        if exit_code(arguments, run_dir, number) == 0:
             break
-        code = exit_code(arguments, run_dir, None if place % 3 else place // 3)
-        assert code in (0, -signal.SIGKILL), place
-        assert code == 0 or exit_code(arguments, run_dir, None) == 0, place
+        code = exit_code(arguments, run_dir, None if number % 3 else number // 3)
+        assert code in (0, -signal.SIGKILL), number
+        assert code == 0 or exit_code(arguments, run_dir, None) == 0, number

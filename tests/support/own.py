@@ -29,7 +29,7 @@ class DoubledPpo(Doubled):
 
 
 class Stubborn(rbi.Algorithm):
-    """Always wants the last action."""
+    """Always chooses the last action."""
 
     def policy(self, outputs, chances, explores):
         return torch.eye(chances.shape[-1])[-1].expand_as(chances)

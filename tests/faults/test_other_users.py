@@ -26,12 +26,13 @@ pathlib.Path(__file__).with_suffix(".imported").touch()
 
 @pytest.fixture
 def code(tmp_path):
-    """A user's environment, which leaves a mark when it is imported."""
+    """Write a user's module, which creates the file mine.imported when it is imported."""
     (tmp_path / "mine.py").write_text(CODE.format(folder=str(ENVS.parent)))
     return tmp_path / "mine.py"
 
 
 def forget(code):
+    """Undo the import of `code`, so that a second import can be detected."""
     code.with_suffix(".imported").unlink()
     for name in [name for name in sys.modules if name.startswith("_rbi_user_")]:
         del sys.modules[name]
@@ -61,7 +62,7 @@ def as_of_release_0_1(_record, launch):
         (f"{ENVS}:Countdown", "--set eval.env={code}:Countdown"),
     ],
 )
-def test_a_strangers_code_is_imported_only_with_leave(
+def test_another_users_code_is_imported_only_with_permission(
     game, options, code, become_another_user, tmp_path, capsys
 ):
     train(options.format(code=code), game=game.format(code=code), steps=10)
@@ -93,7 +94,7 @@ def test_a_strangers_code_is_imported_only_with_leave(
 @pytest.mark.parametrize(
     "algorithm, options", [("{code}:Doubled", ""), ("ape", "--set network.encoder={code}:tower")]
 )
-def test_a_strangers_algorithm_or_encoder_is_imported_only_with_leave(
+def test_another_users_algorithm_or_encoder_is_imported_only_with_permission(
     algorithm, options, code, become_another_user, tmp_path, capsys
 ):
     assert train(options.format(code=code), algorithm.format(code=code), steps=10) == 0
@@ -120,7 +121,7 @@ def test_a_strangers_algorithm_or_encoder_is_imported_only_with_leave(
     assert commands.rbi("eval demo") == 0
 
 
-def test_ones_own_runs_and_files_need_no_flag_wherever_they_lie(code, tmp_path):
+def test_ones_own_runs_and_files_need_no_flag_wherever_they_are(code, tmp_path):
     train(game=f"{code}:Countdown", steps=10)
     copy = shutil.copytree(runs()[0].path, tmp_path / "elsewhere")
     assert commands.rbi(f"export {copy} --out {tmp_path}/agent") == 0
@@ -129,7 +130,7 @@ def test_ones_own_runs_and_files_need_no_flag_wherever_they_lie(code, tmp_path):
     assert (tmp_path / "state/rbi/key").stat().st_mode & 0o077 == 0
 
 
-def test_a_strangers_run_needs_no_flag_if_it_names_no_code_or_the_command_does(
+def test_another_users_run_needs_no_flag_if_it_names_no_code_or_the_command_does(
     code, become_another_user, tmp_path
 ):
     train(steps=10)
@@ -150,7 +151,7 @@ def test_a_strangers_run_needs_no_flag_if_it_names_no_code_or_the_command_does(
         lambda _, launch: launch.update(signature="é"),
     ],
 )
-def test_an_altered_run_is_a_strangers(edit, code, capsys):
+def test_an_altered_run_is_not_trusted(edit, code, capsys):
     train(game=f"{code}:Countdown", steps=10)
     edit_record(runs()[0], edit)
     assert commands.rbi("eval demo") == 2
@@ -171,7 +172,7 @@ def test_an_unsigned_run_or_export_needs_the_flag_even_if_it_seems_ones_own(code
         rbi.load_policy(source, allow_import=True)
 
 
-def test_a_strangers_links_are_not_written_through(become_another_user, tmp_path, capsys):
+def test_another_users_links_are_not_written_through(become_another_user, tmp_path, capsys):
     train(steps=10)
     (run,) = runs()
     become_another_user()

@@ -29,22 +29,25 @@ BULKY = f"{FAULTY}:Bulky"
 
 @pytest.fixture
 def namespace(shell):
-    """Mounts a tmpfs. Gives the command to enter with, and its path as seen from outside."""
+    """Yield a function that mounts a tmpfs in a new namespace.
+
+    That returns the command prefix that enters the namespace, and the mount's path from outside.
+    """
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("This system allows no user namespaces.")
     holders = []
 
-    def mount(place, size):
-        script = f'mkdir -p {shlex.quote(str(place))} && mount -t tmpfs -o size={size} x "$0"'
+    def mount(path, size):
+        script = f'mkdir -p {shlex.quote(str(path))} && mount -t tmpfs -o size={size} x "$0"'
         holder = subprocess.Popen(
-            ["unshare", "-rm", "sh", "-c", f"{script} && echo && read _", place],
+            ["unshare", "-rm", "sh", "-c", f"{script} && echo && read _", path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
         holders.append(holder)
         assert holder.stdout.readline()
         enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
-        return enter, Path(f"/proc/{holder.pid}/root{place}")
+        return enter, Path(f"/proc/{holder.pid}/root{path}")
 
     yield mount
     for holder in holders:
@@ -57,7 +60,7 @@ def fill(folder):
             file.write(bytes(4096))
 
 
-def assert_plain(output, *parts):
+def assert_clean_error(output, *parts):
     assert "Traceback" not in output
     assert all(part in output for part in parts)
 
@@ -66,7 +69,9 @@ def test_a_ramdisk_too_small_for_the_weights_is_refused_at_the_start(namespace, 
     inside, _ = namespace(os.environ["RBI_STORE_DIR"], "64k")
     run = shell.rbi(f"train ape demo {BULKY} {SMALL} --serial", under=inside)
     assert run.finish() == 1
-    assert_plain(run.output, "Two copies of the weights need 0.1 MB", "65.5 kB free", "--shm-size")
+    assert_clean_error(
+        run.output, "Two copies of the weights need 0.1 MB", "65.5 kB free", "--shm-size"
+    )
 
 
 def test_a_ramdisk_that_fills_up_ends_the_run_after_a_checkpoint(namespace, shell):
@@ -75,11 +80,13 @@ def test_a_ramdisk_that_fills_up_ends_the_run_after_a_checkpoint(namespace, shel
     advance()
     wait_until(lambda: fill(ramdisk) or run.poll() is not None)
     assert run.finish() == 1
-    assert_plain(run.output, "There is no room", "free of 4.2 MB", "--store-dir", "rbi resume")
+    assert_clean_error(
+        run.output, "There is no room", "free of 4.2 MB", "--store-dir", "rbi resume"
+    )
     assert rbi(f"resume demo --serial --steps {saved_steps() + 100}") == 0
 
 
-def test_replay_that_fills_the_disk_is_foretold_and_the_run_goes_on_without(
+def test_replay_that_fills_the_disk_is_warned_of_and_the_run_resumes_without_it(
     namespace, shell, tmp_path
 ):
     inside, disk = namespace(tmp_path / "disk", "12m")
@@ -87,7 +94,7 @@ def test_replay_that_fills_the_disk_is_foretold_and_the_run_goes_on_without(
     command = f"train ape demo {BULKY} {ENDLESS} --serial --run-dir {tmp_path}/disk/run"
     run = shell.rbi(f"{command} --set replay_ratio=2", under=inside)
     assert run.finish() == 1
-    assert_plain(run.output, "Warning: Saved replay takes 4,0", "Error: There is no room")
+    assert_clean_error(run.output, "Warning: Saved replay takes 4,0", "Error: There is no room")
     assert (
         "free of 12.6 MB. Free some space and resume. --set checkpoint.replay=false" in run.output
     )
@@ -102,7 +109,7 @@ def test_replay_that_fills_the_disk_is_foretold_and_the_run_goes_on_without(
     assert not list((disk / "run/replay").iterdir())
 
 
-def test_a_disk_that_others_fill_leaves_the_last_checkpoint_whole(namespace, shell, tmp_path):
+def test_a_disk_that_others_fill_leaves_the_last_checkpoint_intact(namespace, shell, tmp_path):
     inside, disk = namespace(tmp_path / "disk", "8m")
     command = f"train ape demo CartPole-v1 {ENDLESS} --serial --run-dir {tmp_path}/disk/run"
     run = shell.rbi(command, under=inside)
@@ -112,7 +119,7 @@ def test_a_disk_that_others_fill_leaves_the_last_checkpoint_whole(namespace, she
     again = shell.rbi(command, under=inside)
     assert (run.finish(), again.finish()) == (1, 2)
     for output in (run.output, again.output):
-        assert_plain(output, "There is no room", "free of 8.4 MB")
+        assert_clean_error(output, "There is no room", "free of 8.4 MB")
     copy = shutil.copytree(disk / "run", tmp_path / "copy")
     steps = Checkpoints(RunDirectory(copy)).newest_manifest().moment.step
     resumed = shell.rbi(f"resume {copy} --serial --steps {steps + 100}")
@@ -120,7 +127,7 @@ def test_a_disk_that_others_fill_leaves_the_last_checkpoint_whole(namespace, she
     assert f"Resumed at {steps:,} steps, with {steps:,} steps of replay" in resumed.output
 
 
-def test_replay_that_would_outgrow_a_cgroup_is_told_of_early(namespace, shell):
+def test_replay_that_would_outgrow_a_cgroup_gets_an_early_warning(namespace, shell):
     inside, groups = namespace("/sys/fs/cgroup", "1m")
     for group in (groups, groups / "memory"):  # Whichever version this machine has.
         group.mkdir(exist_ok=True)
@@ -133,8 +140,8 @@ def test_replay_that_would_outgrow_a_cgroup_is_told_of_early(namespace, shell):
     for group in (groups, groups / "memory"):
         (group / "memory.stat").write_text("anon 900000000\n")
     assert run.finish() == 1
-    assert_plain(run.output, "Error: Replay takes 8,", "100.0 MB free")
-    # The forecast starts at 1,000 rows, and each episode has one row that is no step.
+    assert_clean_error(run.output, "Error: Replay takes 8,", "100.0 MB free")
+    # The memory guard starts at 1,000 rows, and each episode has one row that is no step.
     assert (runs()[0].state, saved_steps() >= 500) == ("failed", True)
     assert len(Checkpoints(runs()[0]).recover().state.arrays["priorities"]) >= 1000
 
@@ -175,7 +182,7 @@ def test_the_limits_of_both_versions_of_cgroups_are_found(membership, files, tmp
     assert (tightest_memory()[:2], usable_cores()) == ((5000, 3000), 1)
 
 
-def test_a_replay_that_many_actors_turn_over_too_fast_is_named(capsys):
+def test_a_replay_buffer_that_is_overwritten_too_fast_is_an_error(capsys):
     options = "--n-actors 8 --set actors.chunk_steps=1 --set n_step=20"
     assert train(f"{options} --set replay.capacity=128", steps=2000) == 1
     assert "before they make a whole window. Raise replay.capacity" in capsys.readouterr().err
