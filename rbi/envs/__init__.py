@@ -1,4 +1,4 @@
-"""ALE and Gymnasium behind one batched interface.
+"""Atari (ALE) and Gymnasium environments behind one vectorised interface, `base.Envs`.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+`games.make_envs` creates them from the GAME argument. Nothing here imports torch.
 """

@@ -1,4 +1,4 @@
-"""Atari games, on ale-py's own vector environment."""
+"""The vectorised interface for Atari games, built on ale-py's own vector environment."""
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
@@ -11,7 +11,11 @@ from rbi.interfaces import OBSERVATION, ActionSpec, Array, Arrays, ObservationSp
 
 
 class AtariEnvs:
-    """Whole games with raw rewards, one grey frame a step."""
+    """Implements `Envs` for an Atari game, with one greyscale frame per step.
+
+    An episode is a whole game, with all its lives, and rewards are not clipped. Frame stacking,
+    reward clipping and ending on a lost life are applied later, so logged scores are the true ones.
+    """
 
     def __init__(self, rom: str, count: int, settings: EnvSettings, colour: bool = False) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -20,7 +24,7 @@ class AtariEnvs:
             count,
             num_threads=1,
             autoreset_mode=AutoresetMode.SAME_STEP,
-            # ALE's own cap leaves a stale last frame, so `step` does the cutting off.
+            # ALE's own limit leaves a stale last frame, so `step` truncates episodes itself.
             max_num_frames_per_episode=2**31 - 1,
             repeat_action_probability=settings.sticky_actions,
             img_height=settings.height,
@@ -54,18 +58,18 @@ class AtariEnvs:
             raise ValueError(f"Actions {actions} are not all below {self.spaces.actions.size}.")
         frames, reward, terminated, truncated, info = self._env.step(actions.astype(np.int64))
         done = terminated | truncated
-        reached = frames
+        final_frames = frames
         if done.any():
-            reached = frames.copy()
-            reached[done] = info["final_obs"][done]  # Its other rows are uninitialised.
+            final_frames = frames.copy()
+            final_frames[done] = info["final_obs"][done]  # Its other rows are uninitialised.
         # Where a game ended, `info` already describes the next one.
         life_lost = (info["lives"] < self._lives) & ~done
-        if (cut := (info["episode_frame_number"] >= self._max_frames) & ~done).any():
-            frames, info = self._env.reset(options={"reset_mask": cut})
-            truncated = truncated | cut
+        if (over_limit := (info["episode_frame_number"] >= self._max_frames) & ~done).any():
+            frames, info = self._env.reset(options={"reset_mask": over_limit})
+            truncated = truncated | over_limit
         self._lives = info["lives"]
         return TimeStep(
-            final_observation={OBSERVATION: reached[:, 0]},
+            final_observation={OBSERVATION: final_frames[:, 0]},
             observation={OBSERVATION: frames[:, 0]},
             reward=reward.astype(np.float32),
             terminated=terminated,

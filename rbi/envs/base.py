@@ -1,4 +1,4 @@
-"""The batched interface that every kind of environment is put behind."""
+"""The vectorised interface that every kind of environment implements."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,16 +9,22 @@ from rbi.interfaces import Array, Arrays, Spaces
 
 @dataclass(frozen=True)
 class TimeStep:
-    """What followed an action in each of E environments; every array is [E, ...] and raw."""
+    """The result of one step in each of E environments.
+
+    Every array is [E, ...]. Rewards are not clipped or scaled, and frames are not stacked.
+    """
 
     final_observation: Arrays
-    """The observation that the action led to: the episode's last, where it ended."""
+    """The observation that the action led to. Where the episode ended, it is its last."""
     observation: Arrays
-    """The observation to act on: a new episode's first, where one ended."""
+    """The observation to act on next. Where the episode ended, it is the new episode's first."""
     reward: Array
     terminated: Array
     truncated: Array
+    """Whether the episode was cut off, for example by a time limit. Never true with
+    `terminated`."""
     life_lost: Array
+    """Whether an Atari life was lost without ending the game."""
     info: Mapping[int, dict[str, float]] = field(default_factory=dict)
     """The values of `env.info_keys`, for each environment whose episode ended."""
 
@@ -27,17 +33,20 @@ class TimeStep:
         return self.terminated | self.truncated
 
     def step_fields(self) -> Arrays:
-        """What a chunk holds of it, beside the observation."""
+        """Return the fields that a chunk stores of this step, besides the observation."""
         return {"reward": self.reward, "terminated": self.terminated, "life_lost": self.life_lost}
 
 
 class Envs(Protocol):
-    """E environments that step together and restart by themselves."""
+    """E environments that step together and reset automatically, like SB3's VecEnv."""
 
     spaces: Spaces
 
-    def reset(self, seeds: Array) -> Arrays: ...
+    def reset(self, seeds: Array) -> Arrays:
+        """Reset all environments with `seeds` [E], and return their observations [E, ...]."""
 
-    def step(self, actions: Array) -> TimeStep: ...
+    def step(self, actions: Array) -> TimeStep:
+        """Take `actions` [E, ...], and reset each environment whose episode ends."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the environments' resources."""

@@ -1,4 +1,4 @@
-"""Environments that stop one by one, as those of an evaluation do."""
+"""Environments for evaluation, which can be stopped one by one as their episodes end."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -11,23 +11,29 @@ from rbi.interfaces import Array, Arrays
 
 
 class SeparateEnvs:
-    """A retired one repeats its last outcome for free, so one long game costs only itself."""
+    """E single environments, of which only those that are not finished are stepped.
+
+    A finished one repeats its last result at no cost, so one long episode does not keep the other
+    environments running.
+    """
 
     def __init__(self, make_one: Callable[[], Envs], count: int) -> None:
         self._envs = [make_one() for _ in range(count)]
-        self._outcomes: dict[int, TimeStep] = {}
+        self._last_steps: dict[int, TimeStep] = {}
         self.spaces = self._envs[0].spaces
 
     def reset(self, seeds: Array) -> Arrays:
-        return _join([env.reset(seeds[i : i + 1]) for i, env in enumerate(self._envs)])
+        """Reset all environments with `seeds` [E], and return their observations [E, ...]."""
+        return _concatenate([env.reset(seeds[i : i + 1]) for i, env in enumerate(self._envs)])
 
-    def step(self, actions: Array, retired: Array) -> TimeStep:
-        """Step all but the `retired` [E], each of which must have taken a step before."""
-        for i in np.flatnonzero(~retired).tolist():
-            self._outcomes[i] = self._envs[i].step(actions[i : i + 1])
+    def step(self, actions: Array, finished: Array) -> TimeStep:
+        """Step the environments that are not `finished` [E]. Each must be stepped at least once."""
+        for i in np.flatnonzero(~finished).tolist():
+            self._last_steps[i] = self._envs[i].step(actions[i : i + 1])
         names = [field.name for field in dataclasses.fields(TimeStep) if field.name != "info"]
-        arrays = {n: _join([getattr(one, n) for one in self._outcomes.values()]) for n in names}
-        info = {i: one.info[0] for i, one in self._outcomes.items() if one.info}
+        steps = self._last_steps.values()
+        arrays = {name: _concatenate([getattr(step, name) for step in steps]) for name in names}
+        info = {i: step.info[0] for i, step in self._last_steps.items() if step.info}
         return TimeStep(**arrays, info=info)
 
     def close(self) -> None:
@@ -35,7 +41,8 @@ class SeparateEnvs:
             env.close()
 
 
-def _join(parts: Sequence[Any]) -> Any:
+def _concatenate(parts: Sequence[Any]) -> Any:
+    """Concatenate arrays, or dicts of arrays, along their first axis."""
     if isinstance(parts[0], Mapping):
-        return {name: _join([part[name] for part in parts]) for name in parts[0]}
+        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
     return np.concatenate(parts)

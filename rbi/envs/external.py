@@ -1,4 +1,7 @@
-"""A game that runs outside rbi, and of which the config gives only the spaces."""
+"""The placeholder for an environment `outside/NAME`, which thin clients run outside rbi.
+
+The config describes only its spaces, in `env.kwargs`.
+"""
 
 import re
 from collections.abc import Mapping
@@ -13,19 +16,20 @@ from rbi.interfaces import MASK, OUTSIDE
 
 _FORMS = (
     "Write a space as {shape = [4]}, {low = [-2], high = [2]}, {image = [84, 84, 3]}, "
-    "{choices = 2} or {choices = [3, 2]}, and an observation maybe as a table of those."
+    "{choices = 2} or {choices = [3, 2]}, and an observation may be a table of those."
 )
-_MOST_NUMBERS = 2**24
+_MAX_ELEMENTS = 2**24
 
 
 def require_name(game_id: str) -> str:
+    """Return an `outside/NAME` id unchanged, or raise an error if the name is not valid."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", game_id.removeprefix(OUTSIDE), re.ASCII):
         raise RbiError(f"{game_id!r} needs up to 64 letters, digits and _ . - after the slash.")
     return game_id
 
 
-class Outside(gymnasium.Env[Any, Any]):
-    """It shows an example of an observation, and can't be stepped."""
+class ExternalEnv(gymnasium.Env[Any, Any]):
+    """An environment that has spaces and a sample observation, but can't be stepped."""
 
     def __init__(self, game_id: str, kwargs: Mapping[str, Any]) -> None:
         given, self._id = dict(kwargs), game_id
@@ -33,7 +37,7 @@ class Outside(gymnasium.Env[Any, Any]):
         if given.keys() != {"observation", "action"} or not isinstance(masked, bool):
             raise RbiError(
                 f"{game_id} needs the spaces env.kwargs.observation and env.kwargs.action, and "
-                f"maybe env.kwargs.masked = true, but env.kwargs is {dict(kwargs)}. {_FORMS}"
+                f"optionally env.kwargs.masked = true, but env.kwargs is {dict(kwargs)}. {_FORMS}"
             )
         self.observation_space = _space("observation", given["observation"])
         self.action_space = _space("action", given["action"])
@@ -44,12 +48,13 @@ class Outside(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Any:
         raise RbiError(
-            f"Only thin clients can play {self._id}. To run its agent, use rbi.load_policy. To "
-            "evaluate it, start a run whose eval.env names a game with the same spaces."
+            f"Only thin clients can step {self._id}. To run its agent, use rbi.load_policy. To "
+            "evaluate it, start a run whose eval.env names an environment with the same spaces."
         )
 
 
 def _space(name: str, given: Any) -> spaces.Space[Any]:
+    """Build a space from its config value at `env.kwargs.<name>`. A table of tables is a Dict."""
     if isinstance(given, dict) and given and all(isinstance(one, dict) for one in given.values()):
         return spaces.Dict({key: _space(f"{name}.{key}", given[key]) for key in sorted(given)})
     try:
@@ -59,14 +64,15 @@ def _space(name: str, given: Any) -> spaces.Space[Any]:
 
 
 def _simple_space(given: Any) -> spaces.Space[Any]:
+    """Build a Discrete, MultiDiscrete or Box space, or raise ValueError with the reason."""
     keys = set(given) if isinstance(given, dict) else set()
     if keys == {"choices"}:
         sizes = _sizes(given["choices"], np.sum)
-        is_one = isinstance(given["choices"], int)
-        return spaces.Discrete(sizes[0]) if is_one else spaces.MultiDiscrete(list(sizes))
+        is_single = isinstance(given["choices"], int)
+        return spaces.Discrete(sizes[0]) if is_single else spaces.MultiDiscrete(list(sizes))
     if keys == {"image"}:
         if len(shape := _sizes(given["image"], np.prod)) not in (2, 3):
-            raise ValueError("an image has a height, a width and maybe channels")
+            raise ValueError("an image has a height, a width and optionally channels")
         return spaces.Box(0, 255, shape, np.uint8)
     if keys in ({"shape"}, {"low", "high"}, {"shape", "low", "high"}):
         shape = _sizes(given["shape"], np.prod) if "shape" in given else (1,)
@@ -75,13 +81,14 @@ def _simple_space(given: Any) -> spaces.Space[Any]:
         if not (low.size and (low < high).all()):
             raise ValueError("low has to lie below high")
         return spaces.Box(low, high)
-    raise ValueError("that is no space")
+    raise ValueError("it does not describe a space")
 
 
 def _sizes(given: Any, total: Any) -> tuple[int, ...]:
+    """Check one size or a list of sizes, and return a tuple. `total` is `np.sum` or `np.prod`."""
     sizes = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not sizes or not all(type(size) is int and size > 0 for size in sizes):
         raise ValueError("sizes are whole numbers above 0")
-    if total(sizes, dtype=float) > _MOST_NUMBERS:
-        raise ValueError(f"it may hold {_MOST_NUMBERS:,} numbers at most")
+    if total(sizes, dtype=float) > _MAX_ELEMENTS:
+        raise ValueError(f"it may hold {_MAX_ELEMENTS:,} numbers at most")
     return sizes

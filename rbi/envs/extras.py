@@ -1,4 +1,4 @@
-"""Games that need a package which rbi does not install by itself."""
+"""Environments that need an optional package: PyBullet, Box2D and MuJoCo."""
 
 import ctypes
 import importlib
@@ -19,11 +19,12 @@ BULLET_IDS = tuple(
         *("InvertedPendulum", "InvertedPendulumSwingup", "InvertedDoublePendulum"),
     )
 )
-"""Gymnasium knows of these only once their package is imported."""
+"""PyBullet's ids, which Gymnasium knows only once their package has been imported."""
 _BY_PACKAGE = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
 def register_bullet(game_id: str) -> None:
+    """Import PyBullet's environments, which registers them with Gymnasium."""
     try:
         with _silenced(2):
             importlib.import_module("pybullet")
@@ -36,7 +37,7 @@ def register_bullet(game_id: str) -> None:
 
 
 class QuietStart(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """PyBullet prints a few lines as each environment connects, which is at its first reset."""
+    """Hides the lines that PyBullet prints when an environment connects, at its first reset."""
 
     _is_connected = False
 
@@ -50,11 +51,11 @@ class QuietStart(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 @contextmanager
 def _silenced(descriptor: int) -> Iterator[None]:
-    """For what C code prints."""
+    """Send a file descriptor to /dev/null within the block, which also silences C code."""
     flush, saved = ctypes.CDLL(None).fflush, os.dup(descriptor)
-    with open(os.devnull, "wb") as sentinel:  # noqa: PTH123
+    with open(os.devnull, "wb") as devnull:  # noqa: PTH123
         flush(None)
-        os.dup2(sentinel.fileno(), descriptor)
+        os.dup2(devnull.fileno(), descriptor)
     try:
         yield
     finally:
@@ -64,6 +65,7 @@ def _silenced(descriptor: int) -> Iterator[None]:
 
 
 def missing_package(game_id: str, entry_point: object, error: Exception) -> RbiError:
+    """Return the error for an environment whose package is missing, with its install command."""
     for package, extra in _BY_PACKAGE.items():
         if str(entry_point).startswith(package):
             return RbiError(

@@ -1,4 +1,4 @@
-"""From what the user calls a game to its environments."""
+"""Resolving the GAME argument to an environment id, and creating environments from that id."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -28,13 +28,13 @@ _EXTRA_IDS = _MINATAR_IDS | {name.lower().replace("-", ""): name for name in BUL
 
 @dataclass(frozen=True)
 class Game:
-    """A game in its one canonical spelling."""
+    """The GAME argument in its canonical spelling."""
 
     id: str
     """A ROM id, a Gymnasium id, `outside/name`, `module:name` or `/absolute/file.py:name`."""
     is_atari: bool = False
     sticky_actions: float | None = None
-    """What an Atari id such as `ALE/Qbert-v5` prescribes."""
+    """The sticky-action probability that an Atari id such as `ALE/Qbert-v5` prescribes."""
 
     @property
     def is_minatar(self) -> bool:
@@ -42,25 +42,25 @@ class Game:
 
     @property
     def name(self) -> str:
-        """What runs are numbered and listed under."""
+        """The short name under which runs are numbered and listed."""
         return short_reference(self.id)
 
 
 def find_game(text: str) -> Game:
-    """Resolve any accepted spelling, without importing the user's code."""
+    """Resolve any accepted spelling of GAME, without importing the user's code."""
     if ":" in text:
         return Game(absolute_reference(text))
     if text.startswith(OUTSIDE):
         return Game(require_name(text))
-    rom_ids = {_squeeze(rom): rom for rom in roms.get_all_rom_ids()} | _NICKNAMES
-    if rom := rom_ids.get(_squeeze(text)):
+    rom_ids = {_normalise(rom): rom for rom in roms.get_all_rom_ids()} | _NICKNAMES
+    if rom := rom_ids.get(_normalise(text)):
         return Game(rom, is_atari=True)
     for gym_id, spec in gymnasium.registry.items():
         if gym_id.lower() == text.lower():
             if _is_atari(spec):
                 return Game(spec.kwargs["game"], True, spec.kwargs["repeat_action_probability"])
             return Game(gym_id)
-    if extra := _EXTRA_IDS.get(_squeeze(text)):
+    if extra := _EXTRA_IDS.get(_normalise(text)):
         return Game(extra)
     names = [*rom_ids.values(), *_EXTRA_IDS.values()]
     names += [i for i, spec in gymnasium.registry.items() if "-v" in text or not _is_atari(spec)]
@@ -71,6 +71,7 @@ def find_game(text: str) -> Game:
 
 
 def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
+    """Create `count` environments behind the vectorised interface."""
     game = find_game(game_id)
     if not game.is_atari:
         return GymEnvs(lambda: make_gym_env(game.id, settings), count, settings)
@@ -86,19 +87,23 @@ def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
 
 
 def make_single_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
-    """A Gymnasium environment like those of training, with the same preprocessing."""
+    """Create one Gymnasium environment with the same preprocessing as in training."""
     is_atari = find_game(game_id).is_atari
     return SingleAtari(game_id, settings) if is_atari else make_gym_env(game_id, settings)
 
 
 def probe_spaces(game_id: str, settings: EnvSettings) -> Spaces:
+    """Return an environment's observation and action spaces, by creating and closing one."""
     envs = make_envs(game_id, 1, settings)
     envs.close()
     return envs.spaces
 
 
 def _multiplayer_roms() -> set[str]:
-    # ALE ends the whole process when it is given one of these. It registers no id for them.
+    """Return the ROMs that need two players.
+
+    ALE registers no id for them, and ends the whole process if it is given one.
+    """
     playable = {spec.kwargs["game"] for spec in gymnasium.registry.values() if _is_atari(spec)}
     return set(roms.get_all_rom_ids()) - playable
 
@@ -107,5 +112,6 @@ def _is_atari(spec: gymnasium.envs.registration.EnvSpec) -> bool:
     return str(spec.entry_point).startswith("ale_py")
 
 
-def _squeeze(name: str) -> str:
-    return "".join(letter for letter in name.lower() if letter not in "_- ")
+def _normalise(name: str) -> str:
+    """Return a name in lower case and without separators, for matching."""
+    return "".join(char for char in name.lower() if char not in "_- ")

@@ -1,4 +1,4 @@
-"""What a goal environment would have paid, had its goal been another."""
+"""The reward and termination functions of a goal environment, for hindsight replay (HER)."""
 
 from typing import Any
 
@@ -21,9 +21,9 @@ _NO_GOALS = (
 
 
 class GoalRules:
-    """An environment's `compute_reward`, and its `compute_terminated` if it has one.
+    """Calls an environment's `compute_reward`, and its `compute_terminated` if it has one.
 
-    Goals are [N, D], flat as replay holds them.
+    Goals are [N, D], flattened as the replay buffer stores them.
     """
 
     def __init__(self, game_id: str, settings: EnvSettings) -> None:
@@ -37,46 +37,56 @@ class GoalRules:
             raise RbiError(_NO_GOALS)
         if achieved.shape != desired.shape or not env.has_wrapper_attr("compute_reward"):
             raise RbiError(_NO_GOALS)
-        self._space, self._pays = achieved, env.get_wrapper_attr("compute_reward")
-        can_end = env.has_wrapper_attr("compute_terminated")
-        self._ends = env.get_wrapper_attr("compute_terminated") if can_end else None
+        self._space, self._compute_reward = achieved, env.get_wrapper_attr("compute_reward")
+        can_terminate = env.has_wrapper_attr("compute_terminated")
+        self._compute_terminated = (
+            env.get_wrapper_attr("compute_terminated") if can_terminate else None
+        )
 
     def reward(self, achieved: Array, desired: Array) -> Array:
-        """[N]."""
+        """Return the rewards [N] for achieving `achieved` [N, D] when the goal is `desired`."""
         infos = np.array([{} for _ in achieved])
-        reward = np.asarray(self._pays(*self._unflattened(achieved, desired), infos), np.float32)
+        reward = np.asarray(
+            self._compute_reward(*self._unflattened(achieved, desired), infos), np.float32
+        )
         if reward.shape != (len(achieved),):
             raise RbiError(
                 f"compute_reward gave the shape {reward.shape} for {len(achieved)} goals. Make it "
-                "give a reward for each, such as by axis=-1 in a norm."
+                "return one reward per goal, for example with axis=-1 in a norm."
             )
         return reward
 
     def terminated(self, achieved: Array, desired: Array) -> Array:
-        """[N], whether the goal ends the episode. Environments answer this for one at a time."""
-        if self._ends is None:
+        """Return whether each pair of goals [N, D] ends the episode, as booleans [N].
+
+        Environments compute this for one pair at a time.
+        """
+        if self._compute_terminated is None:
             return np.zeros(len(achieved), bool)
         pairs = zip(*self._unflattened(achieved, desired), strict=True)
-        return np.array([self._ends(*pair, {}) for pair in pairs], bool)
+        return np.array([self._compute_terminated(*pair, {}) for pair in pairs], bool)
 
     def require_true_rewards(self) -> None:
-        """A wrapper that changes the reward would set played and relabelled steps at odds."""
+        """Take a few random steps, and check that their rewards agree with `compute_reward`.
+
+        A wrapper that changes the reward would make real and relabelled steps inconsistent.
+        """
         self._env.reset(seed=0)
         self._env.action_space.seed(0)
         for _ in range(_TRIAL_STEPS):
-            seen, paid, terminated, truncated, _ = self._env.step(self._env.action_space.sample())
-            goals = (np.stack([np.ravel(seen[name])] * 2) for name in (ACHIEVED, DESIRED))
+            obs, reward, terminated, truncated, _ = self._env.step(self._env.action_space.sample())
+            goals = (np.stack([np.ravel(obs[name])] * 2) for name in (ACHIEVED, DESIRED))
             try:
                 computed = self.reward(*goals)
             except (KeyError, IndexError) as error:
                 raise RbiError(
-                    f"compute_reward failed with {error!r}. Replay keeps no `info`, so make it "
-                    f"depend on the two goals alone. {_REMEDY}"
+                    f"compute_reward failed with {error!r}. The replay buffer keeps no `info`, so "
+                    f"make it depend on the two goals alone. {_REMEDY}"
                 ) from error
-            if not np.allclose(computed, float(paid), atol=1e-4):
+            if not np.allclose(computed, float(reward), atol=1e-4):
                 raise RbiError(
-                    f"A step paid {paid}, but compute_reward says {computed[0]} for its goals. "
-                    f"Make the two agree. {_REMEDY}"
+                    f"A step's reward was {reward}, but compute_reward says {computed[0]} for its "
+                    f"goals. Make the two agree. {_REMEDY}"
                 )
             if terminated or truncated:
                 self._env.reset()
@@ -89,6 +99,6 @@ class GoalRules:
 
 
 def _is_vector(space: Any) -> bool:
-    """Whether replay holds its values as they are, but flat."""
+    """Return whether the replay buffer stores a space's values unchanged, apart from flattening."""
     is_image = getattr(space, "dtype", None) == np.uint8 and len(space.shape) > 1
     return isinstance(space, gymnasium.spaces.Box | gymnasium.spaces.MultiBinary) and not is_image

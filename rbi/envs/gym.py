@@ -1,4 +1,4 @@
-"""Any Gymnasium environment, stepped in a plain loop."""
+"""The vectorised interface for Gymnasium environments, which are stepped one after another."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,11 @@ from rbi.interfaces import MASK, Array, Arrays, Spaces, not_finite
 
 
 class GymEnvs:
-    """Gymnasium's own vector environments are not used: their restarts insert a false step."""
+    """Implements `Envs` with `count` environments from `make`, like a DummyVecEnv.
+
+    Gymnasium's own vector environments are not used, because their autoreset inserts a step that
+    never happened.
+    """
 
     def __init__(
         self, make: Callable[[], gymnasium.Env[Any, Any]], count: int, settings: EnvSettings
@@ -39,23 +43,25 @@ class GymEnvs:
         count = len(self._envs)
         reward = np.zeros(count, np.float32)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        reached, observation, logged = [], [], {}
+        final_observation, observation, episode_infos = [], [], {}
         for i, env in enumerate(self._envs):
             action = to_env_action(self._action_space, actions[i])
             value, reward[i], terminated[i], truncated[i], info = env.step(action)
-            reached.append(self._convert(env, value, info, terminated[i]))
+            final_observation.append(self._convert(env, value, info, terminated[i]))
             if terminated[i] or truncated[i]:
-                logged[i] = info_numbers(info, self._info_keys)
-            observation.append(self._convert(env, *env.reset()) if i in logged else reached[-1])
+                episode_infos[i] = info_numbers(info, self._info_keys)
+            observation.append(
+                self._convert(env, *env.reset()) if i in episode_infos else final_observation[-1]
+            )
         _require_finite({"reward": reward})
         return TimeStep(
-            final_observation=_stack(reached),
+            final_observation=_stack(final_observation),
             observation=_stack(observation),
             reward=reward,
             terminated=terminated,
             truncated=truncated & ~terminated,
             life_lost=np.zeros(count, bool),
-            info=logged,
+            info=episode_infos,
         )
 
     def close(self) -> None:
@@ -69,15 +75,19 @@ class GymEnvs:
         info: Mapping[str, Any],
         terminated: bool = False,
     ) -> Arrays:
+        """Convert an observation to named arrays, with its action mask if there is one."""
         arrays = to_arrays(self._observation_space, value)
         if self._read_mask:
-            given = self._read_mask(env, value, info)
-            arrays[MASK] = checked_mask(given, self.spaces.actions, terminated)
+            mask = self._read_mask(env, value, info)
+            arrays[MASK] = checked_mask(mask, self.spaces.actions, terminated)
         return arrays
 
 
 def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
-    """A value that is missing or not finite is left out, and so is logged as NaN."""
+    """Return the values of `keys` in `info` as floats.
+
+    A value that is missing or not finite is left out, and so is logged as NaN.
+    """
     numbers = {}
     for key in filter(info.__contains__, keys):
         try:
@@ -91,7 +101,8 @@ def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, floa
 
 
 def _stack(observations: Sequence[Arrays]) -> Arrays:
-    stacked = {name: np.array([one[name] for one in observations]) for name in observations[0]}
+    """Stack E observations into arrays [E, ...], and check that they are finite."""
+    stacked = {name: np.array([obs[name] for obs in observations]) for name in observations[0]}
     _require_finite(stacked)
     return stacked
 

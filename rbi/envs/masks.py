@@ -1,4 +1,4 @@
-"""Action masks, wherever an environment puts them."""
+"""Finding and checking an environment's action mask."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -11,10 +11,15 @@ from rbi.errors import RbiError
 from rbi.interfaces import MASK, ActionSpec, Array
 
 MaskReader: TypeAlias = Callable[[gymnasium.Env[Any, Any], Any, Mapping[str, Any]], Any]
-"""Takes the environment, its observation and its `info`."""
+"""Returns the action mask, given the environment, its observation and its `info`."""
 
 
 def find_mask(env: gymnasium.Env[Any, Any]) -> MaskReader | None:
+    """Return a function that reads the environment's action mask, or None if it has none.
+
+    The mask is looked for in a Dict observation, then in a method `action_masks` (as in
+    sb3-contrib), then in `info`.
+    """
     if not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
         return None
     if isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.spaces:
@@ -27,7 +32,10 @@ def find_mask(env: gymnasium.Env[Any, Any]) -> MaskReader | None:
 
 
 def checked_mask(given: Any, actions: ActionSpec, terminated: bool) -> Array:
-    """The allowed actions [A]. Nothing follows a true end, so any mask will do there."""
+    """Check an environment's mask, and return it as booleans [A], true for allowed actions.
+
+    No action follows a terminal state, so there the mask is ignored and all are allowed.
+    """
     if terminated:
         return np.ones(actions.size, bool)
     flat = [np.ravel(part) for part in given] if isinstance(given, tuple) else [np.ravel(given)]

@@ -1,4 +1,4 @@
-"""MinAtar's games (Young and Tian 2019), whose grids are given as images."""
+"""MinAtar's games (Young and Tian 2019) as Gymnasium environments with image observations."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _CELL_PIXELS = 24
 
 
 class MinAtar(gymnasium.Env[Array, int]):
-    """Each kind of object has a channel, which is 255 where one is."""
+    """A MinAtar game. Each kind of object has a channel, which is 255 in the cells it occupies."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
@@ -41,7 +41,7 @@ class MinAtar(gymnasium.Env[Array, int]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self._game.seed(seed)
-        self._game.last_action = 0  # Or a sticky action could reach into the next episode.
+        self._game.last_action = 0  # Otherwise a sticky action could carry over an episode.
         self._game.reset()
         return self._image(), {}
 

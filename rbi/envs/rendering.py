@@ -1,4 +1,4 @@
-"""Environments that also give pictures for people."""
+"""Environments that can also be rendered in colour, for the viewer and for videos."""
 
 import dataclasses
 import os
@@ -19,61 +19,67 @@ from rbi.imports import WrongArgumentsError
 from rbi.interfaces import OBSERVATION, Array, Arrays
 
 _ATARI_FRAMES_PER_SECOND = 60
-_USUAL_STEPS_PER_SECOND = 30
+_DEFAULT_RENDER_FPS = 30
 _NO_OPENGL = (
-    "MuJoCo found no OpenGL to draw with ({}). Install EGL (Debian: libegl1 and libgl1-mesa-dri), "
-    "or name another library in MUJOCO_GL."
+    "MuJoCo found no OpenGL to render with ({}). Install EGL (Debian: libegl1 and "
+    "libgl1-mesa-dri), or name another library in MUJOCO_GL."
 )
 
 
-class FilmedEnvs(Envs, Protocol):
+class RenderedEnvs(Envs, Protocol):
+    """Vectorised environments that can be rendered."""
+
     steps_per_second: float
-    """Of the game in real time."""
+    """The number of steps in a second of real time."""
 
     def screens(self) -> list[Array]:
-        """A colour picture [H, W, 3] of each environment as it is now.
+        """Return an RGB image [H, W, 3] of each environment's current state.
 
         Raises:
-            RbiError: The environment gives none.
+            RbiError: The environment can't be rendered.
         """
 
 
-def make_filmed(game_id: str, count: int, settings: EnvSettings) -> FilmedEnvs:
-    kind = _FilmedAtari if find_game(game_id).is_atari else _FilmedGym
+def make_filmed(game_id: str, count: int, settings: EnvSettings) -> RenderedEnvs:
+    """Create `count` environments that can be rendered."""
+    kind = _RenderedAtari if find_game(game_id).is_atari else _RenderedGym
     return kind(game_id, count, settings)
 
 
-class _FilmedAtari(AtariEnvs):
-    """ALE's vector environment can't render, so a twin in colour plays the same game."""
+class _RenderedAtari(AtariEnvs):
+    """Renders Atari by running a full-size colour copy with the same seeds and actions.
+
+    ALE's vector environment can't render by itself.
+    """
 
     def __init__(self, rom: str, count: int, settings: EnvSettings) -> None:
         super().__init__(rom, count, settings)
         full_size = dataclasses.replace(settings, height=210, width=160)
-        self._twin = AtariEnvs(rom, count, full_size, colour=True)
+        self._colour_envs = AtariEnvs(rom, count, full_size, colour=True)
         self.steps_per_second = _ATARI_FRAMES_PER_SECOND / settings.frame_skip
 
     def reset(self, seeds: Array) -> Arrays:
-        self._seen = self._twin.reset(seeds)
+        self._observation = self._colour_envs.reset(seeds)
         return super().reset(seeds)
 
     def step(self, actions: Array) -> TimeStep:
-        self._seen = self._twin.step(actions).observation
+        self._observation = self._colour_envs.step(actions).observation
         return super().step(actions)
 
     def screens(self) -> list[Array]:
-        return list(self._seen[OBSERVATION])
+        return list(self._observation[OBSERVATION])
 
     def close(self) -> None:
-        self._twin.close()
+        self._colour_envs.close()
         super().close()
 
 
-class _FilmedGym(GymEnvs):
-    """Shows what the environment renders, or else an image in its observation."""
+class _RenderedGym(GymEnvs):
+    """Renders with the environment's `render`, or else shows an image from its observation."""
 
     def __init__(self, game_id: str, count: int, settings: EnvSettings) -> None:
         if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame complains.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Otherwise pygame complains.
             os.environ.setdefault("MUJOCO_GL", "egl")
 
         def make() -> gymnasium.Env[Any, Any]:
@@ -84,15 +90,15 @@ class _FilmedGym(GymEnvs):
                 return make_gym_env(game_id, settings)
 
         super().__init__(make, count, settings)
-        self.steps_per_second = self._envs[0].metadata.get("render_fps") or _USUAL_STEPS_PER_SECOND
+        self.steps_per_second = self._envs[0].metadata.get("render_fps") or _DEFAULT_RENDER_FPS
 
     def reset(self, seeds: Array) -> Arrays:
-        self._seen = super().reset(seeds)
-        return self._seen
+        self._observation = super().reset(seeds)
+        return self._observation
 
     def step(self, actions: Array) -> TimeStep:
         time_step = super().step(actions)
-        self._seen = time_step.observation
+        self._observation = time_step.observation
         return time_step
 
     def screens(self) -> list[Array]:
@@ -100,14 +106,14 @@ class _FilmedGym(GymEnvs):
             if self._envs[0].render_mode == "rgb_array":
                 return [np.asarray(env.render(), np.uint8) for env in self._envs]
         except gymnasium.error.DependencyNotInstalled as error:
-            raise RbiError(f"This game can't be drawn: {error}") from error
+            raise RbiError(f"This environment can't be rendered: {error}") from error
         except Exception as error:
             if not hasattr(self._envs[0].unwrapped, "mujoco_renderer"):
                 raise
             raise RbiError(_NO_OPENGL.format(error)) from error
         for name, spec in self.spaces.observations.items():
             if spec.is_image:
-                images = self._seen[name].reshape(len(self._envs), *spec.shape[:2], -1)
+                images = self._observation[name].reshape(len(self._envs), *spec.shape[:2], -1)
                 return list(images if images.shape[-1] == 3 else images[..., [0, 0, 0]])
         raise RbiError(
             'This environment gives no picture. Let it take render_mode="rgb_array", keep that as '

@@ -1,4 +1,4 @@
-"""One Atari game as a Gymnasium environment, for a loop of the user's own."""
+"""One Atari game as a plain Gymnasium environment, for a loop that the user writes."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from rbi.interfaces import OBSERVATION, Array
 
 
 class SingleAtari(gymnasium.Env[Array, int]):
-    """Whole games with raw rewards, and one grey frame a step."""
+    """One Atari game with the preprocessing of `AtariEnvs`, behind Gymnasium's interface."""
 
     def __init__(self, rom: str, settings: EnvSettings) -> None:
         self._envs = AtariEnvs(rom, 1, settings)
@@ -29,21 +29,29 @@ class SingleAtari(gymnasium.Env[Array, int]):
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         time_step = self._envs.step(np.array([action]))
-        ends = bool(time_step.terminated[0]), bool(time_step.truncated[0])
-        return time_step.final_observation[OBSERVATION][0], float(time_step.reward[0]), *ends, {}
+        done_flags = bool(time_step.terminated[0]), bool(time_step.truncated[0])
+        return (
+            time_step.final_observation[OBSERVATION][0],
+            float(time_step.reward[0]),
+            *done_flags,
+            {},
+        )
 
     def close(self) -> None:
         self._envs.close()
 
 
 def as_grey_screen(frame: Array, settings: EnvSettings) -> Array:
-    """A full-size or colour screen, brought as near as can be to what ALE would have given."""
+    """Convert a full-size or colour screen to a greyscale frame, as nearly as ALE would."""
     grey = np.asarray(Image.fromarray(np.asarray(frame, np.uint8)).convert("L"))
     return _shrink(_shrink(grey, settings.height).T, settings.width).T.round().astype(np.uint8)
 
 
 def _shrink(image: Array, height: int) -> Array:
-    """Each new row is the mean over the area that it covers. Pillow's resize only samples."""
+    """Resize an image to `height` rows, each the mean over the area that it covers.
+
+    Pillow's resize is not used because it only samples.
+    """
     edges = np.linspace(0, len(image), height + 1)
     row = np.minimum(edges.astype(int), len(image) - 1)
     above = image.cumsum(axis=0, dtype=float)[row] - (row + 1 - edges)[:, None] * image[row]

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces and values, translated to and from named arrays."""
+"""Converting Gymnasium's spaces, observations and actions to and from rbi's arrays."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from gymnasium import spaces
 from rbi.errors import RbiError
 from rbi.interfaces import OBSERVATION, ActionSpec, Array, ObservationSpec
 
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 
 def action_spec(space: spaces.Space[Any], masked: bool) -> ActionSpec:
+    """Return the `ActionSpec` of an action space, or raise an error if it is not supported."""
     if isinstance(space, spaces.Discrete):
         return ActionSpec(int(space.n), masked=masked)
     if isinstance(space, spaces.MultiDiscrete):
@@ -20,40 +21,46 @@ def action_spec(space: spaces.Space[Any], masked: bool) -> ActionSpec:
     if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
         return ActionSpec(space.low.size, "Box", bounded=space.is_bounded())
     raise RbiError(
-        f"No algorithm serves the action space {space}. Wrap the environment so that it takes a "
-        "Discrete, a MultiDiscrete or a Box of floats."
+        f"No algorithm supports the action space {space}. Wrap the environment so that it takes "
+        "a Discrete, a MultiDiscrete or a Box of floats."
     )
 
 
 def to_env_action(space: spaces.Space[Any], action: Array) -> Any:
+    """Convert a policy's action to the environment's.
+
+    A Box's is scaled from [-1, 1] and clipped.
+    """
     if isinstance(space, spaces.Discrete):
         return int(space.start + action)
     if isinstance(space, spaces.MultiDiscrete):
         return (space.start + action.reshape(space.shape)).astype(space.dtype)
     assert isinstance(space, spaces.Box)
-    middle, reach = _middle_and_reach(space)
-    scaled = middle + action.reshape(space.shape) * reach
+    centre, half_width = _centre_and_half_width(space)
+    scaled = centre + action.reshape(space.shape) * half_width
     return scaled.clip(space.low, space.high).astype(space.dtype)
 
 
 def from_env_action(space: spaces.Space[Any], action: Any) -> Array:
-    """The inverse of `to_env_action`."""
+    """Convert an environment's action to the policy's: the inverse of `to_env_action`."""
     if isinstance(space, spaces.Discrete):
         return np.array(np.reshape(action, ()) - space.start, np.int32)
     if isinstance(space, spaces.MultiDiscrete):
         return np.ravel(action - space.start).astype(np.int32)
     assert isinstance(space, spaces.Box)
-    middle, reach = _middle_and_reach(space)
-    return np.ravel((action - middle) / np.where(reach > 0, reach, 1)).astype(np.float32)
+    centre, half_width = _centre_and_half_width(space)
+    return np.ravel((action - centre) / np.where(half_width > 0, half_width, 1)).astype(np.float32)
 
 
-def _middle_and_reach(space: spaces.Box) -> tuple[Array, Array]:
+def _centre_and_half_width(space: spaces.Box) -> tuple[Array, Array]:
+    """Return the centre and half the width of a Box. Unbounded dimensions get 0 and 1."""
     bounded = space.bounded_below & space.bounded_above
     low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
     return (low + high) / 2, (high - low) / 2
 
 
 def observation_specs(space: spaces.Space[Any]) -> dict[str, ObservationSpec]:
+    """Return the shape and dtype of each array that `to_arrays` makes of an observation."""
     if not space.is_np_flattenable:
         raise RbiError(
             f"The observation space {space} has no fixed size. Wrap the environment so that it "
@@ -64,7 +71,10 @@ def observation_specs(space: spaces.Space[Any]) -> dict[str, ObservationSpec]:
 
 
 def to_arrays(space: spaces.Space[Any], value: Any, name: str = OBSERVATION) -> dict[str, Array]:
-    """Copy an observation into images [H, W(, C)] and flat vectors; a choice becomes one-hot."""
+    """Copy an observation into named arrays: images [H, W] or [H, W, C], and flat vectors.
+
+    A Dict gives one array for each key. Discrete values are one-hot encoded.
+    """
     if isinstance(space, spaces.Dict):
         return {
             part_name: part
@@ -79,7 +89,7 @@ def to_arrays(space: spaces.Space[Any], value: Any, name: str = OBSERVATION) -> 
             )
         if space.dtype == np.uint8 and len(space.shape) in (2, 3):
             image = np.array(value, np.uint8)
-            channels_first = image.ndim == 3 and image.shape[0] <= _MOST_CHANNELS < image.shape[2]
+            channels_first = image.ndim == 3 and image.shape[0] <= _MAX_CHANNELS < image.shape[2]
             return {name: np.moveaxis(image, 0, -1) if channels_first else image}
         return {name: np.array(value, np.float32).reshape(-1)}
     is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)

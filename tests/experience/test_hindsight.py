@@ -116,7 +116,7 @@ def test_both_families_train_with_it(algorithm, game):
         (
             "dqn",
             f"""{__file__}:Walk --set env.kwargs.goal=9 --set 'env.wrappers=["{ENVS}:Scaled"]'""",
-            "paid 1802.0, but compute_reward says 901.0",
+            "reward was 1802.0, but compute_reward says 901.0",
         ),
     ],
 )

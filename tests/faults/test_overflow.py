@@ -23,7 +23,8 @@ def assert_all_that_is_stored_is_finite(run):
 def test_a_reward_that_is_always_nan_ends_the_run_and_names_the_actor(shell):
     run = shell.rbi(f"train ape demo {ENVS}:NotANumber {SMALL} {ONE_WORKER}")
     assert run.finish() == 1
-    assert "Actor 0 was started 4 times, and last failed:\nThe environment's reward" in run.output
+    assert "Actor 0 failed 4 times in a row. The last time, it failed:" in run.output
+    assert "it failed:\nThe environment's reward" in run.output
     assert_all_that_is_stored_is_finite(runs()[0])
 
 

@@ -92,7 +92,7 @@ def test_the_crash_count_resets_after_a_long_stretch_of_work():
         restarts.add("died.", worked_for=61)
     restarts.add("died.", worked_for=59)
     restarts.add("died.")
-    with pytest.raises(FailedError, match="started 4 times"):
+    with pytest.raises(FailedError, match="failed 4 times in a row"):
         restarts.add("died.")
 
 
@@ -133,7 +133,9 @@ def test_a_hang_within_the_learner_is_named_and_costs_nothing(tmp_path, monkeypa
 
     options = f"--set eval.env={game} --set actors.timeout=1"
     assert train(options, game=f"{ENVS}:Countdown") == 1
-    assert "own evaluation was started 4 times, and last hung" in capsys.readouterr().err
+    assert (
+        "own evaluation failed 4 times in a row. The last time, it hung" in capsys.readouterr().err
+    )
     (tmp_path / "hang").unlink()
     assert rbi("resume Countdown --serial --set actors.timeout=300") == 0
     assert "Resumed at 600 steps" in capsys.readouterr().out

@@ -62,7 +62,7 @@ def test_the_example_trains_on_an_environment_that_only_the_config_describes(she
     assert commands.rbi(f"plot {run.path} --out {run.path}/plot.png") == 0
     assert rbi.load_policy(run.path).act(np.zeros(4)) in (0, 1)
     assert commands.rbi(f"eval {run.path}") == 2
-    assert "Only thin clients can play outside/cart" in capsys.readouterr().err
+    assert "Only thin clients can step outside/cart" in capsys.readouterr().err
 
 
 def test_the_docs_show_that_example():
@@ -209,7 +209,7 @@ def test_the_client_imports_little():
         ("outside/../x", "after the slash"),
         (f"{CART} --set env.kwargs.action={{choices=0}}", "whole numbers above 0"),
         (f"{CART} --set env.kwargs.action={{low=1,high=0}}", "below high"),
-        (f"{CART} --set env.kwargs.observation=4", "no space"),
+        (f"{CART} --set env.kwargs.observation=4", "does not describe a space"),
         (f"{CART} --set env.kwargs.observation={{shape=[100000,100000]}}", "at most"),
         (f"{CART} --n-actors 2", "has no actors"),
         (f"{CART} --serial", "--serial"),

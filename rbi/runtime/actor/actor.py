@@ -1,4 +1,4 @@
-"""The actor: an exploring agent whose steps become chunks."""
+"""The actor: it chooses exploring actions in E environments, and records the steps as chunks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,10 +15,10 @@ from rbi.runtime.common.weights import load_weights
 
 
 def exploration_ranks(slot: int, count: int) -> Array:
-    """The ranks [E] in (0, 1) of an actor's environments.
+    """Return the exploration ranks [E] in (0, 1) of an actor's environments.
 
-    Slots 0, 1, 2, ... are offset by 1/2, 1/4, 3/4, ..., so the ladder is evenly covered however
-    many actors there are.
+    A rank sets an environment's epsilon, as in Ape-X. The actors in slots 0, 1, 2, ... are offset
+    by 1/2, 1/4, 3/4, ..., so the ranks cover (0, 1) evenly however many actors there are.
     """
     digits = f"{slot + 1:b}"
     offset = int(digits[::-1], 2) / 2 ** len(digits)
@@ -26,13 +26,16 @@ def exploration_ranks(slot: int, count: int) -> Array:
 
 
 def new_streams(rng: np.random.Generator, count: int) -> list[int]:
+    """Return `count` random stream ids, one for each environment."""
     return rng.integers(2**53, size=count).tolist()
 
 
 class Actor:
-    """Passive: whoever owns the environments calls `act` and `observe` in turn, then `flush`.
+    """Chooses actions with the exploring policy, and writes the resulting steps to chunks.
 
-    Where they do not restart by themselves, `record`, `end` and `restart` stand in for `observe`.
+    It does not own the environments. Their owner calls `act` and `observe` in turn, and `flush` to
+    get a chunk. If the environments do not reset automatically, it calls `record`, `end` and
+    `restart` instead of `observe`.
     """
 
     def __init__(
@@ -47,52 +50,57 @@ class Actor:
         slot: int = 0,
     ) -> None:
         self._policy, self._rank = policy, rank
-        self._new_agent = partial(PolicyRunner, policy, stack, actions, rank)
+        self._new_runner = partial(PolicyRunner, policy, stack, actions, rank)
         self._writer = ChunkWriter(streams, batch_spec, policy.priorities)
         self._origin = Origin(actor=slot)
-        self._decision: PolicyOutput
+        self._output: PolicyOutput
         self.unsent_steps = 0
-        """Of each environment."""
+        """Steps per environment since the last `flush`."""
         self.restart(observation)
 
     def load(self, weights: Packed) -> None:
+        """Load new weights into the policy."""
         progress = load_weights(self._policy, weights)
         self._origin = self._origin._replace(updates=progress.updates)
 
     def act(self) -> Array:
-        self._decision = self._agent.act()
-        return self._decision.action
+        """Return the actions [E, ...] for the current observations."""
+        self._output = self._runner.act()
+        return self._output.action
 
     def observe(self, time_step: TimeStep) -> None:
+        """Record the result of the last actions, and start a new episode where one ended."""
         self.record(time_step)
         if (done := time_step.done).any():
             for env in np.flatnonzero(done).tolist():
-                score, length = float(self._agent.score[env]), int(self._agent.length[env])
+                score, length = float(self._runner.score[env]), int(self._runner.length[env])
                 capped, rank = bool(time_step.truncated[env]), float(self._rank[env])
                 self.end(env, Episode(0, score, length, capped, rank, time_step.info.get(env, {})))
             self._writer.begin(done, time_step.observation)
 
     def record(self, time_step: TimeStep) -> None:
-        decision = self._decision
-        self._agent.observe(decision.action, time_step)
-        step = {"action": decision.action, **time_step.step_fields()}
-        self._writer.add({**time_step.final_observation, **step, **decision.extras}, decision.info)
+        """Record the result of the last actions, without handling the ends of episodes."""
+        output = self._output
+        self._runner.observe(output.action, time_step)
+        step = {"action": output.action, **time_step.step_fields()}
+        self._writer.add({**time_step.final_observation, **step, **output.extras}, output.info)
         self.unsent_steps += 1
 
     def end(self, env: int, episode: Episode) -> None:
-        """Log that the step just recorded ended this episode."""
+        """Log that the step just recorded ended the episode of environment `env`."""
         self._writer.end(env, episode)
 
     def restart(self, observation: Arrays) -> None:
-        """Begin an episode in every environment. One that had not terminated counts as cut off."""
-        self._agent = self._new_agent(observation)
+        """Start a new episode in every environment. An unfinished one counts as truncated."""
+        self._runner = self._new_runner(observation)
         self._writer.begin(np.ones(len(self._rank), bool), observation)
 
     def finish(self, observation: Arrays) -> None:
-        """No step is to follow. After one more `flush`, all that came before can be trained on."""
+        """End the actor's streams. After one more `flush`, all its steps can be trained on."""
         self._writer.finish(observation)
 
     def flush(self) -> bytes:
+        """Return the steps since the last flush as an encoded chunk."""
         origin, self.unsent_steps = self._origin, 0
         self._origin = origin._replace(number=origin.number + 1)
         return self._writer.flush(origin)

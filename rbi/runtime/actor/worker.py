@@ -1,4 +1,8 @@
-"""An actor with environments of its own: weights in, chunks out, wherever it runs."""
+"""An actor together with its own environments.
+
+`RolloutWorker` steps the environments and returns chunks, on this machine or on a Ray node.
+`ActorWorker` connects one to the store, and is what a local actor process runs.
+"""
 
 import json
 
@@ -15,14 +19,18 @@ from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.system.devices import actor_hardware
 from rbi.store.store import Slot, Store
 
+_DEFAULT_ROLE = Role(name=ACTOR)
+
 
 def actor_generator(session: Session, slot: int, earlier_holders: int) -> np.random.Generator:
-    """No two holders of a slot, in any launch, get the same."""
-    place = (session.launch, session.generation, slot, earlier_holders)
-    return generator(session.config["seed"], ACTOR, *place)
+    """Return an actor's random generator, which differs for each launch, slot and restart."""
+    key = (session.launch, session.generation, slot, earlier_holders)
+    return generator(session.config["seed"], ACTOR, *key)
 
 
 class RolloutWorker:
+    """Creates an actor and its environments from a run's config, and steps them into chunks."""
+
     def __init__(self, session: Session, role: Role, slot: int, earlier_holders: int) -> None:
         values = session.config | json.loads(role.exploration)
         config = Config.from_values(session.algorithm, session.game_id, values)
@@ -47,7 +55,7 @@ class RolloutWorker:
         self._chunk_steps = settings.chunk_steps
 
     def step(self) -> bytes | None:
-        """Step every environment once. Returns the chunk, if that completes one."""
+        """Step every environment once, and return the chunk if that completes one."""
         self.actor.observe(self._envs.step(self.actor.act()))
         return self.actor.flush() if self.actor.unsent_steps == self._chunk_steps else None
 
@@ -55,26 +63,27 @@ class RolloutWorker:
         self._envs.close()
 
 
-_AS_CONFIGURED = Role(name=ACTOR)
-
-
 class ActorWorker:
+    """A local actor: a `RolloutWorker` whose weights and chunks pass through the store."""
+
     def __init__(
-        self, store: Store, session: Session, slot: Slot, role: Role = _AS_CONFIGURED
+        self, store: Store, session: Session, slot: Slot, role: Role = _DEFAULT_ROLE
     ) -> None:
-        self._games = RolloutWorker(session, role, slot.number, slot.earlier_holders)
-        self._seat = ActorChannel(store, session, self._games.source, WeightsCache(store, unpack))
+        self._rollout = RolloutWorker(session, role, slot.number, slot.earlier_holders)
+        self._channel = ActorChannel(
+            store, session, self._rollout.source, WeightsCache(store, unpack)
+        )
         self.has_delivered = False
 
     def work(self) -> bool:
-        """Step every environment once. False if the actor has to wait."""
-        actor = self._games.actor
-        if not actor.unsent_steps and not self._seat.begin_chunk(actor.load):
+        """Step every environment once and return True, or return False if the actor has to wait."""
+        actor = self._rollout.actor
+        if not actor.unsent_steps and not self._channel.begin_chunk(actor.load):
             return False
-        if chunk := self._games.step():
-            self._seat.send(chunk)
+        if chunk := self._rollout.step():
+            self._channel.send(chunk)
             self.has_delivered = True
         return True
 
     def close(self) -> None:
-        self._games.close()
+        self._rollout.close()

@@ -1,4 +1,4 @@
-"""What a learner and its workers tell each other through the store, beside chunks and weights."""
+"""The JSON messages that a learner and its workers exchange, besides chunks and weights."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,63 +12,68 @@ ACTOR, EVALUATOR, RELAY = "actor", "evaluator", "relay"
 
 
 class Message(BaseModel, ser_json_inf_nan="constants"):
+    """The base of all messages. NaN and infinity survive the encoding."""
+
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
 
 
 class Cluster(BaseModel, frozen=True):
-    """Other machines for actors, which a relay stands in for at the store."""
+    """A cluster that runs actors. A local relay process connects them to the store."""
 
     relay: str
-    """The module whose `serve` the relay runs."""
+    """The module whose `serve` function the relay process runs."""
     address: str
     actors: int | None
-    """By default, one for each free CPU."""
+    """The number of actors. None starts one for each free CPU."""
 
 
 class Role(BaseModel, frozen=True):
-    """What a launcher tells a worker that it starts."""
+    """What a launcher tells a worker that it starts: its kind, and any settings of its own."""
 
     name: str
     players: int | None = None
     """An actor's environments, if not as many as the run's config says."""
     device: str | None = None
-    """Likewise where its network runs."""
+    """The device of an actor's network, if it differs from the run's config."""
     exploration: str = "{}"
-    """Likewise its `exploration.*` settings, as JSON."""
+    """An actor's `exploration.*` settings that differ from the run's config, as JSON."""
     first_slot: int = 0
+    """The lowest slot number that the worker may take."""
     cluster: Cluster | None = None
 
     def on(self, cluster: Cluster) -> "Role":
-        """The relay for actors of this role."""
+        """Return the role of the relay that runs actors of this role on `cluster`."""
         return self.model_copy(update={"name": RELAY, "cluster": cluster})
 
 
 class Session(Message):
-    """All that a worker needs to join. Workers have no config of their own."""
+    """All that a worker needs to join a learner. Workers have no config of their own."""
 
     algorithm: str
     game_id: str
     config: dict[str, Any]
     actors: int
-    """How many a launcher starts, if it is not told."""
+    """The number of actors that a launcher starts by default."""
     launch: int
+    """The number of this launch of the run. Each resume is a new launch."""
     generation: int = 0
-    """How often this launch had to make the store again."""
+    """How many times this launch has had to create the store again."""
 
     @property
     def is_scored_by_clients(self) -> bool:
-        """There is no environment to evaluate on."""
+        """Whether scores come from thin clients, as there is no environment to evaluate on."""
         return self.game_id.startswith(OUTSIDE) and not self.config["eval.env"]
 
     def evaluators(self, wanted: int | None = None) -> int:
+        """Return how many evaluators to start: `wanted`, or else the config's number."""
         if self.is_scored_by_clients:
             return 0
         return self.config["eval.workers"] if wanted is None else wanted
 
 
 class Job(Message):
-    """An evaluation to play."""
+    """A request to evaluate one snapshot of the weights in one mode."""
 
     step: int
     snapshot: FileName
@@ -76,18 +81,21 @@ class Job(Message):
 
 
 class EpisodeResult(NamedTuple):
-    """An evaluation's episode."""
+    """The result of one evaluation episode."""
 
     score: float
     length: int
     capped: bool
     predicted_value: float
-    """The mean over its steps, as is the discounted return that followed them."""
+    """The policy's value estimate, averaged over the episode's steps."""
     realised_return: float
+    """The discounted return that followed each step, averaged likewise."""
     info: dict[str, float]
 
 
 class Result(Message):
+    """An evaluator's report of a finished job."""
+
     kind: Literal["result"] = "result"
     job: Job
     episodes: list[EpisodeResult]
@@ -98,19 +106,19 @@ class Result(Message):
 
 
 class Failure(Message):
-    """A launcher has given up on its workers."""
+    """A launcher's report that it has stopped restarting workers that keep failing."""
 
     kind: Literal["failure"] = "failure"
     text: str
 
 
 class ClientStats(Message):
-    """What thin clients did that no chunk tells of."""
+    """A report of thin clients' steps and episodes that reached the learner in no chunk."""
 
     kind: Literal["tally"] = "tally"
     dropped_steps: int = 0
     episodes: list[tuple[int, Episode]] = []
-    """Each with its client's slot."""
+    """Pairs of a client's slot number and an episode."""
 
 
 Report: TypeAlias = Result | Failure | ClientStats

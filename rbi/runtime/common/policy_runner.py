@@ -1,4 +1,4 @@
-"""A policy, together with what it has seen of E environments."""
+"""Running a policy step by step: the frame stacks and hidden states of E environments."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ OVERFLOW_REMEDY = "Lower optimiser.lr, or bring the rewards and observations to 
 
 
 class PolicyRunner:
-    """Passive: whoever owns the environments calls `decide` and `observe` in turn."""
+    """Keeps what a policy needs between steps: frame stacks, hidden state, last action and reward.
+
+    It does not own the environments. Their owner calls `act` and `observe` in turn.
+    """
 
     def __init__(
         self, policy: Policy, stack: int, actions: ActionSpec, rank: Array, observation: Arrays
@@ -27,23 +30,29 @@ class PolicyRunner:
             "last_reward": np.zeros(len(rank), np.float32),
         }
         self.score = np.zeros(len(rank))
-        """[E], of the episodes that the last step belonged to."""
+        """The undiscounted return [E] so far of the episodes that the last step belonged to."""
         self.length = np.zeros(len(rank), np.int64)
+        """The steps [E] so far of those episodes."""
 
     def act(self) -> PolicyOutput:
-        decision = self._policy.act({**self._stacks, **self._last}, self._state)
-        if name := not_finite({"action": decision.action, **decision.extras}):
+        """Run the policy on the current observations, and advance its hidden state."""
+        output = self._policy.act({**self._stacks, **self._last}, self._state)
+        if name := not_finite({"action": output.action, **output.extras}):
             raise RbiError(f"The policy's {name} holds NaN or infinity. {OVERFLOW_REMEDY}")
-        self._state = decision.state
-        return decision
+        self._state = output.state
+        return output
 
     def observe(self, action: Array, time_step: TimeStep) -> None:
-        began, done = self._last["first"], time_step.done
-        self.score = np.where(began, 0, self.score) + time_step.reward
-        self.length = np.where(began, 0, self.length) + 1
+        """Take in the result of `action` [E, ...].
+
+        Where an episode ended, reset the frame stack.
+        """
+        first, done = self._last["first"], time_step.done
+        self.score = np.where(first, 0, self.score) + time_step.reward
+        self.length = np.where(first, 0, self.length) + 1
         for name, values in time_step.observation.items():
             stacks = self._stacks[name]
-            # The stack is the last axis, so one shift of the flat array ages every frame.
+            # The stack is the last axis, so shifting the flat array shifts every stack at once.
             flat = stacks.reshape(-1)
             flat[:-1] = flat[1:]
             stacks[..., -1] = values

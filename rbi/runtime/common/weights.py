@@ -1,4 +1,4 @@
-"""Weights as bytes, for the store and for snapshots, and back into a policy."""
+"""Serialising a policy's weights, for the store and for snapshots, and loading them again."""
 
 import dataclasses
 
@@ -21,19 +21,23 @@ from rbi.runs.packing import Packed, pack
 from rbi.runtime.system.devices import actor_hardware
 
 
-def to_arrays(tree: Tensors) -> dict[str, Array]:
-    return {name: tensor.detach().cpu().numpy() for name, tensor in tree.items()}
+def to_arrays(tensors: Tensors) -> dict[str, Array]:
+    """Convert named tensors to numpy arrays on the CPU."""
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 
 def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
+    """Convert named numpy arrays to tensors that share their memory."""
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def pack_weights(weights: Arrays, progress: Progress) -> bytes:
+    """Serialise weights together with the run's progress, which schedules depend on."""
     return pack(weights, dataclasses.asdict(progress))
 
 
 def load_weights(policy: Policy, packed: Packed) -> Progress:
+    """Load unpacked weights into a policy, and return the progress that came with them."""
     progress = Progress(**packed.values)
     policy.load(to_tensors(packed.arrays), progress)
     return progress
@@ -42,22 +46,22 @@ def load_weights(policy: Policy, packed: Packed) -> Progress:
 def loaded_policy(
     config: Config, spaces: Spaces, weights: Packed, mode: str | None, rng: np.random.Generator
 ) -> Policy:
-    """A policy on the CPU in one of the evaluation modes, by default the first."""
+    """Build a CPU policy with these weights, in an evaluation mode (by default the first)."""
     algorithm = config.build(spaces)
     if mode is not None and mode not in algorithm.eval_modes:
         modes = " or ".join(algorithm.eval_modes)
         raise RbiError(f"{config.algorithm} has no mode {mode!r}. Use {modes}.")
-    return _loaded(config, algorithm, spaces, weights, mode or algorithm.eval_modes[0], rng)
+    return _build_and_load(config, algorithm, spaces, weights, mode or algorithm.eval_modes[0], rng)
 
 
 def exploring_policy(
     config: Config, spaces: Spaces, weights: Packed, rng: np.random.Generator
 ) -> Policy:
-    """A policy on the CPU, as an actor had it when these weights were new."""
-    return _loaded(config, config.build(spaces), spaces, weights, EXPLORE, rng)
+    """Build a CPU policy that explores as an actor did when these weights were new."""
+    return _build_and_load(config, config.build(spaces), spaces, weights, EXPLORE, rng)
 
 
-def _loaded(
+def _build_and_load(
     config: Config,
     algorithm: AlgorithmBuilder,
     spaces: Spaces,
@@ -65,6 +69,7 @@ def _loaded(
     mode: str,
     rng: np.random.Generator,
 ) -> Policy:
+    """Build a policy in `mode` and load the weights, with a clear error if they do not fit."""
     with torch.random.fork_rng(devices=[]):  # Leaves the caller's random state alone.
         hardware = actor_hardware(config.run, spaces)
         policy = algorithm.policy(mode, hardware, rng)

@@ -1,4 +1,4 @@
-"""A round: one whole episode in each of several environments."""
+"""Running exactly one episode in each of several environments."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,23 +12,31 @@ from rbi.runtime.common.policy_runner import PolicyRunner
 
 
 class EvalStep(NamedTuple):
-    decision: PolicyOutput
+    """One step of all environments: the policy's output, and what followed."""
+
+    output: PolicyOutput
     time_step: TimeStep
-    playing: list[int]
-    """The environments that took this step."""
+    active: list[int]
+    """The indices of the environments that took this step."""
     ended: list[int]
+    """The indices of those whose episode ended with it."""
 
 
 def run_episodes(
-    envs: SeparateEnvs, agent: PolicyRunner, wanted: int, most_steps: int
+    envs: SeparateEnvs, runner: PolicyRunner, count: int, max_steps: int
 ) -> Iterator[EvalStep]:
-    """In the first `wanted` of them. Taking the first episodes to end would favour short ones."""
-    retired = np.arange(len(agent.score)) >= wanted
-    while not retired.all():
-        decision = agent.act()
-        time_step = envs.step(decision.action, retired)
-        agent.observe(decision.action, time_step)
-        over = time_step.done | (agent.length >= most_steps)
-        playing, ended = (np.flatnonzero(one).tolist() for one in (~retired, over & ~retired))
-        yield EvalStep(decision, time_step, playing, ended)
-        retired |= over
+    """Run one episode in each of the first `count` environments, and yield every step.
+
+    An episode is truncated after `max_steps`. Each environment runs exactly one, because taking
+    the first episodes to end would favour short ones.
+    """
+    finished = np.arange(len(runner.score)) >= count
+    while not finished.all():
+        output = runner.act()
+        time_step = envs.step(output.action, finished)
+        runner.observe(output.action, time_step)
+        done = time_step.done | (runner.length >= max_steps)
+        active = np.flatnonzero(~finished).tolist()
+        ended = np.flatnonzero(done & ~finished).tolist()
+        yield EvalStep(output, time_step, active, ended)
+        finished |= done

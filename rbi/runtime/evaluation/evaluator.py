@@ -1,4 +1,4 @@
-"""Playing a fixed number of episodes with fixed weights."""
+"""The evaluator, which runs a fixed number of episodes with fixed weights."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -18,65 +18,72 @@ from rbi.runtime.evaluation.episodes import run_episodes
 
 
 class Evaluator:
-    """Plays one step at a time, so that its owner stays responsive.
+    """Runs `eval.episodes` episodes in one evaluation mode, and collects them in `episodes`.
 
-    The seeds depend on `seed_key` alone, so the modes of one evaluation meet the same starts,
-    whoever plays them.
+    It advances one step per call, so that its owner stays responsive. Up to `num_envs` environments
+    run side by side. Given the run's seed, their seeds depend only on `seed_key`. So all modes of
+    one evaluation start from the same states, whichever process runs them.
     """
 
     def __init__(
-        self, config: Config, weights: Packed, mode: str, seed_key: int, at_once: int = 16
+        self, config: Config, weights: Packed, mode: str, seed_key: int, num_envs: int = 16
     ) -> None:
         self.episodes: list[EpisodeResult] = []
         self._config, self._weights, self._mode = config, weights, mode
         self._rng = generator(config.seed, "evaluation", seed_key)
-        self._steps = self._play(min(config.run.eval.episodes, at_once))
+        self._steps = self._run(min(config.run.eval.episodes, num_envs))
 
     def step(self) -> bool:
-        """False once all episodes are played."""
+        """Take one step and return True, or return False once all episodes have ended."""
         return next(self._steps, False)
 
     def close(self) -> None:
         self._steps.close()
 
-    def _play(self, count: int) -> Generator[bool, None, None]:
+    def _run(self, count: int) -> Generator[bool, None, None]:
+        """Run all episodes, `count` at a time, and yield after every step."""
         config, run = self._config, self._config.run
-        game, settings = config.evaluation_game()
-        with closing(SeparateEnvs(lambda: make_envs(game, 1, settings), count)) as envs:
+        game_id, settings = config.evaluation_game()
+        with closing(SeparateEnvs(lambda: make_envs(game_id, 1, settings), count)) as envs:
             seeds = env_seeds(self._rng, run.eval.episodes + count)
             policy = loaded_policy(config, envs.spaces, self._weights, self._mode, self._rng)
             for start in range(0, run.eval.episodes, count):
                 observation = envs.reset(seeds[start : start + count])
-                agent = PolicyRunner(
+                runner = PolicyRunner(
                     policy, run.env.stack, envs.spaces.actions, np.ones(count), observation
                 )
-                yield from self._play_round(
-                    envs, policy, agent, min(count, run.eval.episodes - start)
-                )
+                episodes = min(count, run.eval.episodes - start)
+                yield from self._run_round(envs, policy, runner, episodes)
 
-    def _play_round(
-        self, envs: SeparateEnvs, policy: Policy, agent: PolicyRunner, wanted: int
+    def _run_round(
+        self, envs: SeparateEnvs, policy: Policy, runner: PolicyRunner, episodes: int
     ) -> Generator[bool, None, None]:
-        played, history = {}, []
-        most_steps = self._config.run.eval.max_frames
-        for decision, time_step, _, ended in run_episodes(envs, agent, wanted, most_steps):
-            history.append({"value": decision.info["value"].copy(), **time_step.step_fields()})
+        """Run one episode in each of `episodes` environments, and add the results to `episodes`."""
+        results, history = {}, []
+        max_steps = self._config.run.eval.max_frames
+        for output, time_step, _, ended in run_episodes(envs, runner, episodes, max_steps):
+            history.append({"value": output.info["value"].copy(), **time_step.step_fields()})
             for env in ended:
-                steps = {name: np.array([one[name][env] for one in history]) for name in history[0]}
-                played[env] = EpisodeResult(
-                    float(agent.score[env]),
-                    int(agent.length[env]),
+                steps = {
+                    name: np.array([step[name][env] for step in history]) for name in history[0]
+                }
+                results[env] = EpisodeResult(
+                    float(runner.score[env]),
+                    int(runner.length[env]),
                     not time_step.terminated[env],
                     float(steps["value"].mean()),
                     float(_returns(policy, steps).mean()),
                     time_step.info.get(env, {}),
                 )
             yield True
-        self.episodes += [played[env] for env in range(wanted)]
+        self.episodes += [results[env] for env in range(episodes)]
 
 
 def _returns(policy: Policy, steps: Arrays) -> Array:
-    """What followed each step [T] of an episode. Past a cut-off, the last estimate stands in."""
+    """Return the discounted return [T] that followed each step of an episode.
+
+    A truncated episode is bootstrapped from its last value estimate.
+    """
     rewards, discounts = (array.tolist() for array in policy.learnt_rewards(steps))
     returns = [float(steps["value"][-1])]
     for reward, discount in zip(reversed(rewards), reversed(discounts), strict=True):

@@ -1,4 +1,4 @@
-"""An evaluation player at work: it claims jobs from the store and reports their scores."""
+"""The evaluator worker, which claims jobs from the store and reports their scores."""
 
 from typing import TYPE_CHECKING
 
@@ -10,26 +10,36 @@ from rbi.store.store import Slot, Store
 if TYPE_CHECKING:
     from rbi.runtime.evaluation.evaluator import Evaluator
 
-_RETRY_OCCASIONS = 2**50
+_RETRY_SEED_OFFSET = 2**50
+"""Added to a job's seed key for each retry. It is far above any step count."""
 
 
 class EvaluatorWorker:
+    """Runs evaluation jobs, one at a time. The learner also uses one to evaluate by itself."""
+
     def __init__(self, store: Store, session: Session, run: RunDirectory) -> None:
         self._store, self._session, self._run = store, session, run
-        self._playing: tuple[str, Job, Evaluator] | None = None
+        self._current: tuple[str, Job, Evaluator] | None = None
         self._claim: Slot | None = None
         self.has_delivered = False
 
     @property
     def is_playing(self) -> bool:
-        return self._playing is not None
+        """Whether a job is in progress."""
+        return self._current is not None
 
     def work(self, even_if_claimed: bool = False) -> bool:
-        """Play one step of the oldest job that nobody else plays. False if there is none."""
-        if self._playing is None:
-            return any(self._take(name, even_if_claimed) for name in self._store.waiting("jobs"))
-        name, job, evaluator = self._playing
-        if not self._store.holds("jobs", name):  # Someone else was quicker.
+        """Start the oldest unclaimed job, or advance the current one by a step.
+
+        With `even_if_claimed`, a job that another evaluator has claimed may be started too. Return
+        False if there is no job.
+        """
+        if self._current is None:
+            return any(
+                self._start_job(name, even_if_claimed) for name in self._store.waiting("jobs")
+            )
+        name, job, evaluator = self._current
+        if not self._store.holds("jobs", name):  # Another evaluator finished it first.
             self.close()
         elif not evaluator.step():
             self._store.send("reports", Result(job=job, episodes=evaluator.episodes).encode())
@@ -39,20 +49,22 @@ class EvaluatorWorker:
         return True
 
     def close(self) -> None:
-        playing, claim = self._playing, self._claim
-        self._playing = self._claim = None
+        """Abandon the current job, if there is one, and release its claim."""
+        current, claim = self._current, self._claim
+        self._current = self._claim = None
         if claim:
             claim.lock.release()
-        if playing:
-            playing[2].close()
+        if current:
+            current[2].close()
 
-    def _take(self, name: str, even_if_claimed: bool) -> bool:
+    def _start_job(self, name: str, even_if_claimed: bool) -> bool:
+        """Try to claim and start the named job, and return False if it is not available."""
         self._claim = self._store.claim(name)
         data = self._store.read("jobs", name) if self._claim or even_if_claimed else None
         if data is None:
             self.close()
             return False
-        # These load torch, which a player without a job does not need.
+        # These load torch, which an evaluator without a job does not need.
         from rbi.config.config import Config
         from rbi.runtime.evaluation.evaluator import Evaluator
 
@@ -60,11 +72,10 @@ class EvaluatorWorker:
         config = Config.from_values(session.algorithm, session.game_id, session.config)
         if self._store.holds("jobs", name):  # The snapshot of a finished job may be gone.
             weights = read_packed(self._run.snapshots / job.snapshot)
-            # With the same seeds, a rare fault of the environment would come back every time.
-            seed_key = job.step + _RETRY_OCCASIONS * (
-                self._claim.earlier_holders if self._claim else 0
-            )
-            self._playing = (name, job, Evaluator(config, weights, job.mode, seed_key))
+            # A retry uses other seeds, or a rare fault of the environment would always recur.
+            retries = self._claim.earlier_holders if self._claim else 0
+            seed_key = job.step + _RETRY_SEED_OFFSET * retries
+            self._current = (name, job, Evaluator(config, weights, job.mode, seed_key))
         else:
             self.close()
         return True

@@ -1,4 +1,4 @@
-"""What a run logs, written to the numpy tables and to its mirrors alike."""
+"""The metrics logger, which writes a run's numpy tables and feeds TensorBoard and W&B."""
 
 import logging
 import math
@@ -19,12 +19,17 @@ from rbi.runtime.metrics.tensorboard import TensorBoard
 from rbi.runtime.metrics.writers import MetricsWriter, WeightsAndBiases
 
 _RECENT_EPISODES, _KEPT_EPISODES = 20, 1000
-_MOST_SHARES = 32
+_MAX_LOGGED_ACTIONS = 32
+"""The most actions for which each action's frequency is logged."""
 _log = logging.getLogger(__name__)
 
 
 class MetricsLogger:
-    """Metrics are averaged over a period, which `end_period` closes."""
+    """Collects a run's metrics, episodes and evaluations, and writes them to its logs.
+
+    Metrics are averaged over a logging period, which `end_period` closes. Episodes and evaluations
+    get a row each.
+    """
 
     def __init__(
         self,
@@ -51,32 +56,36 @@ class MetricsLogger:
 
     @property
     def recent_score(self) -> float | None:
-        """The mean score of the latest training episodes, exploration included."""
+        """The mean score of the latest training episodes, which include exploration."""
         scores = [episode.score for episode in self.latest_episodes(_RECENT_EPISODES)]
         return float(np.mean(scores)) if scores else None
 
     def latest_episodes(self, count: int) -> list[Episode]:
-        """Of training, in this launch."""
+        """Return the last `count` training episodes of this launch."""
         return list(self._episodes)[-count:]
 
     def add_chunk(self, chunk: Chunk, now: Counters) -> None:
+        """Log a chunk's episodes, its actions and its policy lag."""
         self.add_metrics({"actors/policy_lag": now.updates - chunk.origin.updates})
         if chunk.steps:
             self._count_actions(chunk["action"][~chunk["first"]])
         for episode in chunk.episodes:
             self._add_episode(chunk.origin.actor, episode, now)
 
-    def add_client_stats(self, tally: ClientStats, now: Counters) -> None:
+    def add_client_stats(self, stats: ClientStats, now: Counters) -> None:
+        """Log the dropped steps and the episodes that a server of thin clients reported."""
         name = "clients/dropped_steps"
-        self._sums[name] = self._sums.get(name, 0) + tally.dropped_steps
-        for actor, episode in tally.episodes:
+        self._sums[name] = self._sums.get(name, 0) + stats.dropped_steps
+        for actor, episode in stats.episodes:
             self._add_episode(actor, episode, now)
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
+        """Add values to be averaged over the current period."""
         for name, value in metrics.items():
             self._values[name].append(value)
 
     def end_period(self, now: Counters, gauges: Mapping[str, float]) -> None:
+        """Write the period's averages, and `gauges` as they are, and start a new period."""
         means = {name: sum(values) / len(values) for name, values in self._values.items()}
         metrics = {
             **means,
@@ -93,41 +102,50 @@ class MetricsLogger:
         self._action_counts[:] = 0
         self._scores, self.period_start = [], now
 
-    def add_result(self, result: Result, played: Counters) -> None:
+    def add_result(self, result: Result, counters: Counters) -> None:
+        """Log an evaluation's episodes, at the counters that its snapshot was taken at."""
         mode = result.job.mode
         for number, (*episode, info) in enumerate(result.episodes):
-            self._add_row("evaluations", *played, mode, number, *episode, *self._info_row(info))
+            self._add_row("evaluations", *counters, mode, number, *episode, *self._info_row(info))
         means = {
-            f"value/{name}_{mode}": float(np.mean([getattr(one, name) for one in result.episodes]))
+            f"value/{name}_{mode}": float(
+                np.mean([getattr(episode, name) for episode in result.episodes])
+            )
             for name in ("predicted_value", "realised_return")
         }
-        self._add_scalars(_summary(f"evaluation/{mode}", result.scores) | means, played)
+        self._add_scalars(_summary(f"evaluation/{mode}", result.scores) | means, counters)
 
-    def log_eval_score(self, score: float, played: Counters) -> None:
-        """Under one name, so that algorithms whose modes differ meet in one chart."""
-        self._add_scalars({"evaluation/score": score}, played)
+    def log_eval_score(self, score: float, counters: Counters) -> None:
+        """Log an evaluation's main score under a name that all algorithms share.
 
-    def add_gain(self, gain: float, played: Counters) -> None:
-        """What the improvement step was found to be worth."""
-        self._add_row("metrics", *played, "step/evaluated_gain", gain)
-        self._add_scalars({"step/evaluated_gain": gain}, played)
+        Algorithms with different evaluation modes then appear in one chart.
+        """
+        self._add_scalars({"evaluation/score": score}, counters)
+
+    def add_gain(self, gain: float, counters: Counters) -> None:
+        """Log how much the policy improvement step added to the evaluation score."""
+        self._add_row("metrics", *counters, "step/evaluated_gain", gain)
+        self._add_scalars({"step/evaluated_gain": gain}, counters)
 
     def add_histograms(self, weights: Tensors, now: Counters) -> None:
+        """Log a histogram of each weight tensor."""
         for writer in self._writers:
             writer.add_histograms(weights, now.step)
 
     def flush(self) -> None:
+        """Write the buffered rows and events to their files."""
         for table in self._tables.values():
             table.flush()
         for writer in self._writers:
             writer.flush()
 
     def settle(self) -> dict[str, int]:
-        """Bring all logs to disk, and return their sizes."""
+        """Sync all logs to disk, and return their sizes for a checkpoint's manifest."""
         self.flush()
         return settle_logs(self._run)
 
     def commit(self) -> None:
+        """Tell the writers that a checkpoint now covers all that was logged."""
         for writer in self._writers:
             writer.commit()
 
@@ -144,6 +162,7 @@ class MetricsLogger:
         self._episodes.append(episode)
 
     def _info_row(self, info: Mapping[str, float]) -> list[float]:
+        """Return the values of `env.info_keys`. Warn of those that the first episode lacks."""
         for key in self._unchecked_keys - info.keys():
             _log.warning("An episode ended without info[%r], so NaN is logged for it.", key)
         self._unchecked_keys = set()
@@ -153,11 +172,12 @@ class MetricsLogger:
         if self._tables:
             self._tables[table].add(row)
 
-    def _add_scalars(self, metrics: Mapping[str, float], moment: Counters) -> None:
+    def _add_scalars(self, metrics: Mapping[str, float], counters: Counters) -> None:
         for writer in self._writers:
-            writer.add_scalars(metrics, moment.step)
+            writer.add_scalars(metrics, counters.step)
 
     def _count_actions(self, action: Array) -> None:
+        """Count discrete actions [N, ...], or log how often continuous ones are at their bounds."""
         spec = self._actions
         if spec.kind == "Box":
             self.add_metrics({"shares/at_bounds": float((abs(action) >= 1).mean())})
@@ -166,16 +186,20 @@ class MetricsLogger:
             self._action_counts += np.bincount((action + offsets).ravel(), minlength=spec.size)
 
     def _action_shares(self) -> dict[str, float]:
+        """Return each action's frequency in this period, and the entropy of those frequencies."""
         spec, counts = self._actions, self._action_counts
         if not counts.any():
             return {}
         shares = counts * max(len(spec.parts), 1) / counts.sum()
         names = spec.names or map(str, range(spec.size))
-        each = {f"shares/{name}": share for name, share in zip(names, shares, strict=True)}
+        per_action = {f"shares/{name}": share for name, share in zip(names, shares, strict=True)}
         entropy = -float(shares @ np.log(shares + (shares == 0)))
-        return (each if spec.size <= _MOST_SHARES else {}) | {"shares/entropy": entropy}
+        return (per_action if spec.size <= _MAX_LOGGED_ACTIONS else {}) | {
+            "shares/entropy": entropy
+        }
 
 
 def _summary(prefix: str, scores: Sequence[float]) -> dict[str, float]:
+    """Return the mean, standard deviation, minimum and maximum of `scores`, if there are any."""
     names = ("mean", "std", "min", "max") if scores else ()
     return {f"{prefix}_{name}": float(getattr(np, name)(scores)) for name in names}

@@ -1,4 +1,4 @@
-"""TensorBoard's event files."""
+"""Writing TensorBoard's event files."""
 
 import io
 import os
@@ -16,20 +16,24 @@ _BINS = 64
 
 
 class TensorBoard:
-    """Torch's SummaryWriter writes from a thread, which a full disk kills; its flush then hangs."""
+    """A `MetricsWriter` that buffers events, and appends them to an event file on `flush`.
+
+    Torch's SummaryWriter is not used: it writes from a thread, which a full disk kills, and its
+    flush then hangs.
+    """
 
     def __init__(self, run: RunDirectory, start: int) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2  # Slow to import.
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         self._events, self._summaries = event_pb2, summary_pb2
-        self._waiting = io.BytesIO()
-        self._records = RecordWriter(self._waiting)
+        self._buffer = io.BytesIO()
+        self._records = RecordWriter(self._buffer)
         # TensorBoard reads the files in the order of their names.
         name = f"events.out.tfevents.{int(time.time())}.{time.time_ns() % 10**9:09d}.{os.getpid()}"
         self._path, self._size = run.tensorboard / name, 0
         self._add(file_version="brain.Event:2")
-        # This has a TensorBoard that is open drop the events that a resume has rewound.
+        # This makes a running TensorBoard drop the events after the step that was resumed from.
         self._add(step=start + 1, session_log=event_pb2.SessionLog(status="START"))
         self.flush()
 
@@ -45,15 +49,15 @@ class TensorBoard:
         self._add_values(values, step)
 
     def flush(self) -> None:
-        if data := self._waiting.getvalue():
+        if data := self._buffer.getvalue():
             with explain_failed_write(self._path, len(data)):
                 self._path.parent.mkdir(exist_ok=True)
                 with self._path.open("ab") as file:
                     file.truncate(self._size)  # Drops what a failed write has left.
                     file.write(data)
             self._size += len(data)
-            self._waiting.seek(0)
-            self._waiting.truncate()
+            self._buffer.seek(0)
+            self._buffer.truncate()
 
     def commit(self) -> None:
         pass
@@ -69,6 +73,7 @@ class TensorBoard:
 
 
 def _histogram(values: np.ndarray) -> dict[str, Any]:
+    """Return the fields of TensorBoard's histogram message for `values`."""
     counts, _ = np.histogram(values, edges := np.linspace(values.min(), values.max(), _BINS + 1))
     return {
         "min": edges[0],

@@ -1,4 +1,4 @@
-"""Other tools that a run's scalars are sent to."""
+"""The interface of the logger's back ends, and the one for Weights & Biases."""
 
 import importlib.util
 import os
@@ -13,6 +13,8 @@ from rbi.runs.directory import RunDirectory
 
 
 class MetricsWriter(Protocol):
+    """A back end to which `MetricsLogger` passes its metrics."""
+
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None: ...
 
     def add_histograms(self, weights: Tensors, step: int) -> None: ...
@@ -20,18 +22,22 @@ class MetricsWriter(Protocol):
     def flush(self) -> None: ...
 
     def commit(self) -> None:
-        """A checkpoint now stands behind all that was added."""
+        """Note that a checkpoint now covers all that was added, so no resume will undo it."""
 
     def close(self) -> None: ...
 
 
 def require_wandb() -> None:
+    """Raise an error if the wandb package is not installed."""
     if importlib.util.find_spec("wandb") is None:
         raise RbiError("--wandb needs `pip install wandb`. Or set log.wandb=false.")
 
 
 class WeightsAndBiases:
-    """All launches of a run go to one W&B run. Its own variables choose the account and mode."""
+    """A `MetricsWriter` that sends all launches of a run to one W&B run.
+
+    W&B's own environment variables choose the account and the mode.
+    """
 
     def __init__(self, run: RunDirectory) -> None:
         import wandb
@@ -55,12 +61,12 @@ class WeightsAndBiases:
                 f"Weights & Biases did not start: {error} Run `wandb login`, set "
                 "WANDB_MODE=offline, or resume with --set log.wandb=false."
             ) from error
-        # Evaluations arrive late, and W&B's own step may never go back.
+        # Evaluations arrive late, and W&B's own step can't decrease, so log ours as a metric.
         self._run.define_metric("*", step_metric="step")
-        self._held_back: list[dict[str, float]] = []
+        self._pending: list[dict[str, float]] = []
 
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
-        self._held_back.append({**metrics, "step": step})
+        self._pending.append({**metrics, "step": step})
 
     def add_histograms(self, weights: Tensors, step: int) -> None:
         pass
@@ -69,10 +75,10 @@ class WeightsAndBiases:
         pass
 
     def commit(self) -> None:
-        """W&B can't take a row back, so it gets only those that no resume will drop."""
-        for row in self._held_back:
+        """Send the pending rows. W&B can't delete a row, so they wait for a checkpoint."""
+        for row in self._pending:
             self._run.log(row)
-        self._held_back = []
+        self._pending = []
 
     def close(self) -> None:
         self._run.finish()

@@ -1,4 +1,4 @@
-"""Settings that say "auto", resolved for this machine."""
+"""Choosing devices, precision and thread counts for this machine, where the config says "auto"."""
 
 import ctypes
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from rbi.interfaces import Hardware, Spaces
 from rbi.runtime.system.resources import usable_cores
 
 CPU = torch.device("cpu")
-_GPU_DECODERS = 2
+_GPU_DECODER_THREADS = 2
 
 
 def find_device(name: str) -> torch.device:
+    """Return the torch device of this name. "auto" is a GPU if there is one, and else the CPU."""
     if name == "auto":
         return torch.device("cuda") if torch.cuda.is_available() else CPU
     device, count = torch.device(name), torch.cuda.device_count()
@@ -30,7 +31,11 @@ def find_device(name: str) -> torch.device:
 
 
 def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces) -> Hardware:
-    """Where a CPU lacks the instructions, bfloat16 is emulated and much slower than float32."""
+    """Return the learner's `Hardware` on `device`.
+
+    Precision "auto" is bfloat16 for images on a device that supports it, and otherwise float32. On
+    a CPU without the instructions, bfloat16 is emulated and much slower than float32.
+    """
     precision = settings.learner.precision
     if precision == "auto":
         precision = "bfloat16" if spaces.has_images and has_bfloat16(device) else "float32"
@@ -38,19 +43,21 @@ def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces)
 
 
 def actor_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
-    """For actors and evaluators."""
-    if not has_bfloat16(found := find_device(device)):
-        return Hardware(found, torch.float32)
-    return Hardware(found, choose_hardware(found, settings, spaces).dtype)
+    """Return an actor's or an evaluator's `Hardware`, which never compiles or emulates bfloat16."""
+    if not has_bfloat16(resolved := find_device(device)):
+        return Hardware(resolved, torch.float32)
+    return Hardware(resolved, choose_hardware(resolved, settings, spaces).dtype)
 
 
 def decoder_threads(settings: RunSettings, hardware: Hardware) -> int:
+    """Return how many threads decompress batches ahead of the learner."""
     if not settings.learner.prefetch:
         return 0
-    return 1 if hardware.device == CPU else _GPU_DECODERS
+    return 1 if hardware.device == CPU else _GPU_DECODER_THREADS
 
 
 def describe(hardware: Hardware, threads: int) -> str:
+    """Describe the hardware in a few words, for the start of a run."""
     precision = str(hardware.dtype).removeprefix("torch.")
     if hardware.device.type == "cuda":
         return f"{hardware.device} ({torch.cuda.get_device_name(hardware.device)}), {precision}"
@@ -59,6 +66,7 @@ def describe(hardware: Hardware, threads: int) -> str:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Make torch use `count` CPU threads within the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -77,6 +85,7 @@ def keep_freed_memory() -> None:
 
 
 def has_bfloat16(device: torch.device) -> bool:
+    """Return whether a device has native bfloat16 instructions."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     with suppress(OSError):

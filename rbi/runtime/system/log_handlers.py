@@ -1,4 +1,4 @@
-"""Where the package's messages go."""
+"""The logging handlers that send rbi's messages to the terminal and to a run's text log."""
 
 import io
 import logging
@@ -13,7 +13,10 @@ from rbi.store.files import explain_failed_write
 
 @contextmanager
 def messages_to(handler: logging.Handler) -> Iterator[None]:
-    """Only this thread's messages, since other threads may be training other runs."""
+    """Send rbi's log messages to `handler` within the block.
+
+    Only this thread's messages are sent, since other threads may be training other runs.
+    """
     logger, thread = logging.getLogger("rbi"), threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread)
     level = logger.level
@@ -23,7 +26,7 @@ def messages_to(handler: logging.Handler) -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
-        if not logger.handlers:  # Otherwise someone else still listens.
+        if not logger.handlers:  # Otherwise another handler still needs the level.
             logger.setLevel(level)
         with suppress(OSError):
             handler.close()
@@ -31,10 +34,11 @@ def messages_to(handler: logging.Handler) -> Iterator[None]:
 
 class _File(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is told of once, by whatever can't do without it."""
+        """Ignore a failed write. A full disk is reported once, by a write that matters more."""
 
 
 def messages_to_file(path: Path) -> AbstractContextManager[None]:
+    """Return a context in which rbi's log messages are appended to a file."""
     with explain_failed_write(path):
         path.parent.mkdir(exist_ok=True)
         handler = _File(path, encoding="utf-8", errors="backslashreplace")
@@ -49,6 +53,7 @@ class _Terminal(logging.Handler):
 
 
 def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
+    """Return a context in which rbi's log messages are printed; if `quiet`, only warnings."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             with suppress(OSError):  # From now on, escape what the terminal's encoding lacks.

@@ -1,4 +1,4 @@
-"""A pipe that only a launcher can write to, so that its closing tells of the launcher's death."""
+"""Tools for child processes: starting Python, exiting with the parent, and heartbeats."""
 
 import os
 import signal
@@ -9,100 +9,114 @@ import threading
 import time
 from typing import Self
 
-_VARIABLE = "RBI_LEASH"
+DUMP_STACK_SIGNAL = signal.SIGUSR2
+"""Makes a worker write its traceback to its heartbeat file, even from within native code."""
+EXIT_NO_RESTART = 75
+"""The exit code of a worker that has already retried by itself, and must not be restarted."""
+
+_PIPE_VARIABLE = "RBI_PARENT_PIPE"
+_TIMES = struct.Struct("dd")  # The times of the last beat, and of the first after start-up.
+_MAX_TEXT_BYTES = 2**16
+
+
+def python_command(module: str) -> list[str]:
+    """Return the command that runs a module with this interpreter."""
+    return [sys.executable, "-P", "-m", module]
+
+
+def python_environment() -> dict[str, str]:
+    """Return the environment variables with which a child imports what this process does."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 class ParentDeathPipe:
-    """The launcher's end. Give the child `environment`, and pass it `descriptor`."""
+    """A pipe whose write end only the parent holds, so that it closes when the parent dies.
+
+    Add `environment` to the child's variables, and pass it `descriptor`. The child then calls
+    `exit_with_parent`.
+    """
 
     def __init__(self) -> None:
-        self.descriptor, self._held = os.pipe()
-        self.environment = {_VARIABLE: str(self.descriptor)}
+        self.descriptor, self._write_end = os.pipe()
+        self.environment = {_PIPE_VARIABLE: str(self.descriptor)}
 
     def close(self) -> None:
         os.close(self.descriptor)
-        os.close(self._held)
+        os.close(self._write_end)
 
 
-def exit_with_parent(number: signal.Signals, whole_group: bool = False) -> None:
-    """Have this process, or its group, get a signal when its launcher dies, if it has one."""
-    if (text := os.environ.pop(_VARIABLE, None)) is None:
+def exit_with_parent(signal_number: signal.Signals, whole_group: bool = False) -> None:
+    """Arrange for this process, or its whole group, to get a signal when its parent dies.
+
+    This does nothing unless the parent passed it a `ParentDeathPipe`.
+    """
+    if (text := os.environ.pop(_PIPE_VARIABLE, None)) is None:
         return
-    leash, target = int(text), -os.getpgrp() if whole_group else os.getpid()
-    os.set_inheritable(leash, False)
+    pipe, target = int(text), -os.getpgrp() if whole_group else os.getpid()
+    os.set_inheritable(pipe, False)
     if sys.platform == "linux":
         import fcntl
 
         # The kernel then sends it, even if an environment never lets the thread below run.
-        fcntl.fcntl(leash, fcntl.F_SETSIG, number)
-        fcntl.fcntl(leash, fcntl.F_SETOWN, target)
-        fcntl.fcntl(leash, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal_number)
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, target)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
     def wait() -> None:
-        os.read(leash, 1)
-        os.kill(target, number)
+        os.read(pipe, 1)
+        os.kill(target, signal_number)
 
     threading.Thread(target=wait, daemon=True).start()
 
 
-DUMP_STACK_SIGNAL = signal.SIGUSR2
-"""Has a worker add its traceback, even from within native code."""
-EXIT_NO_RESTART = 75
-"""The exit code of a worker that has tried again by itself, and is not to be restarted."""
-
-_PULSE = struct.Struct("dd")  # The last beat, and the first since it got under way.
-_LONGEST_TEXT = 2**16
-
-
 class HeartbeatFile:
+    """A file that a worker writes and its supervisor reads: heartbeat times, then error text."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._working_since = 0.0
 
     @classmethod
     def create(cls) -> Self:
-        """In memory where the system allows, so that a full disk can't fail a heartbeat."""
+        """Create the file, in memory if possible, so that a full disk can't fail a heartbeat."""
         if hasattr(os, "memfd_create"):
-            notes = cls(os.memfd_create("rbi-notes"))
+            heartbeat = cls(os.memfd_create("rbi-heartbeat"))
         else:
             with tempfile.TemporaryFile() as file:
-                notes = cls(os.dup(file.fileno()))
-        os.write(notes.descriptor, _PULSE.pack(time.monotonic(), 0))
-        return notes
+                heartbeat = cls(os.dup(file.fileno()))
+        os.write(heartbeat.descriptor, _TIMES.pack(time.monotonic(), 0))
+        return heartbeat
 
-    def beat(self, is_under_way: bool = False) -> None:
+    def beat(self, has_started: bool = False) -> None:
+        """Record that the worker is alive now, and whether its start-up is over."""
         now = time.monotonic()
-        self._working_since = self._working_since or now * is_under_way
-        os.pwrite(self.descriptor, _PULSE.pack(now, self._working_since), 0)
+        if has_started and not self._working_since:
+            self._working_since = now
+        os.pwrite(self.descriptor, _TIMES.pack(now, self._working_since), 0)
 
     def add(self, text: str) -> None:
+        """Append error text for the supervisor to show."""
         os.write(self.descriptor, text.encode(errors="replace"))
 
     @property
     def last_beat(self) -> float:
-        return self._pulse()[0]
+        """The time of the last heartbeat, on the monotonic clock."""
+        return self._read_times()[0]
 
     @property
     def worked_for(self) -> float:
-        """From when it got under way, since starting up may take long and proves nothing."""
-        last, first = self._pulse()
+        """The seconds that the worker ran after start-up, which may be long and proves nothing."""
+        last, first = self._read_times()
         return last - first if first else 0.0
 
     @property
     def text(self) -> str:
-        start = max(os.fstat(self.descriptor).st_size - _LONGEST_TEXT, _PULSE.size)
-        return os.pread(self.descriptor, _LONGEST_TEXT, start).decode(errors="replace").strip()
+        """The end of the worker's error text."""
+        start = max(os.fstat(self.descriptor).st_size - _MAX_TEXT_BYTES, _TIMES.size)
+        return os.pread(self.descriptor, _MAX_TEXT_BYTES, start).decode(errors="replace").strip()
 
     def close(self) -> None:
         os.close(self.descriptor)
 
-    def _pulse(self) -> tuple[float, ...]:
-        return _PULSE.unpack(os.pread(self.descriptor, _PULSE.size, 0))
-
-
-def python_command(module: str) -> list[str]:
-    return [sys.executable, "-P", "-m", module]
-
-
-def python_environment() -> dict[str, str]:
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    def _read_times(self) -> tuple[float, ...]:
+        return _TIMES.unpack(os.pread(self.descriptor, _TIMES.size, 0))

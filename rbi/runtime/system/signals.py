@@ -1,4 +1,4 @@
-"""Signals, turned into a request to stop."""
+"""Turning SIGINT, SIGTERM, SIGUSR1 and SIGHUP into a request to stop cleanly."""
 
 import math
 import signal
@@ -6,20 +6,25 @@ import threading
 import time
 from typing import Any, Self
 
-_ECHO_SECONDS = 0.3
-"""Wrappers such as `timeout` pass a Ctrl-C on, so that one press may arrive twice."""
+_DUPLICATE_SECONDS = 0.3
+"""A second SIGINT within this time is the same Ctrl-C: wrappers such as `timeout` forward it, so
+one press may arrive twice."""
 
 
 class StopRequest:
-    """Within the block, a signal only sets `reason`. A second Ctrl-C interrupts at once."""
+    """A context in which a signal only sets `reason`, which the main loop checks.
+
+    A second Ctrl-C raises KeyboardInterrupt at once.
+    """
 
     def __init__(self) -> None:
         self.reason: str | None = None
         self.since = 0.0
         self._previous: dict[signal.Signals, Any] = {}
-        self._pressed = math.inf
+        self._first_ctrl_c = math.inf
 
     def request(self, reason: str) -> None:
+        """Ask for a stop. Only the first request's reason and time are kept."""
         if self.reason is None:
             self.reason, self.since = reason, time.monotonic()
 
@@ -37,7 +42,7 @@ class StopRequest:
 
     def _handle(self, number: int, _frame: object) -> None:
         if number == signal.SIGINT:
-            if time.monotonic() > self._pressed + _ECHO_SECONDS:
+            if time.monotonic() > self._first_ctrl_c + _DUPLICATE_SECONDS:
                 raise KeyboardInterrupt
-            self._pressed = min(self._pressed, time.monotonic())
+            self._first_ctrl_c = min(self._first_ctrl_c, time.monotonic())
         self.request(signal.Signals(number).name)

@@ -1,4 +1,4 @@
-"""A worker's life: join the run's learner, work, and join again after a resume or a wipe."""
+"""A worker's main loop: connect to the learner, work, and reconnect after a resume or a wipe."""
 
 import os
 import time
@@ -14,34 +14,41 @@ from rbi.runtime.system.timers import Backoff, Every
 from rbi.store.store import Slot, Store
 
 _EVALUATOR_NICENESS = 10
-_LOOK_SECONDS = 0.25
+_CHECK_SECONDS = 0.25
 
 
 class Worker(Protocol):
+    """What a worker process runs: an actor, an evaluator or a relay."""
+
     @property
-    def has_delivered(self) -> bool: ...
+    def has_delivered(self) -> bool:
+        """Whether it has sent a chunk or a result yet."""
 
     def work(self) -> bool:
-        """Do a small piece of work. False if there is none just now."""
+        """Do a small piece of work and return True, or return False if there is none just now."""
 
     def close(self) -> None: ...
 
 
 def find_session(run: RunDirectory) -> tuple[Store, Session] | None:
-    """The store of the run's learner, if there is one and it is ready."""
+    """Return the store and the session of the run's learner, or None if none is ready."""
     store = Store(Path(run.record().latest.store))
     data = store.get("session") if store.has_learner else None
     return (store, Session.model_validate_json(data)) if data else None
 
 
 def is_current(store: Store, session: Session) -> bool:
+    """Return whether the learner that published `session` is still alive and using the store."""
     return store.get("session") == session.encode() and store.has_learner
 
 
-def _spawn(role: Role, run: RunDirectory, store: Store, session: Session, slot: Slot) -> Worker:
+def _make_worker(
+    role: Role, run: RunDirectory, store: Store, session: Session, slot: Slot
+) -> Worker:
+    """Create the actor or the evaluator that `role` names."""
     if role.name == EVALUATOR:
         return EvaluatorWorker(store, session, run)
-    # These load torch, which an evaluation player puts off until its first job.
+    # These load torch, which an evaluator puts off until its first job.
     from rbi.runtime.actor.worker import ActorWorker
     from rbi.runtime.system.devices import keep_freed_memory
 
@@ -53,29 +60,30 @@ def serve(
     role: Role,
     run_path: Path,
     heartbeat: Callable[[bool], None],
-    spawn: Callable[[Role, RunDirectory, Store, Session, Slot], Worker] = _spawn,
+    make_worker: Callable[[Role, RunDirectory, Store, Session, Slot], Worker] = _make_worker,
 ) -> None:
-    """Never returns: the launcher decides when its workers leave.
+    """Run a worker for each learner that the run has, until the launcher ends the process.
 
-    `heartbeat` is told whether the worker has yet delivered anything, or found nothing to do.
+    `heartbeat` is called regularly. Its argument says whether start-up is over, that is, whether
+    the worker has delivered something or has found nothing to do.
     """
     if role.name == EVALUATOR:
         os.nice(_EVALUATOR_NICENESS)
     run = RunDirectory(run_path)
     while True:
         heartbeat(False)
-        found = find_session(run)
-        slot = found[0].take_slot(role.name, role.first_slot) if found else None
-        if found is None or slot is None:
-            time.sleep(_LOOK_SECONDS)
+        connection = find_session(run)
+        slot = connection[0].take_slot(role.name, role.first_slot) if connection else None
+        if connection is None or slot is None:
+            time.sleep(_CHECK_SECONDS)
             continue
-        store, session = found
-        with slot.lock, closing(spawn(role, run, store, session, slot)) as worker:
-            backoff, look, is_under_way = Backoff(), Every(_LOOK_SECONDS), False
+        store, session = connection
+        with slot.lock, closing(make_worker(role, run, store, session, slot)) as worker:
+            backoff, check, has_started = Backoff(), Every(_CHECK_SECONDS), False
             while True:
                 backoff.after(worked := worker.work())
-                is_under_way = is_under_way or worker.has_delivered or not worked
-                if look.due():
-                    heartbeat(is_under_way)
+                has_started = has_started or worker.has_delivered or not worked
+                if check.due():
+                    heartbeat(has_started)
                     if not is_current(store, session):
                         break

@@ -1,4 +1,4 @@
-"""The workers that a learner's own command brings along."""
+"""The interface of a worker pool, and the pool that `--serial` runs in the learner's process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,17 +14,20 @@ from rbi.store.store import Slot, Store
 
 
 class WorkerPool(Protocol):
+    """The workers that the learner's own command starts: a `Supervisor` or a `SerialPool`."""
+
     def poll(self) -> None:
         """Start the workers that are missing."""
 
     def work(self) -> bool:
-        """Use the time in which the learner has nothing to do. False if there is no use for it."""
+        """Work while the learner is idle, and return False if there was nothing to do."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End all workers."""
 
 
 class SerialPool:
-    """Actors in the learner's process. They take turns at a chunk whenever the learner is idle."""
+    """Actors in the learner's process. Each takes one step whenever the learner is idle."""
 
     def __init__(self, store_path: Path, count: int, watchdog: Watchdog, timeout: float) -> None:
         self._store_path, self._count = store_path, count
@@ -33,6 +36,7 @@ class SerialPool:
         self._actors: list[tuple[ActorWorker, Slot]] = []
 
     def poll(self) -> None:
+        """Create the actors anew if the store has a new session."""
         data = Store(self._store_path).get("session")
         if data is None or data == self._session:
             return
@@ -41,13 +45,15 @@ class SerialPool:
         for _ in range(self._count):
             store = Store(self._store_path)
             if slot := store.take_slot(ACTOR):
-                with self._watched():
+                with self._with_timeout():
                     worker = ActorWorker(store, Session.model_validate_json(data), slot)
                 self._actors.append((worker, slot))
 
     def work(self) -> bool:
-        with self._watched():
-            return any([worker.work() for worker, _ in self._actors])  # noqa: C419
+        """Let every actor take one step, and return whether any could."""
+        with self._with_timeout():
+            worked = [worker.work() for worker, _ in self._actors]
+        return any(worked)
 
     def close(self) -> None:
         for worker, slot in self._actors:
@@ -56,7 +62,8 @@ class SerialPool:
         self._actors = []
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _with_timeout(self) -> Iterator[None]:
+        """Raise FailedError if the block takes longer than the actors' timeout."""
         try:
             with self._watchdog.guard(self._timeout):
                 yield

@@ -1,4 +1,4 @@
-"""Worker processes: started, watched, restarted and ended."""
+"""The supervisor, which starts worker processes, watches them, restarts them and ends them."""
 
 import os
 import signal
@@ -22,24 +22,26 @@ from rbi.runtime.system.process import (
 from rbi.runtime.system.restarts import RestartPolicy, hung
 from rbi.runtime.system.timers import Stopwatch
 
-_LEAVE_SECONDS = 1.5
-_ANSWER_SECONDS = 0.5
+_EXIT_SECONDS = 1.5
+"""How long workers have to exit after SIGTERM before they are killed."""
+_SIGNAL_SECONDS = 0.5
+"""How long to wait for a signal to take effect."""
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 class _Process:
-    """A worker in a process group of its own, which dies when this process does."""
+    """A worker process in a process group of its own, which dies when this process does."""
 
     def __init__(self, role: Role, run_path: Path) -> None:
-        self.notes, self._leash = HeartbeatFile.create(), ParentDeathPipe()
-        self._last_beat, self._silence = self.notes.last_beat, Stopwatch()
-        arguments = [role.model_dump_json(), str(run_path), str(self.notes.descriptor)]
+        self.heartbeat, self._death_pipe = HeartbeatFile.create(), ParentDeathPipe()
+        self._last_beat, self._silence = self.heartbeat.last_beat, Stopwatch()
+        arguments = [role.model_dump_json(), str(run_path), str(self.heartbeat.descriptor)]
         try:
             self._child = subprocess.Popen(
                 [*python_command("rbi.runtime.workers.main"), *arguments],
-                env=python_environment() | _ONE_THREAD | self._leash.environment,
+                env=python_environment() | _ONE_THREAD | self._death_pipe.environment,
                 stdin=subprocess.DEVNULL,
-                pass_fds=(self._leash.descriptor, self.notes.descriptor),
+                pass_fds=(self._death_pipe.descriptor, self.heartbeat.descriptor),
                 process_group=0,
             )
         except OSError:
@@ -47,86 +49,99 @@ class _Process:
             raise
 
     def fault(self, timeout: float) -> str | None:
-        """What went wrong, once something has."""
+        """Describe how the worker died or hung, or return None while it is healthy.
+
+        Raises:
+            FailedError: The worker exited with `EXIT_NO_RESTART`.
+        """
         if (code := self._child.poll()) is None:
-            if (beat := self.notes.last_beat) != self._last_beat:
+            if (beat := self.heartbeat.last_beat) != self._last_beat:
                 self._last_beat = beat
                 self._silence.restart()
             if self._silence.seconds() <= timeout:
                 return None
             self._child.send_signal(DUMP_STACK_SIGNAL)
-            time.sleep(_ANSWER_SECONDS)
+            time.sleep(_SIGNAL_SECONDS)
             what = hung(timeout)
-        elif code == EXIT_NO_RESTART and self.notes.text:
-            raise FailedError(self.notes.text)
+        elif code == EXIT_NO_RESTART and self.heartbeat.text:
+            raise FailedError(self.heartbeat.text)
         elif code < 0:
             what = f"was killed by signal {-code} ({signal.strsignal(-code)})."
         else:
-            what = "failed:" if self.notes.text else f"left with exit code {code}."
-        return f"{what}\n{self.notes.text}".strip()
+            what = "failed:" if self.heartbeat.text else f"exited with code {code}."
+        return f"{what}\n{self.heartbeat.text}".strip()
 
-    def ask_to_leave(self) -> None:
+    def terminate(self) -> None:
         self._child.terminate()
 
     def end(self, deadline: float) -> None:
-        """Wait until `deadline`, then kill the worker and all that it started."""
+        """Wait until `deadline`, then kill the worker and all the processes that it started."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(max(deadline - time.monotonic(), 0))
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):  # One that is stuck in a driver does not die.
-            self._child.wait(_ANSWER_SECONDS)
+            self._child.wait(_SIGNAL_SECONDS)
         self._close()
 
     def _close(self) -> None:
-        self._leash.close()
-        self.notes.close()
+        self._death_pipe.close()
+        self.heartbeat.close()
 
 
 @dataclass
 class _WorkerEntry:
+    """One worker of the pool. `process` is None while it waits to be started or restarted."""
+
     role: Role
-    failures: RestartPolicy
+    restarts: RestartPolicy
     process: _Process | None = None
 
 
 class Supervisor:
-    """Call `poll` now and then: it starts the workers, and restarts those that fail."""
+    """A `WorkerPool` of processes. Call `poll` regularly to start and restart them."""
 
     def __init__(self, run_path: Path, counts: Mapping[Role, int], timeout: float) -> None:
         self._run_path, self._timeout = run_path, timeout
-        self._posts: list[_WorkerEntry] = []
+        self._workers: list[_WorkerEntry] = []
         for role, count in counts.items():
             self.spawn(role, count)
 
     def spawn(self, role: Role, count: int) -> None:
-        first = sum(post.role == role for post in self._posts)
+        """Add `count` workers of a role. The next `poll` starts them."""
+        first = sum(worker.role == role for worker in self._workers)
         for number in range(first, first + count):
-            self._posts.append(
-                _WorkerEntry(role, RestartPolicy(f"{role.name.capitalize()} {number}"))
-            )
+            name = f"{role.name.capitalize()} {number}"
+            self._workers.append(_WorkerEntry(role, RestartPolicy(name)))
 
     def poll(self) -> None:
-        for post in self._posts:
-            if post.process is None and post.failures.may_start:
+        """Start the workers that are due, and end those that have failed or hung.
+
+        Raises:
+            FailedError: A worker has failed too many times in a row.
+        """
+        for worker in self._workers:
+            if worker.process is None and worker.restarts.may_start:
                 try:
-                    post.process = _Process(post.role, self._run_path)
+                    worker.process = _Process(worker.role, self._run_path)
                 except OSError as error:
-                    post.failures.add(f"could not be started: {error.strerror}.")
-            elif post.process and (fault := post.process.fault(self._timeout)):
-                process, post.process = post.process, None
-                worked_for = process.notes.worked_for
+                    worker.restarts.add(f"could not be started: {error.strerror}.")
+            elif worker.process and (fault := worker.process.fault(self._timeout)):
+                process, worker.process = worker.process, None
+                worked_for = process.heartbeat.worked_for
                 process.end(deadline=0)
-                post.failures.add(fault, worked_for)
+                worker.restarts.add(fault, worked_for)
 
     def work(self) -> bool:
+        """Return False: the workers run in their own processes."""
         return False
 
     def close(self) -> None:
-        processes = [post.process for post in self._posts if post.process]
-        self._posts = []
+        """Send all workers SIGTERM, and kill those that do not exit in time."""
+        processes = [worker.process for worker in self._workers if worker.process]
+        self._workers = []
         for process in processes:
-            process.ask_to_leave()
-        deadline = time.monotonic() + _LEAVE_SECONDS
+            process.terminate()
+        deadline = time.monotonic() + _EXIT_SECONDS
         for process in processes:
             process.end(deadline)
