@@ -37,9 +37,9 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
         )
         if needed_steps > capacity:
             raise RbiError(
-                f"Two chunks, with a window for each environment, are {needed_steps:,} steps, which "
-                f"do not fit a replay buffer of {capacity:,}. Raise replay.capacity, "
-                "or lower --n-envs or actors.chunk_steps."
+                f"Two chunks, with a window for each environment, are {needed_steps:,} steps, "
+                f"which do not fit a replay buffer of {capacity:,}. Raise replay.capacity, or "
+                "lower --n-envs or actors.chunk_steps."
             )
         require_memory(
             capacity * _SLOT_BYTES, "The replay buffer's index", "Lower replay.capacity."
