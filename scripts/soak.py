@@ -58,10 +58,9 @@ class Soak:
             for name, process in list(self._live.items()):
                 if (code := process.poll()) is not None:
                     del self._live[name]
+                    output = self._log_path(name).read_text()
                     # Four kills of one worker in a row rightly end its launcher.
-                    gave_up = "times, and last was killed" in (
-                        output := self._log_path(name).read_text()
-                    )
+                    gave_up = "The last time, it was killed" in output
                     if code and not gave_up:
                         print(f"The {name} exited with code {code}:\n{output}", file=sys.stderr)
                     self._counts["given up" if gave_up else "failed commands"] += code != 0
