@@ -37,7 +37,7 @@ __all__ = [
     "watch",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Algorithm": "rbi.algorithms.extension",
     "Client": "rbi.remote.client",
     "Evaluation": "rbi.runs.run",
@@ -53,10 +53,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that whoever only reads runs does not wait for torch."""
-    if name not in _HOMES:
+    """Import a public name on first use, so that a program that only reads runs loads no torch."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'rbi' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 
 class ExitCode(enum.IntEnum):
+    """The exit codes of the `rbi` command."""
+
     FINISHED = 0
     FAILED = 1
     BAD_INPUT = 2
@@ -14,23 +16,23 @@ class ExitCode(enum.IntEnum):
 
 
 class RbiError(Exception):
-    """A problem that the user can mend. The message names the cause and the remedy."""
+    """A problem that the user can fix. The message names the cause and the remedy."""
 
 
 class FailedError(RbiError):
-    """A run, or a worker, got under way and then could not go on."""
+    """A run or a worker had started, and then could not continue."""
 
 
 class StoppedError(RbiError):
-    """A signal came before there was a run to save."""
+    """A signal stopped the command before there was a run to save."""
 
 
 class RunFinished(RbiError):
-    """The run that a thin client plays for has reached its length."""
+    """The run that a thin client collects experience for has finished."""
 
 
 class DamagedError(RbiError):
-    """Stored or received bytes are cut short, altered or not of the expected format."""
+    """Stored or received bytes are truncated, altered or not of the expected format."""
 
 
 class NoRoomError(RbiError):
@@ -38,14 +40,17 @@ class NoRoomError(RbiError):
 
 
 def explain(error: BaseException) -> str:
-    """Our own errors speak for themselves. Any other may be in the user's code, so shows where."""
+    """Return the message of an RbiError, or the traceback of any other error.
+
+    Another error may come from the user's code, so the user needs to see where it was raised.
+    """
     if isinstance(error, RbiError):
         return str(error)
     return "".join(traceback.format_exception(error)).strip()
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest names; empty if none is near."""
+    """Return a sentence, with a leading space, that suggests the nearest names; or else ""."""
     by_lower = {name.lower(): name for name in names}
     nearest = [by_lower[name] for name in difflib.get_close_matches(word.lower(), by_lower)]
     return f" Did you mean {' or '.join(nearest)}?" if nearest else ""

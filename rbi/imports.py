@@ -1,4 +1,4 @@
-"""Objects that the user names as `module:name` or `file.py:name`."""
+"""Import the classes and functions that the user names as `module:name` or `file.py:name`."""
 
 import importlib
 import importlib.util
@@ -14,26 +14,30 @@ from typing import Any
 from rbi.errors import RbiError, did_you_mean
 
 importing: ContextVar[str | None] = ContextVar("importing", default=None)
-"""The user's module or file that is being imported just now."""
+"""The user's module or file that is being imported at this moment, if any."""
 
 
 class WrongArgumentsError(RbiError):
-    """An environment, a wrapper or an encoder does not take the config's arguments for it."""
+    """An environment, wrapper or encoder does not accept the arguments that the config gives it."""
 
 
 def absolute_reference(reference: str) -> str:
-    """The same reference, made to work from any directory."""
+    """Return the reference with its file's path made absolute, so that it works from anywhere."""
     source, _, name = reference.rpartition(":")
     return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
 
 
 def short_reference(reference: str) -> str:
-    """What runs are numbered and listed under: a file may move."""
+    """Return the reference without its file's folder.
+
+    Runs are numbered and listed under this name, since the file may move.
+    """
     source, _, name = reference.rpartition(":")
     return f"{Path(source).name}:{name}" if source.endswith(".py") else reference
 
 
 def find_named(reference: str) -> Any:
+    """Import and return the object that a reference names."""
     source, _, name = reference.rpartition(":")
     if not hasattr(module := import_source(source), name):
         raise RbiError(f"{source} does not define {name!r}.{did_you_mean(name, dir(module))}")
@@ -43,7 +47,11 @@ def find_named(reference: str) -> Any:
 def require_fit(
     name: str, factory: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
 ) -> None:
-    """Tells a wrong setting, which gets a message, from a fault in the user's code."""
+    """Raise WrongArgumentsError unless `factory` can be called with these arguments.
+
+    Checking before the call tells a wrong value of the config key `key`, which gets a message, from
+    a TypeError within the user's code, which gets a traceback.
+    """
     signature = inspect.signature(factory)
     if isinstance(factory, type):  # Gymnasium's generic base class hides a class's own signature.
         init = inspect.getattr_static(factory, "__init__")
@@ -85,6 +93,10 @@ def _import_module(source: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    """Import a file once, under a module name derived from its path.
+
+    The running script is not imported a second time.
+    """
     script = sys.modules["__main__"]
     if Path(getattr(script, "__file__", "")).resolve() == path:
         return script

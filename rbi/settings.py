@@ -1,4 +1,4 @@
-"""What every group of settings is built from, and their dotted keys."""
+"""The building blocks of settings classes: the decorator, field types and dotted keys."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 
 
 def _storable(value: Any) -> Any:
-    """A config is stored as TOML and as JSON, so it holds only what both can."""
+    """Return `value` as plain data, or raise ValueError unless both TOML and JSON can hold it."""
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
         return {name: _storable(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -32,16 +32,16 @@ def _storable(value: Any) -> Any:
 
 
 Table = Annotated[dict[str, Any], BeforeValidator(_storable)]
-"""A table whose keys are the user's own."""
+"""A table whose keys the user chooses, such as `env.kwargs`."""
 
 FIXED = "fixed"
-"""Marks a setting or group that stored weights or replay depend on: no resume can change it."""
+"""Marks a setting or group that stored weights or experience depend on. No resume can change it."""
 
 SCHEDULED = "scheduled"
-"""Marks a number that is read anew each time it is needed, so that a schedule may change it."""
+"""Marks a number that is read again each time it is needed, so that a schedule may change it."""
 
 KWARGS = ".kwargs."
-"""Within a dotted key, what follows this is the user's own key."""
+"""Within a dotted key, what follows this is a key that the user chose."""
 
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -49,11 +49,12 @@ _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def settings(cls: _Class) -> _Class:
-    """Make a frozen, checked dataclass. Its field docstrings become comments in `rbi config`."""
+    """Make `cls` a frozen, validated dataclass. Its field docstrings are the help of its keys."""
     return cast(_Class, dataclass(cls, frozen=True, kw_only=True, config=_CHECKED))
 
 
 def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn values by dotted key into nested tables."""
     tables: dict[str, Any] = {}
     for key, value in values.items():
         *sections, name = key.split(".")
@@ -62,7 +63,10 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    """Dotted keys and their values. A key may come twice, if it was spelled in two ways."""
+    """Turn nested tables into pairs of a dotted key and its value.
+
+    A key comes twice if it was written in two ways. A table within `kwargs` stays one value.
+    """
     pairs = []
     for name, value in tables.items():
         if isinstance(value, Mapping) and KWARGS not in f"{prefix}{name}":

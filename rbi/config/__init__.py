@@ -1,4 +1,4 @@
-"""Presets, files and overrides, resolved into one run config.
+"""A run's config: the settings that every run has, and their dotted keys.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+A preset, TOML files and command-line overrides are resolved here into one validated `Config`.
 """

@@ -1,4 +1,4 @@
-"""A run's whole config, checked."""
+"""A run's whole config, and the messages that explain an invalid value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,12 +20,14 @@ from rbi.settings import nest
 
 @dataclass(frozen=True)
 class Config:
-    """The user sees `run` and `agent` as one set of keys."""
+    """The validated settings of a run. The user sees `run` and `agent` as one set of keys."""
 
     algorithm: str
     game: str
+    """The environment's id."""
     preset: str
     run: RunSettings
+    """The settings that every run has."""
     agent: Any
     """The algorithm's own settings."""
 
@@ -37,7 +39,11 @@ class Config:
         values: Mapping[str, Any],
         origins: Mapping[str, str] | None = None,
     ) -> Self:
-        """Check values by dotted key. A missing key gets its class's default, not a preset's."""
+        """Build a config from values by dotted key, or raise an RbiError that names the fault.
+
+        A missing key gets its class's default, not a preset's. `origins` says where the user wrote
+        each key, for messages.
+        """
         origins = origins or {}
         values = current_keys(values)
         preset = values.pop("preset")
@@ -45,14 +51,18 @@ class Config:
         keys = all_keys(algorithm)
         for key, value in values.items():
             if key not in keys:
-                raise RbiError(_at(origins.get(key), _unknown(key, algorithm, keys)))
+                raise RbiError(
+                    _with_origin(origins.get(key), _unknown_key_message(key, algorithm, keys))
+                )
             if isinstance(value, bool) and not keys[key].is_flag:
-                raise RbiError(_at(origins.get(key), f"{key} is not a switch. {_hint(keys[key])}"))
+                problem = f"{key} is not a switch. {_hint(keys[key])}"
+                raise RbiError(_with_origin(origins.get(key), problem))
         run, agent = (_build(settings, values, origins) for settings in classes)
-        _require_workable_schedules(agent, keys, values, origins.get(SCHEDULE))
+        _require_valid_schedules(agent, keys, values, origins.get(SCHEDULE))
         return cls(algorithm, game, preset, run, agent)
 
     def values(self) -> dict[str, Any]:
+        """Return every setting by dotted key, as values that TOML and JSON can hold."""
         return {"preset": self.preset} | values_of(self.run) | values_of(self.agent)
 
     @property
@@ -61,11 +71,13 @@ class Config:
         return self.run.seed
 
     def build(self, spaces: Spaces) -> AlgorithmBuilder:
+        """Build the algorithm for an environment with these spaces."""
         require_served(self.algorithm, spaces.actions)
         settings = working_copy(self.agent)
         return find_algorithm(self.algorithm).build(settings, spaces, self.run.env.stack)
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:
+        """Return the id and the settings of the environment that evaluation uses."""
         env, evaluation = self.run.env, self.run.eval
         game = find_game(evaluation.env or self.game)
         return game.id, replace(
@@ -79,24 +91,28 @@ class Config:
 
 
 def all_keys(algorithm: str) -> dict[str, Key]:
+    """Return the keys of every run and those of the algorithm, by dotted name."""
     run, agent = keys_of(RunSettings), keys_of(find_algorithm(algorithm).settings)
     if clash := agent.keys() & {"preset", *(key.partition(".")[0] for key in run)}:
         raise RbiError(f"{algorithm} has a setting {min(clash)!r}, as every run has. Rename it.")
     return run | agent
 
 
-def _require_workable_schedules(
+def _require_valid_schedules(
     agent: Any, keys: Mapping[str, Key], values: Mapping[str, Any], origin: str | None
 ) -> None:
+    """Raise RbiError unless each scheduled key can have a schedule, and can take each value."""
+    schedulable = [name for name, key in keys.items() if key.can_be_scheduled]
     for key, points in agent.schedule.items():
-        if key not in (able := [name for name, one in keys.items() if one.can_be_scheduled]):
-            problem = f"{key} can't have a schedule. These can: {', '.join(able)}."
-            raise RbiError(_at(origin, problem))
+        if key not in schedulable:
+            problem = f"{key} can't have a schedule. These can: {', '.join(schedulable)}."
+            raise RbiError(_with_origin(origin, problem))
         for _, value in points:
             _build(type(agent), {**values, key: value}, {key: origin or f"{SCHEDULE}.{key}"})
 
 
 def _build(settings: type, values: Mapping[str, Any], origins: Mapping[str, str]) -> Any:
+    """Build a settings class from those of `values` that belong to it."""
     keys = keys_of(settings)
     try:
         return settings(**nest({key: value for key, value in values.items() if key in keys}))
@@ -110,32 +126,43 @@ def _explain(
     values: Mapping[str, Any],
     origins: Mapping[str, str],
 ) -> str:
-    """The first thing that is wrong, in the user's terms."""
-    places = [(".".join(map(str, one["loc"])), one["msg"]) for one in error.errors()]
-    place, message = places[0]
-    key = next((key for key in keys if f"{place}.".startswith(f"{key}.")), None)
-    if key is None:  # Several settings of one group do not go together.
-        section = f"{place}." if place else ""
+    """Describe pydantic's first complaint by its config key and where the user wrote that."""
+    problems = [(".".join(map(str, one["loc"])), one["msg"]) for one in error.errors()]
+    location, message = problems[0]
+    key = next((key for key in keys if _is_within(location, key)), None)
+    if key is None:  # Several settings of one group contradict each other.
+        section = f"{location}." if location else ""
         given = [origin for key, origin in origins.items() if key.startswith(section)]
-        return _at("; ".join(given), f"{message.removeprefix('Value error, ')}.")
-    wants = [text for place, text in places if f"{place}.".startswith(f"{key}.")]
-    wanted = ", or ".join(dict.fromkeys(text.removeprefix("Input should be ") for text in wants))
-    wanted = wanted.removeprefix("Value error, ")
-    wanted = f"It should be {wanted}" if message.startswith("Input should be") else wanted
-    return _at(origins.get(key), f"{key} can't be {values[key]!r}. {wanted}. {_hint(keys[key])}")
+        return _with_origin("; ".join(given), f"{message.removeprefix('Value error, ')}.")
+    # A value of a union type fails once for each alternative.
+    alternatives = dict.fromkeys(
+        text.removeprefix("Input should be ") for where, text in problems if _is_within(where, key)
+    )
+    expected = ", or ".join(alternatives).removeprefix("Value error, ")
+    if message.startswith("Input should be"):
+        expected = f"It should be {expected}"
+    return _with_origin(
+        origins.get(key), f"{key} can't be {values[key]!r}. {expected}. {_hint(keys[key])}"
+    )
 
 
-def _unknown(key: str, algorithm: str, keys: Mapping[str, Key]) -> str:
+def _is_within(location: str, key: str) -> bool:
+    return f"{location}.".startswith(f"{key}.")
+
+
+def _unknown_key_message(key: str, algorithm: str, keys: Mapping[str, Key]) -> str:
+    """Say that there is no such key, and suggest the keys that may have been meant."""
     name = key.rpartition(".")[2]
     related = [other for other in keys if other.endswith(f".{name}") or other == name]
     related = related or [other for other in keys if other.startswith(f"{key}.")]
-    offer = f" Did you mean {' or '.join(related)}?" if related else did_you_mean(key, keys)
-    return f"{algorithm} has no setting {key!r}.{offer} `rbi config {algorithm} GAME` lists them."
+    hint = f" Did you mean {' or '.join(related)}?" if related else did_you_mean(key, keys)
+    return f"{algorithm} has no setting {key!r}.{hint} `rbi config {algorithm} GAME` lists them."
 
 
 def _hint(key: Key) -> str:
-    return f"({key.description.rstrip('.')}.)"
+    """Return a key's help on one line, in brackets."""
+    return f"({' '.join(key.description.split()).rstrip('.')}.)"
 
 
-def _at(origin: str | None, message: str) -> str:
+def _with_origin(origin: str | None, message: str) -> str:
     return f"{origin}: {message}" if origin else message

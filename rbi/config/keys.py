@@ -14,23 +14,30 @@ from rbi.settings import FIXED, KWARGS, SCHEDULED
 
 
 class Key(NamedTuple):
+    """What is known about one config key."""
+
     group: type
+    """The settings class that has it as a field."""
     name: str
     fixed: bool
+    """Whether it can't change on a resume."""
     is_flag: bool
+    """Whether its value is true or false."""
     can_be_scheduled: bool
 
     @property
     def description(self) -> str:
+        """Its help, which is the docstring under its field."""
         return _field_docstrings(self.group).get(self.name, "")
 
     @property
     def section_description(self) -> str:
+        """The help of its section, which is the docstring of its class."""
         return inspect.getdoc(self.group) or ""
 
 
 def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, Key]:
-    """Every setting of a class and of its groups, in the order of their definition."""
+    """Return the keys of a settings class and of its groups, in the order of their definition."""
     keys: dict[str, Key] = {}
     for name, field in settings.__pydantic_fields__.items():  # type: ignore[attr-defined]
         is_fixed = fixed or FIXED in field.metadata
@@ -45,7 +52,7 @@ def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, 
 
 
 def values_of(settings: Any) -> dict[str, Any]:
-    """The settings' values by dotted key, as TOML and JSON would give them back."""
+    """Return the settings' values by dotted key, as TOML and JSON would give them back."""
     return {
         key: _plain(functools.reduce(getattr, key.split("."), settings))
         for key in keys_of(type(settings))
@@ -53,12 +60,15 @@ def values_of(settings: Any) -> dict[str, Any]:
 
 
 def canonical(key: str) -> str:
-    """Return a key as the user wrote it in its one internal spelling."""
+    """Return the one internal spelling of a key: with underscores, and under its current name."""
     return current_key(key.strip().replace("-", "_"))
 
 
 def split_open_table(key: str) -> tuple[str, str] | None:
-    """`env.kwargs.size` as the setting `env.kwargs` and the user's own key `size`."""
+    """Split a key within a table of free keys into the table's name and the key within it.
+
+    `env.kwargs.size` gives `env.kwargs` and `size`. Any other kind of key gives None.
+    """
     if key.startswith(f"{SCHEDULE}."):
         return SCHEDULE, key.removeprefix(f"{SCHEDULE}.")
     section, found, name = key.partition(KWARGS)
@@ -67,7 +77,7 @@ def split_open_table(key: str) -> tuple[str, str] | None:
 
 @functools.cache
 def _field_docstrings(settings: type) -> dict[str, str]:
-    """Pydantic's own reader loses those of inherited fields."""
+    """Return the docstring of each field. Pydantic's own reader loses those of inherited ones."""
     found = {}
     for base in reversed(settings.__mro__[:-1]):
         with suppress(OSError, TypeError):  # A class that was typed at a prompt has no source.
@@ -80,6 +90,7 @@ def _field_docstrings(settings: type) -> dict[str, str]:
 
 
 def _plain(value: Any) -> Any:
+    """Return `value` with its tuples as lists."""
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

@@ -1,4 +1,4 @@
-"""The user's own values, from TOML files and from `--set`."""
+"""Overrides: the values that the user gives, in TOML files and with `--set`."""
 
 import codecs
 import itertools
@@ -13,23 +13,25 @@ from rbi.config.keys import canonical
 from rbi.errors import RbiError
 from rbi.settings import flatten
 
-_LARGEST_FILE = 2**20
-_MOST_FILES = 100
-_DEEPEST = 32
+_MAX_FILE_BYTES = 2**20
+_MAX_FILES = 100
+_MAX_DEPTH = 32
 
 
 class Override(NamedTuple):
+    """A value that the user gave for one config key."""
+
     key: str
     value: Any
-    """The new value, or a function from all values so far to the new one."""
+    """The new value, or a function that computes it from all the values so far."""
     origin: str
     """Where the user wrote it, for messages."""
     optional: bool = False
-    """An algorithm that lacks the key ignores it, with a warning."""
+    """If true, an algorithm that lacks the key ignores it with a warning, and does not fail."""
 
 
 def parse_assignment(text: str) -> Override:
-    """`key=value`, where the value is TOML or else plain text."""
+    """Parse `key=value`. The value is read as TOML if it can be, and otherwise as plain text."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise RbiError(f"--set {text} is not of the form key=value, such as --set batch=64.")
@@ -41,16 +43,17 @@ def parse_assignment(text: str) -> Override:
 
 
 def read_file(path: Path) -> list[Override]:
-    """A file's values, after those of the files that it `extends`."""
-    files = list(itertools.islice(_with_ancestors(path.expanduser(), []), _MOST_FILES + 1))
-    if len(files) > _MOST_FILES:
-        raise RbiError(f"{path} extends more than {_MOST_FILES} files. Merge some of them.")
+    """Return the overrides of a TOML file, after those of the files that it `extends`."""
+    files = list(itertools.islice(_with_ancestors(path.expanduser(), []), _MAX_FILES + 1))
+    if len(files) > _MAX_FILES:
+        raise RbiError(f"{path} extends more than {_MAX_FILES} files. Merge some of them.")
     return [override for file in files for override in file.overrides(file.tables)]
 
 
 def _with_ancestors(path: Path, extended_by: Sequence[Path]) -> Iterator["TomlFile"]:
-    if len(extended_by) > _MOST_FILES:
-        raise RbiError(f"{extended_by[0]} extends more than {_MOST_FILES} files. Merge some.")
+    """Yield the files that `path` extends, depth first, and then that file itself."""
+    if len(extended_by) > _MAX_FILES:
+        raise RbiError(f"{extended_by[0]} extends more than {_MAX_FILES} files. Merge some.")
     file = TomlFile(path, extended_by)
     if any(map(path.samefile, extended_by)):
         loop = " -> ".join(map(str, [*extended_by, path]))
@@ -65,7 +68,7 @@ def _with_ancestors(path: Path, extended_by: Sequence[Path]) -> Iterator["TomlFi
 
 
 class TomlFile:
-    """A file's tables, and where in it each key stands."""
+    """A parsed TOML file, which can tell the line that each key is on."""
 
     def __init__(self, path: Path, extended_by: Sequence[Path] = ()) -> None:
         self.path, self._text = path, _read_text(path, extended_by)
@@ -78,34 +81,37 @@ class TomlFile:
             ) from error
 
     def overrides(self, tables: Mapping[str, Any], section: str = "") -> list[Override]:
-        """The settings in `tables`, which the file holds under the prefix `section`."""
-        own: dict[str, Override] = {}
+        """Return the settings in `tables`, which the file holds under the prefix `section`."""
+        by_key: dict[str, Override] = {}
         for written, value in flatten(tables):
             key, place = canonical(written), self.place(section + written)
-            if key in own:
-                raise RbiError(f"{place}: {key} is also set at {own[key].origin}. Remove one.")
-            own[key] = Override(key, value, place)
-        return list(own.values())
+            if key in by_key:
+                raise RbiError(f"{place}: {key} is also set at {by_key[key].origin}. Remove one.")
+            by_key[key] = Override(key, value, place)
+        return list(by_key.values())
 
     def place(self, key: str) -> str:
-        """The file and line of a key, or of the inline table that holds it."""
+        """Return the file and line of a key, or of the inline table that holds it."""
         section = ""
         for number, line in enumerate(self._text.split("\n"), start=1):
-            bare = re.sub(r"""[\s"']""", "", line)
-            if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", bare):
+            stripped = re.sub(r"""[\s"']""", "", line)
+            if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", stripped):
                 section = f"{header[1]}."
-            elif "=" in bare and f"{key}.".startswith(f"{section}{bare.partition('=')[0]}."):
+            elif "=" in stripped and f"{key}.".startswith(
+                f"{section}{stripped.partition('=')[0]}."
+            ):
                 return f"{self.path}, line {number}"
         return str(self.path)
 
 
 def _parse(text: str) -> dict[str, Any]:
+    """Parse TOML, or raise ValueError. Deep nesting is refused, since later code recurses."""
     try:
         tables = tomllib.loads(text)
     except RecursionError:
         raise ValueError("its brackets are nested too deeply") from None
     level: list[Any] = [tables]
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         inner = [one.values() if isinstance(one, dict) else one for one in level]
         level = [item for items in inner for item in items if isinstance(item, dict | list)]
     if level:
@@ -119,17 +125,18 @@ def _number_or_text(text: str) -> float | str:
 
 
 def _read_text(path: Path, extended_by: Sequence[Path]) -> str:
+    """Read a config file in UTF-8 or UTF-16, with any kind of line ending."""
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            data = file.read(_MAX_FILE_BYTES + 1)
     except (OSError, ValueError) as error:
         named_in = f", which {extended_by[-1]} extends," if extended_by else ""
         reason = getattr(error, "strerror", error)
         raise RbiError(
             f"The config file {path}{named_in} can't be read: {reason}. Check its path."
         ) from error
-    if len(data) > _LARGEST_FILE:
-        raise RbiError(f"{path} is over 1 MiB, so it is no config file. Check its path.")
+    if len(data) > _MAX_FILE_BYTES:
+        raise RbiError(f"{path} is over 1 MiB, too large for a config file. Check its path.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")

@@ -16,13 +16,13 @@ from rbi.settings import flatten
 
 _log = logging.getLogger(__name__)
 _AFTER_CONVOLUTIONS = ("network.pooling", "network.grids")
-"""A preset's values for these suit its own convolutions, and go when those are replaced."""
+"""A preset's values for these suit its own convolutions, so are dropped if those are replaced."""
 
 
 def new_config(
     algorithm: str, game: Game, default_preset: str, overrides: Sequence[Override]
 ) -> Config:
-    """Later overrides win over earlier ones, and all of them over the preset."""
+    """Return the config of a new run: a preset's values, with the overrides applied in order."""
     algorithm = absolute_reference(algorithm)
     presets = find_algorithm(algorithm).presets
     name = last_value(overrides, "preset", default_preset)
@@ -32,7 +32,7 @@ def new_config(
             f"Its presets are {', '.join(presets)}."
         )
     has_images = game.is_atari
-    if not has_images:  # The user's arguments and wrappers may change what the game shows.
+    if not has_images:  # The user's arguments and wrappers may change the observations.
         bare = Config.from_values(algorithm, game.id, {"preset": name})
         env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
         has_images = probe_spaces(game.id, env).has_images
@@ -53,7 +53,10 @@ def _replaces_convolutions(override: Override) -> bool:
 def resumed_config(
     before: Config, overrides: Sequence[Override]
 ) -> tuple[Config, dict[str, tuple[Any, Any]]]:
-    """The config to go on with, and each changed key's old and new value."""
+    """Return the config to resume with, and the old and new value of each key that changes.
+
+    Raises RbiError if a key changes that the stored weights or experience depend on.
+    """
     overrides = [one for one in overrides if (one.key, one.value) != ("seed", "random")]
     after = overridden(before, overrides)
     old, keys = before.values(), all_keys(before.algorithm)
@@ -68,10 +71,12 @@ def resumed_config(
 
 
 def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
+    """Return the value that the last override of `key` gives, or `default`."""
     return next((one.value for one in reversed(overrides) if one.key == key), default)
 
 
 def overridden(base: Config, overrides: Sequence[Override]) -> Config:
+    """Return `base` with the overrides applied in order, and validated."""
     values, origins = base.values(), {}
     for key, value, origin, optional in overrides:
         key = current_key(key)
@@ -81,11 +86,10 @@ def overridden(base: Config, overrides: Sequence[Override]) -> Config:
             values[place[0]] = values[place[0]] | {place[1]: value}
             origins[place[0]] = origin
         elif key == SCHEDULE and isinstance(value, dict):
-            # Emptied and not removed, or the preset's would return when this config is read back.
-            values[key], origins[key] = (
-                dict.fromkeys(values[key], ()) | current_keys(dict(flatten(value))),
-                origin,
-            )
+            # If the earlier schedules were removed, the preset's would return when this config is
+            # read back from a file.
+            emptied = dict.fromkeys(values[key], ())
+            values[key], origins[key] = emptied | current_keys(dict(flatten(value))), origin
         else:
             origins[key] = origin
             values[key] = value(values) if callable(value) else value

@@ -15,58 +15,60 @@ Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 
 @settings
 class ActorSettings:
-    """The processes that play for the learner."""
+    """The actors: processes that step environments and send the experience to the learner."""
 
     count: Processes | Literal["auto"] = "auto"
-    """Actors that one command starts; "auto" adds some while the learner waits for them."""
+    """Actor processes that one command starts; "auto" adds more while the learner waits for them.
+    """
     device: Device = "cpu"
-    """Where their networks run: "cpu", "cuda" or "cuda:N"; "auto" takes a GPU if there is one."""
+    """Device of the actors' networks: "cpu", "cuda" or "cuda:N"; "auto" takes a GPU if any."""
     num_envs: Annotated[int, Field(ge=1, le=4096)] = 16
-    """Environments in each actor."""
+    """Number of environments that each actor steps together."""
     chunk_steps: Size = 16
-    """Steps that each environment takes for one chunk."""
+    """Steps that each environment takes before the actor sends them to the learner, as one chunk.
+    """
     reload_every: PositiveCount = 16
-    """Steps of each environment between looks for newer weights, which come between chunks."""
+    """Steps of each environment between checks for newer weights, which load between chunks."""
     unread_chunks: Size = 2
-    """An actor waits while this many of its chunks lie unread."""
+    """An actor pauses while the learner has this many of its chunks still to read."""
     timeout: Positive = 300.0
-    """Seconds that starting up, or one step, may take before the process counts as hung."""
+    """Seconds that start-up, or one environment step, may take before a process counts as hung."""
 
 
 @settings
 class LearnerSettings:
-    """The process that trains."""
+    """The learner: the process that updates the networks."""
 
     device: Device = "auto"
-    """"cpu", "cuda" or "cuda:N"; "auto" takes a GPU if there is one."""
+    """Device to train on: "cpu", "cuda" or "cuda:N"; "auto" takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of hidden activations; "auto" is bfloat16 for images, where the hardware has it."""
+    """Precision of hidden activations; "auto" is bfloat16 for images, if the hardware has it."""
     threads: Processes | Literal["auto"] = "auto"
-    """Torch threads; "auto" takes the cores that the actors leave."""
+    """Number of torch threads; "auto" takes the cores that the actors leave free."""
     publish_every: PositiveCount = 100
-    """Updates between new weights for the actors. On-policy actors get every update."""
+    """Updates between sending new weights to the actors. On-policy actors get every update."""
     prefetch: bool = True
-    """Get the next batches from replay ready during an update, in other threads."""
+    """Prepare the next batches from the replay buffer in other threads, during an update."""
     compile: bool = False
     """Run the encoders through torch.compile. That takes a minute or so, and needs a compiler."""
 
 
 @settings
 class EvalSettings:
-    """Evaluation, which never feeds replay."""
+    """Evaluation: separate episodes that measure the score, and are never trained on."""
 
     every: PositiveCount = 100_000
-    """Steps between evaluations. There is one more at the end."""
+    """Agent steps between evaluations. There is one more evaluation at the end of the run."""
     episodes: Size = 10
-    """Episodes in each evaluation of each mode."""
+    """Episodes in each evaluation, for each of the algorithm's evaluation modes."""
     max_frames: Frames = 108_000
-    """An episode is cut off after this many frames; outside Atari, steps."""
+    """An evaluation episode is cut off after this many frames (steps, outside Atari)."""
     env: Annotated[str, AfterValidator(absolute_reference), FIXED] = ""
-    """Another game to evaluate on, with the same spaces. It gets env.wrappers, not env.kwargs."""
+    """Another environment to evaluate on, with equal spaces. Gets env.wrappers, not env.kwargs."""
     kwargs: Annotated[Table, FIXED] = field(default_factory=dict)
-    """Keyword arguments for the evaluation's environment, on top of those that it gets anyway."""
+    """Keyword arguments for the evaluation environment, on top of those that it gets anyway."""
     workers: Annotated[int, Field(ge=0, le=4096)] = 2
-    """Low-priority processes that evaluate; with 0 the learner does it."""
+    """Number of low-priority evaluator processes; with 0 the learner itself evaluates."""
 
 
 @settings
@@ -74,21 +76,21 @@ class CheckpointSettings:
     """What is saved, and when."""
 
     minutes: Positive = 2.0
-    """Time between checkpoints."""
+    """Minutes between checkpoints."""
     updates: Count = 0
-    """Also save after every this many updates; 0 is off."""
+    """Also save a checkpoint after every this many updates; 0 turns that off."""
     snapshots: Count = 10
     """Also keep the weights of up to this many evaluations, spread evenly over `steps`."""
     replay: bool = True
-    """Save replay too. Without it, a resumed run repeats its warm-up before it trains on."""
+    """Save the replay buffer too. If not, a resumed run repeats its warm-up before it trains."""
 
 
 @settings
 class LogSettings:
-    """Logs."""
+    """Where metrics are logged, and how often."""
 
     every: PositiveCount = 5000
-    """Steps between rows of training metrics."""
+    """Agent steps between rows of training metrics, each of which averages over that period."""
     numpy: bool = True
     """Write the numpy logs, from which the dataframes are made."""
     tensorboard: bool = True
@@ -102,11 +104,11 @@ class RunSettings:
     """Settings of every run."""
 
     seed: Annotated[Annotated[int, Field(ge=0, lt=2**63)] | Literal["random"], FIXED] = "random"
-    """All random numbers derive from this; "random" picks one and records it."""
+    """The seed that all random numbers derive from; "random" picks one and records it."""
     steps: PositiveCount = 1_000_000
-    """The run finishes at this many agent steps, over all actors and all resumes."""
+    """The run finishes at this many agent steps, summed over all actors and all resumes."""
     updates: Count = 0
-    """It also finishes at this many updates; 0 is off."""
+    """The run also finishes once the learner has made this many updates; 0 turns that off."""
     env: Annotated[EnvSettings, FIXED] = field(default_factory=EnvSettings)
     actors: ActorSettings = field(default_factory=ActorSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)

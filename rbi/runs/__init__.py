@@ -1,4 +1,4 @@
-"""A run on disk: its directory, numbering, checkpoints, logs and tables.
+"""A run on disk: its directory, record, checkpoints and logs, and recorded data sets.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+Nothing here imports torch, so that listing and plotting runs is quick.
 """

@@ -13,19 +13,26 @@ from rbi.runs.record import Identity, Record
 from rbi.store.locks import Lock
 
 _LONGEST_PART = 64
+"""The length limit of each of the environment, algorithm and identifier in a run's name."""
 _MOST_LISTED = 10
+"""How many runs an error message lists."""
 
 
 def require_identifier(identifier: str) -> None:
+    """Raise RbiError unless `identifier` can be part of a file name."""
     if not re.fullmatch(r"\w[\w.+=,@-]*", identifier) or len(identifier.encode()) > _LONGEST_PART:
         raise RbiError(
             f"{identifier!r} can't be an identifier, since it becomes part of a file name. Use "
-            f"up to {_LONGEST_PART} letters, digits and _ . + = , @ -, starting with no sign."
+            f"up to {_LONGEST_PART} letters, digits and _ . + = , @ -, and start with a letter or "
+            "a digit."
         )
 
 
 class Catalogue:
-    """A run's name is for people. Its identity is read from its record."""
+    """The runs under a base directory, by default $RBI_BASE_DIR or ~/data/rbi.
+
+    A directory's name is only for people to read. A run's identity comes from its record.
+    """
 
     def __init__(self, base_dir: Path | None) -> None:
         base = Path(base_dir or os.environ.get("RBI_BASE_DIR") or "~/data/rbi")
@@ -33,20 +40,22 @@ class Catalogue:
         self.logs = self.results.with_name(LOGS)
 
     def runs(self) -> list[RunDirectory]:
+        """Return every run, sorted by name."""
         return [RunDirectory(file.parent) for file in sorted(self.results.glob("*/run.json"))]
 
     def records(self) -> Iterator[tuple[Record, RunDirectory]]:
+        """Yield each run whose record can be read, with that record."""
         for run in self.runs():
             with suppress(RbiError):  # One unreadable run must not hide the others.
                 yield run.record(), run
 
     def experiments(self, identity: Identity) -> list[tuple[int, RunDirectory]]:
-        """The runs of one game, algorithm and identifier, in the order of their numbers."""
+        """Return the runs of one identity with their experiment numbers, in rising order."""
         found = [(one.experiment, run) for one, run in self.records() if one.identity == identity]
         return sorted(found, key=lambda pair: pair[0])
 
     def experiment(self, identity: Identity, number: int) -> RunDirectory:
-        """The experiment of that number; -1 is the last."""
+        """Return the run of `identity` with that experiment number; -1 is the last."""
         experiments = self.experiments(identity)
         if not experiments:
             raise RbiError(
@@ -58,26 +67,26 @@ class Catalogue:
         if not matches:
             numbers = ", ".join(str(found) for found, _ in experiments)
             raise RbiError(f"{identity} has no experiment {number}. Choose one of {numbers}.")
-        return _only(matches, f"Experiment {wanted} of {identity}")
+        return _single_match(matches, f"Experiment {wanted} of {identity}")
 
     def find(self, text: str) -> RunDirectory:
-        """The run at a path, or the one whose name holds `text`."""
+        """Return the run at the path `text`, or else the only one whose name contains `text`."""
         if (at_path := RunDirectory(Path(text))).exists:
             return at_path
         runs = self.runs()
         matches = [run for run in runs if text == run.path.name]
         matches = matches or [run for run in runs if text.lower() in run.path.name.lower()]
         if not matches:
-            offer = did_you_mean(text, [run.path.name for run in runs])
+            suggestion = did_you_mean(text, [run.path.name for run in runs])
             raise RbiError(
-                f"{text!r} is neither a run's path nor part of a name in {self.results}.{offer} "
-                "Check the name and --base-dir." + _listing(runs)
+                f"{text!r} is neither a run's path nor part of a name in {self.results}."
+                f"{suggestion} Check the name and --base-dir." + _listing(runs)
             )
-        return _only(matches, repr(text))
+        return _single_match(matches, repr(text))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Make the folder of results, and explain a failure to write in it."""
+        """Create the results folder, and turn an OSError in the block into an RbiError."""
         try:
             self.results.mkdir(parents=True, exist_ok=True)
             yield
@@ -88,7 +97,10 @@ class Catalogue:
 
     @contextmanager
     def next_experiment(self, identity: Identity) -> Iterator[tuple[int, RunDirectory]]:
-        """A new number and its directory. Nobody else takes a number until the block ends."""
+        """Yield the next free experiment number, and the directory for its run.
+
+        No other process can take a number until the block ends.
+        """
         with self.writing():
             lock = Lock.acquire(self.results / ".numbering.lock", patience=60)
         if lock is None:
@@ -101,15 +113,15 @@ class Catalogue:
             prefix = f"{game}_{algorithm}_{identity.identifier}_exp_"
             # Names count too, so that a run whose record is unreadable keeps its number.
             pattern = re.compile(rf"{re.escape(prefix)}(\d+)_\d{{8}}_\d{{6}}")
-            named = [pattern.fullmatch(run.path.name) for run in self.runs()]
-            taken = [int(match[1]) for match in named if match]
+            name_matches = [pattern.fullmatch(run.path.name) for run in self.runs()]
+            taken = [int(match[1]) for match in name_matches if match]
             taken += [number for number, _ in self.experiments(identity)]
             number = max(taken, default=-1) + 1
             name = f"{prefix}{number:04d}_{time.strftime('%Y%m%d_%H%M%S')}"
             yield number, RunDirectory(self.results / name)
 
 
-def _only(matches: list[RunDirectory], what: str) -> RunDirectory:
+def _single_match(matches: list[RunDirectory], what: str) -> RunDirectory:
     if len(matches) > 1:
         raise RbiError(
             f"{what} fits {len(matches)} runs. Name one by its path, or by more of its name."
@@ -119,6 +131,7 @@ def _only(matches: list[RunDirectory], what: str) -> RunDirectory:
 
 
 def _listing(runs: list[RunDirectory]) -> str:
+    """Return the names of the first few runs, as indented lines for an error message."""
     names = [run.path.name for run in runs[:_MOST_LISTED]]
     if len(runs) > _MOST_LISTED:
         names.append(f"and {len(runs) - _MOST_LISTED} more")

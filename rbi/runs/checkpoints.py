@@ -1,4 +1,4 @@
-"""A run's checkpoints: committing one, finding the newest whole one, and removing the rest."""
+"""A run's checkpoints: writing one, finding the newest intact one, and removing old ones."""
 
 import logging
 from contextlib import suppress
@@ -11,42 +11,52 @@ from rbi.runs.manifest import Manifest
 from rbi.runs.packing import Packed, read_packed
 from rbi.store.files import write_whole
 
-_KEPT = 2
+_KEPT_CHECKPOINTS = 2
+_NUMBER = "[0-9]" * 8
+"""The glob pattern of a checkpoint's number."""
 _log = logging.getLogger(__name__)
 
 
 class Checkpoint(NamedTuple):
+    """A checkpoint as read from disk: its manifest, and the learner's state."""
+
     manifest: Manifest
     state: Packed
 
 
 class Checkpoints:
-    """Checkpoint N is `N.safetensors`, the files that `N.json` names, and last of all `N.json`."""
+    """The checkpoints of one run.
+
+    Checkpoint N consists of the learner's state in `N.safetensors`, the manifest `N.json`, and the
+    files that the manifest names. The manifest is written last, and so commits the checkpoint.
+    """
 
     def __init__(self, run: RunDirectory) -> None:
         self._run = run
 
     def write_state(self, state: bytes) -> Path:
-        """Begin the next checkpoint. Returns the path for its manifest."""
-        numbers = [int(path.name[:8]) for path in self._run.checkpoints.glob("[0-9]" * 8 + ".*")]
+        """Begin the next checkpoint by writing `state`, and return the path for its manifest."""
+        numbers = [int(path.name[:8]) for path in self._run.checkpoints.glob(f"{_NUMBER}.*")]
         path = self._run.checkpoints / f"{max(numbers, default=-1) + 1:08d}.json"
         write_whole(path.with_suffix(".safetensors"), [state])
         return path
 
     def newest_manifest(self) -> Manifest | None:
-        """For readers, who may look while the learner writes."""
-        for _ in range(3):
+        """Return the newest intact manifest, if any. It is safe to call while a learner writes."""
+        for _ in range(3):  # A live learner may remove a manifest between listing and reading.
             for path in self._manifests():
                 with suppress(DamagedError):
                     return Manifest.read(path)
         return None
 
     def weights(self, which: str) -> Packed:
-        """Those of the "last" checkpoint, the "best" evaluation, or the snapshot of a step."""
+        """Read the weights of the "last" checkpoint, the "best" evaluation, or a given step."""
         problem = "it has none yet"
         for path in self._manifests():
             try:
-                return read_packed(self._run.snapshots / self._snapshot(Manifest.read(path), which))
+                return read_packed(
+                    self._run.snapshots / self._snapshot_name(Manifest.read(path), which)
+                )
             except DamagedError as error:
                 if path.exists() and str(error) != problem:  # A live run may just have removed it.
                     _log.warning("%s. Going back to the checkpoint before it.", error)
@@ -57,7 +67,11 @@ class Checkpoints:
         )
 
     def recover(self) -> Checkpoint | None:
-        """The newest whole checkpoint, for the learner. Newer, damaged ones are set aside."""
+        """Return the newest intact checkpoint to resume from, or None if the run has not begun.
+
+        Newer checkpoints that are damaged are renamed to `*.damaged`. Only the learner may call
+        this.
+        """
         damaged: dict[Path, DamagedError] = {}
         for path in self._manifests():
             try:
@@ -67,9 +81,11 @@ class Checkpoints:
             except DamagedError as error:
                 damaged[path] = error
                 continue
-            for bad, reason in damaged.items():
+            for damaged_path, reason in damaged.items():
                 _log.warning("%s. Going back to the checkpoint before it.", reason)
-                for file in filter(Path.exists, (bad, bad.with_suffix(".safetensors"))):
+                for file in filter(
+                    Path.exists, (damaged_path, damaged_path.with_suffix(".safetensors"))
+                ):
                     file.rename(file.with_name(f"{file.name}.damaged"))
             return found
         if damaged or any(self._run.logs.glob("*.npy")):
@@ -81,23 +97,23 @@ class Checkpoints:
         return None
 
     def discard_unfinished(self) -> None:
-        """Free the room of a checkpoint that was begun and could not be committed."""
-        for path in self._run.checkpoints.glob("[0-9]" * 8 + ".safetensors"):
+        """Remove the state of any checkpoint that was begun but not committed, to free space."""
+        for path in self._run.checkpoints.glob(f"{_NUMBER}.safetensors"):
             if not path.with_suffix(".json").exists():
                 path.unlink()
 
     def prune(self) -> None:
         """Remove all but the newest checkpoints, and every file that those do not name."""
         run, manifests = self._run, self._manifests()
-        named = set(manifests[:_KEPT])
-        for path in manifests[:_KEPT]:
+        needed = set(manifests[:_KEPT_CHECKPOINTS])
+        for path in manifests[:_KEPT_CHECKPOINTS]:
             try:
                 manifest = Manifest.read(path)
             except DamagedError:
                 continue
-            named.add(path.with_suffix(".safetensors"))
-            named.update(run.snapshots / name for name in manifest.snapshots)
-            named.update(run.replay / name for name in manifest.replay)
+            needed.add(path.with_suffix(".safetensors"))
+            needed.update(run.snapshots / name for name in manifest.snapshots)
+            needed.update(run.replay / name for name in manifest.replay)
         # Manifests go first, so that none is ever left without its files.
         files = [
             *manifests,
@@ -107,18 +123,20 @@ class Checkpoints:
             *run.path.glob("*/.*.part"),
         ]
         for path in files:
-            if path not in named:
+            if path not in needed:
                 path.unlink(missing_ok=True)
 
-    def _snapshot(self, manifest: Manifest, which: str) -> str:
+    def _snapshot_name(self, manifest: Manifest, which: str) -> str:
+        """Return the file name of the weights that the user calls `which`."""
         run, eval_state = self._run, manifest.evaluations
-        names = {"last": manifest.weights} | (
-            {"best": eval_state.best.snapshot} if eval_state.best else {}
-        )
+        names = {"last": manifest.weights}
+        if eval_state.best:
+            names["best"] = eval_state.best.snapshot
         names |= {str(kept.moment.step): kept.snapshot for kept in eval_state.kept}
         if (name := names.get(which.replace(",", "").replace("_", ""))) is None:
             raise RbiError(f"{run.path} has no weights {which!r}. Choose from {', '.join(names)}.")
         return name
 
     def _manifests(self) -> list[Path]:
-        return sorted(self._run.checkpoints.glob("[0-9]" * 8 + ".json"), reverse=True)
+        """Return the manifests' paths, newest first."""
+        return sorted(self._run.checkpoints.glob(f"{_NUMBER}.json"), reverse=True)

@@ -1,4 +1,4 @@
-"""Small JSON files that show when they are damaged."""
+"""Small JSON files with a checksum, which shows when they are damaged."""
 
 import json
 import zlib
@@ -12,15 +12,20 @@ from rbi.store.files import read_whole, write_whole
 
 
 class Checksummed(BaseModel):
+    """A model that is stored as JSON, together with a CRC-32 of its values."""
+
     def encode(self) -> bytes:
+        """Return the bytes of its file."""
         values = self.model_dump(mode="json")
         return json.dumps({"crc32": _checksum(values), "manifest": values}).encode()
 
     def write(self, path: Path) -> None:
+        """Write it to `path` atomically."""
         write_whole(path, [self.encode()])
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read it from `path`, or raise DamagedError."""
         try:
             stored = json.loads(read_whole(path))
             if stored["crc32"] != _checksum(stored["manifest"]):

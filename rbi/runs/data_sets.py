@@ -19,17 +19,18 @@ from rbi.runs.trust import is_signed, named_code, require_permission, sign
 from rbi.store.files import read_whole, write_whole
 
 FORMAT = 1
-_LIST = "dataset.json"
+_INDEX_FILE = "dataset.json"
 _FILE_BYTES = 32 * 2**20
 _NO_ROOM = "Free some space, or choose another --out."
 _UNUSED_BY_DATA: dict[str, Any] = {"seed": 0, "eval.env": "", "eval.kwargs": {}}
-"""The rest of what a signature covers."""
+"""Fixed values for the keys that a signature covers and a data set does not have."""
 
 
 class Entry(NamedTuple):
-    """An episode."""
+    """One episode in a data set's index, and where its chunks are stored."""
 
     source: int
+    """The index in `Contents.sources` of the agent that it came from."""
     length: int
     score: float
     file: FileName
@@ -37,24 +38,33 @@ class Entry(NamedTuple):
 
 
 class Setting(BaseModel):
-    """Where the episodes were played."""
+    """The environment that a data set's episodes were recorded in."""
 
     game_id: str
     env: dict[str, Any]
-    """The `env.*` keys of a config, but for the stack, which is the learner's to choose."""
+    """The `env.*` keys of a config, except `env.stack`, which the learner may choose."""
     spaces: Spaces
 
     @classmethod
     def of(cls, game_id: str, config: Mapping[str, Any], spaces: Spaces) -> "Setting":
-        env = {k: v for k, v in config.items() if k.startswith("env.") and k != "env.stack"}
+        """Return the environment that a config's values describe."""
+        env = {
+            key: value
+            for key, value in config.items()
+            if key.startswith("env.") and key != "env.stack"
+        }
         return cls(game_id=game_id, env=env, spaces=spaces)
 
 
 class _Format(Checksummed):
+    """The one field that every version of the index has, which is therefore read first."""
+
     format: int = FORMAT
 
 
 class Contents(_Format):
+    """A data set's index, as stored in dataset.json."""
+
     id: str = ""
     """A digest of all chunks."""
     setting: Setting
@@ -64,31 +74,32 @@ class Contents(_Format):
 
 
 class DataSet:
-    """Opening one imports nothing."""
+    """A data set to read. Opening one imports no code that it names."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
-        if not (self.path / _LIST).exists():
+        if not (self.path / _INDEX_FILE).exists():
             raise RbiError(
-                f"{self.path} is no data set: it has no {_LIST}. Make one with `rbi record` or "
-                "`rbi import-minari`. If a run's data set has moved, add --set data.path=DIR."
+                f"{self.path} is no data set: it has no {_INDEX_FILE}. Make one with `rbi record` "
+                "or `rbi import-minari`. If a run's data set has moved, add --set data.path=DIR."
             )
         try:
-            if (found := _Format.read(self.path / _LIST).format) > FORMAT:
+            if (found := _Format.read(self.path / _INDEX_FILE).format) > FORMAT:
                 raise RbiError(f"{self.path} has format {found}. Upgrade rbi to read it.")
-            self.contents = Contents.read(self.path / _LIST)
-            self._config = _checked(self.contents.setting.env) | _UNUSED_BY_DATA
+            self.contents = Contents.read(self.path / _INDEX_FILE)
+            self._config = _code_settings(self.contents.setting.env) | _UNUSED_BY_DATA
         except DamagedError as error:
             raise RbiError(f"{error}. Copy or record the data set again.") from error
 
     def permitted(self, allow_import: bool) -> Setting:
-        """Take this before making its environment."""
+        """Return its environment, or raise RbiError if making that would run untrusted code."""
         game_id = self.contents.setting.game_id
         if not (allow_import or is_signed(game_id, self._config, self.contents.signature)):
             require_permission(self.path, named_code(game_id, self._config))
         return self.contents.setting
 
     def episodes(self) -> Iterator[list[Chunk]]:
+        """Yield each episode as its chunks, in the order of the index."""
         file, data, end = None, b"", 0
         for entry in self.contents.episodes:
             try:
@@ -107,7 +118,11 @@ class DataSet:
 
 
 class DataSetWriter(AbstractContextManager["DataSetWriter"]):
-    """What has reached the disk is always a whole data set. Leaving the block writes the rest."""
+    """Writes a new data set into an empty folder.
+
+    What has reached the disk is always a valid data set. Leaving the `with` block writes the rest,
+    or removes the folder if there is no episode.
+    """
 
     def __init__(self, path: Path, setting: Setting, sources: list[str]) -> None:
         self.path = path = path.expanduser().resolve()
@@ -115,7 +130,7 @@ class DataSetWriter(AbstractContextManager["DataSetWriter"]):
             path.mkdir(parents=True, exist_ok=True)
             if any(path.iterdir()):
                 raise RbiError(f"{path} is not empty, and is left as it is. Choose another --out.")
-            (path / _LIST).touch(exist_ok=False)  # Of two writers, one gets the folder.
+            (path / _INDEX_FILE).touch(exist_ok=False)  # Of two writers, one gets the folder.
         except OSError as error:
             raise RbiError(
                 f"{path} can't be made: {error.strerror}. Choose another --out."
@@ -123,30 +138,32 @@ class DataSetWriter(AbstractContextManager["DataSetWriter"]):
         signature = sign(setting.game_id, setting.env | _UNUSED_BY_DATA)
         self.contents = Contents(setting=setting, signature=signature, sources=sources, episodes=[])
         self._digest, self._files = hashlib.sha256(), 0
-        self._waiting: list[tuple[int, Recorded]] = []
-        self._waiting_bytes = 0
+        self._pending: list[tuple[int, Recorded]] = []
+        self._pending_bytes = 0
 
     def add(self, source: int, recorded: Recorded) -> None:
-        self._waiting.append((source, recorded))
-        self._waiting_bytes += sum(map(len, recorded.chunks))
-        if self._waiting_bytes >= _FILE_BYTES:
+        """Add an episode of the source with that index."""
+        self._pending.append((source, recorded))
+        self._pending_bytes += sum(map(len, recorded.chunks))
+        if self._pending_bytes >= _FILE_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not waiting:
+        """Write the episodes that were added as one file, and then the index that lists them."""
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        if not pending:
             return
         name = f"{self._files:06d}.chunks"
-        parts = [chunk for _, (chunks, _) in waiting for chunk in chunks]
+        parts = [chunk for _, (chunks, _) in pending for chunk in chunks]
         write_whole(self.path / name, parts, remedy=_NO_ROOM)
         self._digest.update(b"".join(parts))
         entries = [
             Entry(source, episode.length, episode.score, name, list(map(len, chunks)))
-            for source, (chunks, episode) in waiting
+            for source, (chunks, episode) in pending
         ]
-        grown = {"id": self._digest.hexdigest()[:16], "episodes": self.contents.episodes + entries}
-        contents = self.contents.model_copy(update=grown)
-        write_whole(self.path / _LIST, [contents.encode()], remedy=_NO_ROOM)
+        update = {"id": self._digest.hexdigest()[:16], "episodes": self.contents.episodes + entries}
+        contents = self.contents.model_copy(update=update)
+        write_whole(self.path / _INDEX_FILE, [contents.encode()], remedy=_NO_ROOM)
         self.contents, self._files = contents, self._files + 1
 
     def __exit__(self, *_: object) -> None:
@@ -155,12 +172,16 @@ class DataSetWriter(AbstractContextManager["DataSetWriter"]):
         finally:
             if not self.contents.episodes:
                 with suppress(OSError):
-                    (self.path / _LIST).unlink()
+                    (self.path / _INDEX_FILE).unlink()
                     self.path.rmdir()
 
 
-def _checked(env: Mapping[str, Any]) -> dict[str, Any]:
-    """With wrappers spelled as a config would spell them, so that none escapes the check."""
+def _code_settings(env: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate the `env.*` keys, and return those that a signature covers.
+
+    Wrappers come back in a config's own spelling, so that none escapes the check for untrusted
+    code.
+    """
     try:
         if not all(key.startswith("env.") for key in env):
             raise TypeError

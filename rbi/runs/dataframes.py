@@ -9,11 +9,12 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.tables import COLUMNS, read_table
 from rbi.store.files import write_whole
 
-_FIRST_RBI_NAMES = {"score": "score", "frames": "frame", "updates": "n", "seconds": "time"}
+_LEGACY_COLUMNS = {"score": "score", "frames": "frame", "updates": "n", "seconds": "time"}
+"""The name that eladsar/rbi gives to each column of its scores."""
 
 
 def dataframe(run: RunDirectory, name: str) -> pd.DataFrame:
-    """One of the tables `episodes`, `evaluations` and `metrics`."""
+    """Return the table `episodes`, `evaluations` or `metrics` of a run as a dataframe."""
     frame = pd.DataFrame(read_table(run, name))
     if "length" in frame:
         frames = frame["length"] * run.record().frames_per_step
@@ -22,10 +23,13 @@ def dataframe(run: RunDirectory, name: str) -> pd.DataFrame:
 
 
 def write_dataframes(run: RunDirectory, csv: bool = False) -> list[Path]:
-    """Each table as Parquet, and each evaluation mode once more in the columns of eladsar/rbi."""
+    """Write each table as Parquet, and maybe as CSV, and return the files' paths.
+
+    Each evaluation mode is written once more, with the columns of eladsar/rbi.
+    """
     frames = {name: dataframe(run, name) for name in COLUMNS}
     for mode, rows in frames["evaluations"].groupby("mode"):
-        renamed = rows[list(_FIRST_RBI_NAMES)].rename(columns=_FIRST_RBI_NAMES)
+        renamed = rows[list(_LEGACY_COLUMNS)].rename(columns=_LEGACY_COLUMNS)
         frames[f"scores_{Path(mode).name}"] = renamed
     run.dataframes.mkdir(exist_ok=True)
     files = {f"{name}.parquet": frame.to_parquet(index=False) for name, frame in frames.items()}

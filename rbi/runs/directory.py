@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 class RunDirectory:
-    """Nothing in it names its own path, so it can be moved or copied."""
+    """The files of one run. None holds the run's own path, so it can be moved or copied."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
@@ -31,7 +31,7 @@ class RunDirectory:
         self.dataframes = self.path / "dataframes"
         self.record_file = self.path / "run.json"
         self._spare_record = self.path / "run.spare.json"
-        self._told_of_spare = False
+        self._has_warned_of_spare = False
         self._stop_file = self.path / "stop-request"
         self._folders = [self.checkpoints, self.snapshots, self.replay, self.logs]
 
@@ -41,10 +41,12 @@ class RunDirectory:
 
     @property
     def is_live(self) -> bool:
+        """Whether a learner holds the run's lock."""
         return is_locked(self.path / LEARNER_LOCK)
 
     @property
     def state(self) -> State:
+        """The recorded state, except that a run that is "running" without a learner is "killed"."""
         if self.is_live:
             return "running"
         state = self.record().state
@@ -52,6 +54,7 @@ class RunDirectory:
 
     @property
     def text_log(self) -> Path:
+        """The file for the run's messages: in the base directory's logs, if it is in one."""
         if self.path.parent.name == RESULTS:
             return self.path.parent.parent / LOGS / f"{self.path.name}.log"
         return self.path / "run.log"
@@ -65,6 +68,7 @@ class RunDirectory:
         return [path for path in written if path.is_symlink() and path.is_relative_to(self.path)]
 
     def record(self) -> Record:
+        """Read run.json, or its spare copy if it is damaged."""
         try:
             return Record.read(self.record_file)
         except DamagedError as error:
@@ -72,13 +76,13 @@ class RunDirectory:
                 record = Record.read(self._spare_record)
             except RbiError:
                 raise DamagedError(f"{error}. Restore it from a copy.") from error
-            if not self._told_of_spare:
+            if not self._has_warned_of_spare:
                 _log.warning("%s. Its spare copy is used.", error)
-                self._told_of_spare = True
+                self._has_warned_of_spare = True
             return record
 
     def lock(self) -> Lock:
-        """Become the run's one learner."""
+        """Take the lock that makes this process the run's only learner."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = Lock.acquire(self.path / LEARNER_LOCK, patience=1)
@@ -94,45 +98,52 @@ class RunDirectory:
         return lock
 
     def ask_to_stop(self) -> None:
-        """A file, unlike a signal, also reaches a learner on another machine or in a container."""
+        """Ask the learner to save and stop.
+
+        The request is a file, which unlike a signal also reaches another machine or a container.
+        """
         with explain_failed_write(self._stop_file):
             self._stop_file.touch()
 
     def take_stop_request(self) -> bool:
+        """Remove the request to stop, and return whether there was one."""
         with suppress(FileNotFoundError):
             self._stop_file.unlink()
             return True
         return False
 
     def create(self, record: Record, config_text: str) -> None:
-        own = [self.config_file, self.tensorboard, self.dataframes, *self._folders]
-        if taken := [path.name for path in own if path.exists()]:
+        """Write a new run's record, config.toml and folders. The caller holds the lock."""
+        needed = [self.config_file, self.tensorboard, self.dataframes, *self._folders]
+        if taken := [path.name for path in needed if path.exists()]:
             raise RbiError(
                 f"{self.path} holds no run, but has {', '.join(taken)}, which a run would "
                 "overwrite. Choose another --run-dir."
             )
-        self._write(record)
-        self._furnish(config_text)
+        self._write_record(record)
+        self._write_config_and_folders(config_text)
 
     def add_launch(
         self, launch: Launch, game_id: str, algorithm_file: str | None, config_text: str
     ) -> None:
-        self._furnish(config_text)
+        """Record that the run is resumed, and rewrite its config.toml."""
+        self._write_config_and_folders(config_text)
         record = self.record()
         record.launches.append(launch)
         record.state, record.error, record.game_id = "running", None, game_id
         record.algorithm_file = algorithm_file
-        self._write(record)
+        self._write_record(record)
 
     def set_state(self, state: State, error: str | None = None) -> None:
-        self._write(self.record().model_copy(update={"state": state, "error": error}))
+        """Record how the latest launch has ended."""
+        self._write_record(self.record().model_copy(update={"state": state, "error": error}))
 
-    def _furnish(self, config_text: str) -> None:
+    def _write_config_and_folders(self, config_text: str) -> None:
         write_whole(self.config_file, [config_text.encode()])
         for folder in self._folders:
             with explain_failed_write(folder):
                 folder.mkdir(exist_ok=True)
 
-    def _write(self, record: Record) -> None:
+    def _write_record(self, record: Record) -> None:
         for path in (self.record_file, self._spare_record):
             write_whole(path, [json.dumps(record.model_dump(), indent=1).encode()])

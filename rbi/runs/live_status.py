@@ -1,4 +1,4 @@
-"""What a live learner tells of itself, for `rbi list` and `rbi status`."""
+"""What a live learner reports about itself, for `rbi list` and `rbi status`."""
 
 from typing import Literal
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 
 class Process(BaseModel):
+    """The learner or one of its workers, with its current speed."""
+
     role: str
     number: int
     pid: int
@@ -14,12 +16,14 @@ class Process(BaseModel):
 
 
 class LiveStatus(BaseModel):
+    """The progress of a live run, as its learner last published it."""
+
     steps: int
     phase: str
     seconds_left: float | None
     score: float | None
     best_score: float | None
     learner_waiting: float
-    """The share of its time in which the learner had nothing to do."""
+    """The fraction of its time in which the learner had nothing to do."""
     bottleneck: Literal["learner", "actors", "evaluation"]
     processes: list[Process]

@@ -18,17 +18,21 @@ _VALUES, _CHECKSUM = "__values__", "__crc32__"
 
 
 class Packed(NamedTuple):
+    """Named arrays, and values that JSON can hold."""
+
     arrays: dict[str, Array]
     values: dict[str, Any]
 
 
 def pack(arrays: Arrays, values: Mapping[str, Any]) -> bytes:
+    """Encode arrays and JSON values as safetensors bytes, with a checksum."""
     parts = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     parts[_VALUES] = np.frombuffer(json.dumps(values).encode(), np.uint8)
     return safetensors.numpy.save(parts | {_CHECKSUM: np.array(_checksum(parts), np.int64)})
 
 
 def unpack(data: bytes) -> Packed:
+    """Decode what `pack` has encoded, or raise DamagedError."""
     try:
         parts = safetensors.numpy.load(data)
         checksum = parts.pop(_CHECKSUM).item()
@@ -43,6 +47,7 @@ def unpack(data: bytes) -> Packed:
 
 
 def read_packed(path: Path) -> Packed:
+    """Read and decode a file, or raise a DamagedError that names it."""
     data = read_whole(path)
     try:
         return unpack(data)
@@ -51,6 +56,7 @@ def read_packed(path: Path) -> Packed:
 
 
 def _checksum(parts: Arrays) -> int:
+    """Return a CRC-32 of the arrays' names, dtypes, shapes and contents."""
     checksum = 0
     for name, array in sorted(parts.items()):
         checksum = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), checksum)

@@ -1,4 +1,4 @@
-"""The facts about a launch that are needed to repeat it."""
+"""The versions of the software that a launch ran with, which are needed to repeat it."""
 
 import platform
 import subprocess
@@ -10,6 +10,7 @@ _PACKAGES = ("rbi", "torch", "numpy", "ale-py", "gymnasium")
 
 
 def package_versions() -> dict[str, str]:
+    """Return the versions of Python and of the installed packages that affect results."""
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -18,7 +19,7 @@ def package_versions() -> dict[str, str]:
 
 
 def git_commit() -> str | None:
-    """The commit of rbi's own checkout, with "-dirty" if it was edited; None outside one."""
+    """Return the commit of rbi's checkout, with "-dirty" if it was edited; None outside one."""
     checkout = Path(__file__).resolve().parents[2]
     if not (checkout / ".git").exists():
         return None

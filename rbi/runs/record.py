@@ -1,4 +1,4 @@
-"""run.json: who a run is, and how each of its launches was set up."""
+"""The record of a run, run.json: its identity, its state, and the config of each launch."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ State: TypeAlias = Literal["running", "finished", "stopped", "failed", "killed"]
 
 
 class Identity(BaseModel, frozen=True):
-    """What experiments are numbered under."""
+    """The names that a series of experiments shares. Each series is numbered from 0."""
 
     game: str
     algorithm: str
@@ -31,6 +31,7 @@ class Launch(BaseModel):
 
     started: str
     config: dict[str, Any]
+    """Every setting, by dotted key. `Record.read` migrates it to the current version."""
     config_version: int = CONFIG_VERSION
     changes: dict[str, tuple[Any, Any]]
     """Each key that differs from the launch before, with its old and its new value."""
@@ -43,10 +44,12 @@ class Launch(BaseModel):
     versions: dict[str, str]
     git_commit: str | None
     signature: str | None = None
-    """Shows that this user chose the code that the config names."""
+    """Proof that this user chose the code that the config names. See `trust`."""
 
 
 class Record(BaseModel):
+    """The contents of run.json."""
+
     format: int = FORMAT
     identity: Identity
     experiment: int
@@ -55,12 +58,13 @@ class Record(BaseModel):
     """For a user's algorithm in a file, its whole `/path/file.py:Name`."""
     frames_per_step: int
     state: State = "running"
-    """As last written. A run that is "running" without a learner was killed."""
+    """The state as last written. A run that is "running" without a learner was killed."""
     error: str | None = None
     launches: Annotated[list[Launch], Field(min_length=1)]
 
     @property
     def algorithm_id(self) -> str:
+        """The name that the algorithm can be imported by."""
         return self.algorithm_file or self.identity.algorithm
 
     @property
@@ -69,6 +73,7 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a record and migrate its configs, or raise DamagedError."""
         try:
             values = json.loads(read_whole(path))
             if values["format"] > FORMAT:

@@ -1,4 +1,4 @@
-"""Replay on disk: chunks, as they are, packed into files that are written once."""
+"""The replay buffer on disk: its chunks, unchanged, packed into files that are written once."""
 
 import logging
 import time
@@ -16,12 +16,17 @@ _log = logging.getLogger(__name__)
 
 
 class ReplayFiles:
+    """Saves a replay buffer incrementally, and loads it again."""
+
     def __init__(self, folder: Path, launch: int) -> None:
         self._folder, self._launch = folder, launch
         self._packs: Packs = {}
 
     def load(self, packs: Packs, wanted: Container[int]) -> Iterator[tuple[int, Chunk]]:
-        """The wanted chunks, oldest first. Damaged ones are named and passed over."""
+        """Yield the chunks whose numbers are `wanted`, oldest first, with those numbers.
+
+        Damaged chunks and files are skipped with a warning.
+        """
         self._packs = dict(packs)
         for name, entries in sorted(packs.items(), key=lambda pack: pack[1][0]):
             path = self._folder / name
@@ -43,29 +48,29 @@ class ReplayFiles:
                 _log.warning(message, len(damaged), path, damaged[0])
 
     def save(self, chunks: Iterable[StoredChunk], deadline: Callable[[], float]) -> Packs:
-        """Write the new chunks while there is time. Returns the files that hold any of `chunks`.
+        """Write the chunks that are not yet saved, and return the files that hold any of `chunks`.
 
-        If one does not fit the disk, the others of this call are removed again, and the error is
-        raised.
+        Writing stops at `deadline()`, a time of `time.monotonic`. If the disk fills up, the files
+        of this call are removed again and NoRoomError is raised.
         """
-        held = {chunk.number: chunk for chunk in chunks}
+        by_number = {chunk.number: chunk for chunk in chunks}
         self._packs = {
             name: entries
             for name, entries in self._packs.items()
-            if any(number in held for number, _ in entries)
+            if any(number in by_number for number, _ in entries)
         }
         newest_saved = max((entries[-1][0] for entries in self._packs.values()), default=-1)
         written: Packs = {}
-        seconds_each = 0.0
+        seconds_per_file = 0.0
         try:
-            for pack in _packs_of(one for one in held.values() if one.number > newest_saved):
-                if (started := time.monotonic()) + seconds_each > deadline():
+            for pack in _packs_of(one for one in by_number.values() if one.number > newest_saved):
+                if (started := time.monotonic()) + seconds_per_file > deadline():
                     break
                 # A launch that goes back to an older checkpoint numbers its chunks as the last did.
                 name = f"{pack[0].number:010d}-launch-{self._launch}.chunks"
                 write_whole(self._folder / name, [chunk.data for chunk in pack])
                 written[name] = [(chunk.number, len(chunk.data)) for chunk in pack]
-                seconds_each = time.monotonic() - started
+                seconds_per_file = time.monotonic() - started
         except NoRoomError:
             for name in written:
                 (self._folder / name).unlink()
@@ -74,12 +79,14 @@ class ReplayFiles:
         return dict(self._packs)
 
     def remove_all(self) -> None:
+        """Remove every file of the replay buffer."""
         for path in self._folder.glob("*.chunks"):
             path.unlink()
         self._packs = {}
 
 
 def _packs_of(chunks: Iterable[StoredChunk]) -> Iterator[list[StoredChunk]]:
+    """Split chunks into groups of about the size of one file."""
     pack: list[StoredChunk] = []
     size = 0
     for chunk in chunks:

@@ -1,4 +1,4 @@
-"""What a user's program sees of a run."""
+"""The public view of a run and of an evaluation: `rbi.Run` and `rbi.Evaluation`."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Evaluation:
     updates: int
     seconds: float
     score: float
-    """The mean of the algorithm's first mode."""
+    """The mean score of the algorithm's first evaluation mode."""
     scores: dict[str, list[float]]
-    """Each episode's, by mode."""
+    """The score of each episode, by evaluation mode."""
 
 
 class Run:
-    """A run on disk, live or not. Whatever is asked of it is read anew.
+    """A run on disk, live or not. Each property and method reads the files again.
 
     Args:
         run: Its path, or a unique part of its name.
@@ -49,6 +49,7 @@ class Run:
 
     @property
     def path(self) -> Path:
+        """The run's directory."""
         return self._directory.path
 
     @property
@@ -58,31 +59,34 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        """The settings of its latest launch, by dotted key."""
+        """The settings of its latest launch, by dotted key.
+
+        A key that was renamed is there under its former name too.
+        """
         return with_former_keys(self._directory.record().latest.config)
 
     @property
     def steps(self) -> int:
-        """Agent steps in its last checkpoint."""
+        """The number of agent steps in its last checkpoint."""
         manifest = Checkpoints(self._directory).newest_manifest()
         return manifest.moment.step if manifest else 0
 
     @property
     def score(self) -> float | None:
-        """The mean of the last evaluation in that checkpoint, if there is one."""
+        """The mean score of the last evaluation in its last checkpoint, if there is one."""
         manifest = Checkpoints(self._directory).newest_manifest()
         return manifest.evaluations.last.score if manifest and manifest.evaluations.last else None
 
     def episodes(self) -> pd.DataFrame:
-        """A row for each training episode."""
+        """Return a dataframe with a row for each training episode."""
         return self._table("episodes")
 
     def evaluations(self) -> pd.DataFrame:
-        """A row for each evaluation episode."""
+        """Return a dataframe with a row for each evaluation episode."""
         return self._table("evaluations")
 
     def metrics(self) -> pd.DataFrame:
-        """A row for each metric and logging period."""
+        """Return a dataframe with a row for each metric and logging period."""
         return self._table("metrics")
 
     def _table(self, name: str) -> pd.DataFrame:

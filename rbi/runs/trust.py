@@ -1,7 +1,7 @@
-"""Whether this user made a stored config, so that the code that it names may be imported.
+"""Decide whether the code that a stored run, export or data set names may be imported.
 
-Names and owners of files prove nothing, since a copy takes on those of whoever made it. So each
-launch is signed, with a key that only this user can read.
+It may be if this user made it. Names and owners of files prove nothing, since a copy takes on those
+of whoever made the copy. So each launch is signed, with a key that only this user can read.
 """
 
 import hmac
@@ -18,11 +18,15 @@ from rbi.runs.directory import RunDirectory
 from rbi.store.files import write_whole
 
 _SIGNED = ("seed", "env.kwargs", "env.wrappers", "eval.env", "eval.kwargs")
+"""The config keys that every signature covers."""
 _KEY_BYTES = 32
 
 
 def named_code(game_id: str, config: Mapping[str, Any], given: Collection[str] = ()) -> list[str]:
-    """What a config has imported, apart from the keys, or the "game", that the user has `given`."""
+    """Return the `module:name` references that making the config's environments would import.
+
+    `given` lists the keys, or "game", that the user has set on the command line and so trusts.
+    """
     by_key = {
         "game": [game_id],
         "env.wrappers": [wrapper["name"] for wrapper in config["env.wrappers"]],
@@ -33,13 +37,16 @@ def named_code(game_id: str, config: Mapping[str, Any], given: Collection[str] =
 
 
 def agent_code(algorithm: str, config: Mapping[str, Any], given: Collection[str] = ()) -> list[str]:
-    """What has to be imported even to check a config, or to load weights. It may be unchecked."""
+    """Return the references that must be imported even to check a config or to load weights.
+
+    They are a user's algorithm and encoder. `config` need not have been validated yet.
+    """
     by_key = {"algorithm": algorithm, "network.encoder": str(config.get("network.encoder"))}
     return [name for key, name in by_key.items() if ":" in name and key not in given]
 
 
 def require_permission(source: Path, code: Collection[str]) -> None:
-    """For a stranger's run or file."""
+    """Raise an RbiError that asks for --allow-import, if the untrusted `source` names `code`."""
     if code:
         raise RbiError(
             f"{source} was not made by you on this machine, and using it would run "
@@ -49,7 +56,10 @@ def require_permission(source: Path, code: Collection[str]) -> None:
 
 
 def sign(game_id: str, config: Mapping[str, Any], algorithm: str = "") -> str | None:
-    """None where no key can be kept, as with a home directory that is read-only."""
+    """Return this user's signature of a config, creating the key if there is none.
+
+    Returns None where no key can be stored, as in a read-only home directory.
+    """
     with suppress(OSError, RbiError, RuntimeError):
         if not _key_file().exists():
             make_secret(_key_file(), secrets.token_bytes(_KEY_BYTES))
@@ -59,6 +69,7 @@ def sign(game_id: str, config: Mapping[str, Any], algorithm: str = "") -> str | 
 def is_signed(
     game_id: str, config: Mapping[str, Any], signature: object, algorithm: str = ""
 ) -> bool:
+    """Return whether `signature` is this user's signature of the config."""
     expected = _signature(game_id, config, algorithm)
     return expected is not None and hmac.compare_digest(expected.encode(), str(signature).encode())
 
@@ -71,6 +82,7 @@ def require_trusted_agent(
     signature: object,
     given: Collection[str] = (),
 ) -> None:
+    """Raise RbiError if the algorithm or encoder is code that this user has not signed."""
     if (code := agent_code(algorithm, config, given)) and not is_signed(
         game_id, config, signature, algorithm
     ):
@@ -78,14 +90,15 @@ def require_trusted_agent(
 
 
 def is_own_run(run: RunDirectory, config: Mapping[str, Any]) -> bool:
-    """`config` is that of its latest launch, once checked."""
+    """Return whether this user signed the run's latest launch, whose validated config is given."""
     record = run.record()
     return is_signed(record.game_id, config, record.latest.signature, record.algorithm_id)
 
 
 def _signature(game_id: str, config: Mapping[str, Any], algorithm: str) -> str | None:
+    """Return an HMAC of what determines the imported code, or None if there is no key."""
     covered = [game_id, *map(config.get, _SIGNED)]
-    if agent_code(algorithm, config):  # Only then, so that older signatures hold.
+    if agent_code(algorithm, config):  # Only then, so that older signatures stay valid.
         covered += [algorithm, config.get("network.encoder"), config.get("network.kwargs")]
     with suppress(OSError, RuntimeError):
         if len(key := _key_file().read_bytes()) == _KEY_BYTES:
@@ -99,12 +112,15 @@ def _key_file() -> Path:
 
 
 def state_folder() -> Path:
-    """For this user's secrets."""
+    """Return the folder for this user's secrets."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rbi"
 
 
 def make_secret(path: Path, secret: bytes) -> None:
-    """Of several commands that start at once, the first one's stands."""
+    """Write a file that only this user can read, unless it exists.
+
+    If several commands try at once, the first one's secret stays.
+    """
     path.parent.parent.mkdir(parents=True, exist_ok=True)
     path.parent.mkdir(0o700, exist_ok=True)
     path.parent.chmod(0o700)
