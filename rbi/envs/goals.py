@@ -66,7 +66,7 @@ class GoalRules:
         pairs = zip(*self._unflattened(achieved, desired), strict=True)
         return np.array([self._compute_terminated(*pair, {}) for pair in pairs], bool)
 
-    def require_true_rewards(self) -> None:
+    def require_consistent_rewards(self) -> None:
         """Take a few random steps, and check that their rewards agree with `compute_reward`.
 
         A wrapper that changes the reward would make real and relabelled steps inconsistent.

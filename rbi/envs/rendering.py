@@ -40,7 +40,7 @@ class RenderedEnvs(Envs, Protocol):
         """
 
 
-def make_filmed(game_id: str, count: int, settings: EnvSettings) -> RenderedEnvs:
+def make_rendered_envs(game_id: str, count: int, settings: EnvSettings) -> RenderedEnvs:
     """Create `count` environments that can be rendered."""
     kind = _RenderedAtari if find_game(game_id).is_atari else _RenderedGym
     return kind(game_id, count, settings)

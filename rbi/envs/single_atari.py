@@ -41,7 +41,7 @@ class SingleAtari(gymnasium.Env[Array, int]):
         self._envs.close()
 
 
-def as_grey_screen(frame: Array, settings: EnvSettings) -> Array:
+def to_greyscale_frame(frame: Array, settings: EnvSettings) -> Array:
     """Convert a full-size or colour screen to a greyscale frame, as nearly as ALE would."""
     grey = np.asarray(Image.fromarray(np.asarray(frame, np.uint8)).convert("L"))
     return _shrink(_shrink(grey, settings.height).T, settings.width).T.round().astype(np.uint8)

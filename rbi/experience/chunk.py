@@ -101,6 +101,8 @@ class FieldSpec(NamedTuple):
 
 
 class _Header(BaseModel):
+    """A chunk's JSON header. Each of `fields` has its spec and its size in bytes."""
+
     segments: Annotated[list[Segment], Field(min_length=1)]
     fields: dict[str, tuple[FieldSpec, _NonNegative]]
     origin: Origin

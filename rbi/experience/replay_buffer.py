@@ -210,4 +210,5 @@ class ReplayBuffer:
 
 
 def _is_valid_priority(priorities: Array) -> Array:
+    """Return where `priorities` are finite and positive."""
     return np.isfinite(priorities) & (priorities > 0)

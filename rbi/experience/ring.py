@@ -51,10 +51,12 @@ class Ring:
 
     @property
     def oldest_row(self) -> int:
+        """The arrival number of the oldest row that is still stored."""
         return self.chunks[0].first_row if self.chunks else self.next_row
 
     @property
     def rows(self) -> int:
+        """The number of rows stored."""
         return self.next_row - self.oldest_row
 
     @property

@@ -44,6 +44,8 @@ def hidden_layers(
 
 
 class _Residual(nn.Sequential):
+    """A residual block: the input plus the output of its layers."""
+
     def forward(self, maps: Tensor) -> Tensor:
         return maps + super().forward(maps)
 
@@ -115,6 +117,7 @@ class _Vector(nn.Identity):
 def _part_encoder(
     shape: tuple[int, ...], settings: NetworkSettings
 ) -> CustomEncoder | ImageEncoder | _Vector:
+    """Build the encoder for one part of the observation."""
     if ":" in settings.encoder:
         return CustomEncoder(shape, settings)
     return ImageEncoder(shape, settings) if len(shape) > 1 else _Vector(shape)

@@ -172,7 +172,7 @@ class ClientSession:
         assert self._stream
         (actor, channel), self._has_begun_chunk = self._stream, False
         steps, chunk = actor.unsent_steps, actor.flush()
-        if self._state.is_live and (self._is_paced or channel.has_room(beside_begun=False)):
+        if self._state.is_live and (self._is_paced or channel.has_room(count_in_progress=False)):
             channel.send(chunk)
             return
         channel.drop()

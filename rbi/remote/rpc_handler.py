@@ -79,7 +79,7 @@ class RpcHandler(grpc.GenericRpcHandler):  # type: ignore[misc]
         while (result := manager.reply(call)) is None:
             if time.monotonic() > deadline:
                 return Reply(state="wait"), {}
-            await asyncio.sleep(backoff.next_nap())
+            await asyncio.sleep(backoff.next_delay())
             if not manager.has_client(call):  # It had no learner to join, but one may be up now.
                 manager.handle(call, arrays)
         return result

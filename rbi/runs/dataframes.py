@@ -39,6 +39,6 @@ def write_dataframes(run: RunDirectory, csv: bool = False) -> list[Path]:
         }
     for name, data in files.items():
         # A live run may be writing the same file.
-        aside = run.dataframes / f".{name}.{os.getpid()}"
-        write_whole(run.dataframes / name, [data], durable=False, aside=aside)
+        temporary = run.dataframes / f".{name}.{os.getpid()}"
+        write_whole(run.dataframes / name, [data], durable=False, temporary=temporary)
     return [run.dataframes / name for name in files]

@@ -18,7 +18,7 @@ def write_whole(
     parts: Iterable[bytes],
     *,
     durable: bool = True,
-    aside: Path | None = None,
+    temporary: Path | None = None,
     remedy: str = _DISK_REMEDY,
 ) -> None:
     """Write a file atomically: write a temporary file, then rename it to `path`.
@@ -27,23 +27,23 @@ def write_whole(
         path: The file to write.
         parts: Its content.
         durable: Whether to sync it to disk, so that it also survives a power cut.
-        aside: The temporary file. By default it is a hidden file beside `path`.
+        temporary: The temporary file. By default it is a hidden file beside `path`.
         remedy: The advice to give if the disk is full.
     """
-    aside = aside or path.with_name(f".{path.name}.part")
+    temporary = temporary or path.with_name(f".{path.name}.part")
     parts = list(parts)
     try:
         with explain_failed_write(path, sum(map(len, parts)), remedy):
-            aside.unlink(missing_ok=True)  # If it were a link, the write would follow it.
-            with aside.open("xb") as file:
+            temporary.unlink(missing_ok=True)  # If it were a link, the write would follow it.
+            with temporary.open("xb") as file:
                 file.writelines(parts)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            aside.replace(path)
+            temporary.replace(path)
     except BaseException:
         with suppress(OSError):
-            aside.unlink()
+            temporary.unlink()
         raise
     if durable:
         sync(path.parent)

@@ -139,13 +139,13 @@ class Store:
         """Return whether a message is still in its queue."""
         return (self.path / queue / name).exists()
 
-    def read(self, queue: Queue, name: str, most: int = 2**30) -> bytes | None:
+    def read(self, queue: Queue, name: str, max_bytes: int = 2**30) -> bytes | None:
         """Return a message without removing it, or None if it is gone.
 
-        A message of more than `most` bytes raises DamagedError, and is not read.
+        A message of more than `max_bytes` bytes raises DamagedError, and is not read.
         """
         with suppress(FileNotFoundError), (self.path / queue / name).open("rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > most:
+            if (size := os.fstat(file.fileno()).st_size) > max_bytes:
                 raise DamagedError(f"it has {in_bytes(size)}, which is too large")
             return file.read()
         return None
@@ -202,5 +202,5 @@ class Store:
 
     def _write(self, path: Path, data: bytes) -> None:
         with suppress(FileNotFoundError):
-            aside = self.path / f".{self._writer}.part"
-            write_whole(path, [data], durable=False, aside=aside, remedy=_REMEDY)
+            temporary = self.path / f".{self._writer}.part"
+            write_whole(path, [data], durable=False, temporary=temporary, remedy=_REMEDY)

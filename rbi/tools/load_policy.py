@@ -12,7 +12,7 @@ import numpy as np
 from rbi.envs.base import TimeStep
 from rbi.envs.games import find_game, make_single_env, probe_spaces
 from rbi.envs.masks import checked_mask
-from rbi.envs.single_atari import as_grey_screen
+from rbi.envs.single_atari import to_greyscale_frame
 from rbi.envs.spaces import to_arrays, to_env_action
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
@@ -113,7 +113,7 @@ class TrainedPolicy:
             RbiError: If the policy needs an action mask, and that is missing or invalid.
         """
         if self._is_atari:
-            observation = as_grey_screen(observation, self._config.run.env)
+            observation = to_greyscale_frame(observation, self._config.run.env)
         arrays = to_arrays(self._observation_space, observation)
         if self._spaces.actions.masked:
             if isinstance(observation, Mapping) and action_mask is None:

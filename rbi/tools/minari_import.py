@@ -14,7 +14,7 @@ from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import Game, find_game, probe_spaces
-from rbi.envs.single_atari import as_grey_screen
+from rbi.envs.single_atari import to_greyscale_frame
 from rbi.envs.spaces import action_spec, from_env_action, observation_specs, to_arrays
 from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
@@ -154,7 +154,7 @@ def _convert_episode(
     def observation(t: int) -> Arrays:
         value = _at(episode.observations, t)
         if is_atari:
-            return {OBSERVATION: as_grey_screen(value, config.run.env)}
+            return {OBSERVATION: to_greyscale_frame(value, config.run.env)}
         has_mask = isinstance(value, Mapping) and MASK in value and config.run.env.action_mask
         mask = {MASK: np.ravel(value[MASK]).astype(bool)} if has_mask else {}
         return to_arrays(dataset.observation_space, value) | mask

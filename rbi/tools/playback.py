@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.envs.base import TimeStep
-from rbi.envs.rendering import make_filmed
+from rbi.envs.rendering import make_rendered_envs
 from rbi.interfaces import Array, PolicyOutput
 from rbi.runs.packing import Packed
 from rbi.runtime.common.policy_runner import PolicyRunner
@@ -33,7 +33,7 @@ class Playback:
     def __init__(self, saved: SavedAgent, count: int, mode: str | None, seed: int | None) -> None:
         config, rng = saved.config, np.random.default_rng(seed)
         game, settings = config.evaluation_game()
-        self.envs = make_filmed(game, count, settings)
+        self.envs = make_rendered_envs(game, count, settings)
         self.policy = loaded_policy(config, self.envs.spaces, saved.weights, mode, rng)
         self.weights_step: int = saved.weights.values["steps"]
         self._max_steps = settings.max_frames

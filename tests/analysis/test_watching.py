@@ -9,9 +9,9 @@ from PIL import Image
 
 import rbi
 from rbi.analysis.video import tile
-from rbi.envs.rendering import make_filmed
+from rbi.envs.rendering import make_rendered_envs
 from rbi.envs.settings import EnvSettings
-from rbi.envs.single_atari import as_grey_screen
+from rbi.envs.single_atari import to_greyscale_frame
 from tests.support import commands
 from tests.support.commands import CHECKOUT, ENVS, KINDS, runs, small, wait_until
 
@@ -82,11 +82,11 @@ def test_both_notebooks_run_beside_a_live_run(shell):
 
 def test_the_colour_screen_matches_the_agents_observation():
     settings, rng = EnvSettings(sticky_actions=0.25, max_frames=300), np.random.default_rng(0)
-    envs = make_filmed("breakout", 1, settings)
+    envs = make_rendered_envs("breakout", 1, settings)
     envs.reset(np.array([3], np.int32))
     for action in rng.integers(4, size=(200, 1)):
         observation = envs.step(action).observation["observation"][0]
-        gap = abs(as_grey_screen(envs.screens()[0], settings).astype(int) - observation)
+        gap = abs(to_greyscale_frame(envs.screens()[0], settings).astype(int) - observation)
         # This allows for rounding. A ball or a paddle in another place differs by 30 or more.
         assert gap.max() <= 3
     envs.close()

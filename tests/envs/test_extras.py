@@ -1,4 +1,4 @@
-"""Games whose physics come from another package."""
+"""Environments whose physics come from an optional package."""
 
 import pytest
 from PIL import Image

@@ -1,4 +1,4 @@
-"""What holds for any chunk and any replay, on inputs that Hypothesis makes up."""
+"""What holds for any chunk and any replay buffer, on inputs that Hypothesis generates."""
 
 import json
 import struct

@@ -18,7 +18,7 @@ GAMMA = 0.9
 
 @dataclass
 class Story:
-    """An episode as lists. It has one observation more than it has steps."""
+    """The record of one episode, as lists. It has one more observation than it has steps."""
 
     labels: list
     rewards: list = field(default_factory=list)

@@ -60,12 +60,13 @@ class ActorChannel(Generic[Weights]):
         self._begun = self._ended = self._next_reload = 0
         self._dropped = 0  # Chunks dropped since the last send, which the learner can't know of.
 
-    def has_room(self, beside_begun: bool = True) -> bool:
+    def has_room(self, count_in_progress: bool = True) -> bool:
         """Return whether the actor may start another chunk.
 
-        Chunks in progress count as unread. Pass `beside_begun=False` to ask about one of those.
+        Chunks in progress count as unread. To ask whether one of those may go on, leave them out
+        with `count_in_progress=False`.
         """
-        in_progress = self._begun - self._ended if beside_begun else 0
+        in_progress = self._begun - self._ended if count_in_progress else 0
         self._unread[:] = [name for name in self._unread if self._store.holds("chunks", name)]
         if not self._source.is_on_policy:
             return len(self._unread) + in_progress < self._max_unread

@@ -35,7 +35,7 @@ class RolloutWorker:
         values = session.config | json.loads(role.exploration)
         config = Config.from_values(session.algorithm, session.game_id, values)
         settings, rng = config.run.actors, actor_generator(session, slot, earlier_holders)
-        count = role.players or settings.num_envs
+        count = role.num_envs or settings.num_envs
         self._envs = make_envs(config.game, count, config.run.env)
         spaces = self._envs.spaces
         algorithm = config.build(spaces)

@@ -32,8 +32,8 @@ class Role(BaseModel, frozen=True):
     """What a launcher tells a worker that it starts: its kind, and any settings of its own."""
 
     name: str
-    players: int | None = None
-    """An actor's environments, if not as many as the run's config says."""
+    num_envs: int | None = None
+    """An actor's number of environments, if it differs from the run's config."""
     device: str | None = None
     """The device of an actor's network, if it differs from the run's config."""
     exploration: str = "{}"

@@ -166,7 +166,7 @@ def _worker_counts(session: Session, options: WorkerOptions) -> dict[Role, int]:
     actors = session.actors if options.actors is None else options.actors
     actor = Role(
         name=ACTOR,
-        players=options.num_envs,
+        num_envs=options.num_envs,
         device=options.device,
         exploration=json.dumps({one.key: one.value for one in options.exploration}),
         first_slot=options.first_slot,

@@ -72,7 +72,7 @@ def set_up(config: Config) -> ResolvedConfig:
         _require_fitting_data(algorithm.data, spaces)
     if algorithm.replay and algorithm.replay.hindsight:
         with closing(GoalRules(config.game, config.run.env)) as goals:
-            goals.require_true_rewards()
+            goals.require_consistent_rewards()
     has_actors = takes_experience(algorithm) and not config.game.startswith(OUTSIDE)
     if not has_actors and config.run.actors.count != "auto":
         raise no_actors(config.game)

@@ -33,6 +33,8 @@ def messages_to(handler: logging.Handler) -> Iterator[None]:
 
 
 class _File(logging.FileHandler):
+    """A file handler that survives a full disk."""
+
     def handleError(self, record: logging.LogRecord) -> None:
         """Ignore a failed write. A full disk is reported once, by a write that matters more."""
 
@@ -47,6 +49,8 @@ def messages_to_file(path: Path) -> AbstractContextManager[None]:
 
 
 class _Terminal(logging.Handler):
+    """Prints warnings to stderr, and other messages to stdout."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         say(prefix + record.getMessage(), to_errors=bool(prefix))
@@ -62,6 +66,7 @@ def messages_on_terminal(quiet: bool = False) -> AbstractContextManager[None]:
 
 
 def say(text: str, to_errors: bool = False) -> None:
+    """Print a line to stdout, or to stderr. A closed terminal or pipe is ignored."""
     stream = sys.stderr if to_errors else sys.stdout
     with suppress(OSError):  # A closed terminal or pipe must not cost a run its checkpoint.
         print(text, file=stream, flush=True)

@@ -18,9 +18,9 @@ class Backoff:
         if worked:
             self._delay = _MIN_SLEEP
         else:
-            time.sleep(self.next_nap())
+            time.sleep(self.next_delay())
 
-    def next_nap(self) -> float:
+    def next_delay(self) -> float:
         """Return the seconds to sleep now, and lengthen the next delay."""
         delay, self._delay = self._delay, min(1.1 * self._delay, _MAX_SLEEP)
         return delay

@@ -14,7 +14,7 @@ VALUES = {"batch": 8, "replay_ratio": 4.0, "replay.warmup": 30, "target_every": 
 
 
 class Readings(torch.overrides.TorchFunctionMode):
-    """Notes the calls that would have the host wait for a GPU."""
+    """Records the calls that would have the host wait for a GPU."""
 
     WAITING = ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__")
 
