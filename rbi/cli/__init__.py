@@ -1,4 +1,4 @@
-"""Commands and terminal output.
+"""The `rbi` command: its subcommands, their flags and what they print.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+The work is done by the packages below. Each command imports its own, so that --help is quick.
 """

@@ -1,7 +1,8 @@
-"""Commands that bring experience to the learner of another command."""
+"""The commands that supply experience to a learner that another command runs."""
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +15,20 @@ from rbi.errors import ExitCode
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
 
-Names = Annotated[list[str], typer.Argument(metavar="ALGORITHM IDENTIFIER GAME [EXPERIMENT] | RUN")]
+Names = Annotated[
+    list[str],
+    typer.Argument(
+        help="The run, as learner.sh names it or by its path or name.",
+        metavar="ALGORITHM IDENTIFIER GAME [EXPERIMENT] | RUN",
+    ),
+]
 Patience = Annotated[
-    float, option(help="How long to wait for a learner. [default: 600]", metavar="SECONDS", min=0)
+    float,
+    option(
+        help="How long to wait for a learner to start or resume. [default: 600]",
+        metavar="SECONDS",
+        min=0,
+    ),
 ]
 
 _log = logging.getLogger(__name__)
@@ -28,10 +40,22 @@ def actors(
     options: RunOptions,
     run_dir: RunDir = None,
     n_evaluators: Annotated[
-        int | None, option(help="Evaluation players.", metavar="N", min=0, max=4096)
+        int | None,
+        option(
+            help="The number of evaluator processes. [default: eval.workers]",
+            metavar="N",
+            min=0,
+            max=4096,
+        ),
     ] = None,
     actor_index: Annotated[
-        int, option(help="The first place on the ladder to try.", metavar="N", min=0, max=2**20)
+        int,
+        option(
+            help="The first actor slot to try; the slot sets the epsilons. [default: 0]",
+            metavar="N",
+            min=0,
+            max=2**20,
+        ),
     ] = 0,
     patience: Patience = 600,
     ray: Ray = None,
@@ -45,23 +69,23 @@ def actors(
 
     find_live, wanted = _named_run(names, options.base_dir, run_dir)
     overrides = options.overrides()
-    hiring = WorkerOptions.from_overrides(overrides, n_evaluators, actor_index, patience)
+    worker_options = WorkerOptions.from_overrides(overrides, n_evaluators, actor_index, patience)
     if ray is not None:
-        hiring = dataclasses.replace(hiring, cluster=find_cluster(ray, overrides))
+        worker_options = dataclasses.replace(worker_options, cluster=find_cluster(ray, overrides))
     if options.max_minutes is not None or options.serial or options.store_dir:
-        _log.warning("--max-minutes, --serial and --store-dir are for the learner to say.")
+        _log.warning("--max-minutes, --serial and --store-dir have no effect on actors.")
     detach_if_asked(options.detach, options.invocation, options.base_dir)
     report_ready()
-    if not run_workers(find_live, wanted, hiring):
+    if not run_workers(find_live, wanted, worker_options):
         raise typer.Exit(ExitCode.STOPPED)
 
 
-def _limit(text: str, metavar: str, least: float, most: float) -> object:
-    return option(help=text, metavar=metavar, min=least, max=most, callback=_not_nan)
+def _bounded_option(text: str, metavar: str, minimum: float, maximum: float) -> object:
+    return option(help=text, metavar=metavar, min=minimum, max=maximum, callback=_not_nan)
 
 
 def _not_nan(value: float) -> float:
-    if value != value:
+    if math.isnan(value):
         raise typer.BadParameter("Give a number.")
     return value
 
@@ -69,30 +93,58 @@ def _not_nan(value: float) -> float:
 def serve(
     context: typer.Context,
     names: Names,
-    host: Annotated[str, option(help="[default: 127.0.0.1]", metavar="ADDRESS")] = "127.0.0.1",
-    port: Annotated[int, _limit("0 takes a free one. [default: 7420]", "N", 0, 65535)] = 7420,
+    host: Annotated[
+        str, option(help="The address to listen on. [default: 127.0.0.1]", metavar="ADDRESS")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int,
+        _bounded_option(
+            "The port to listen on; 0 takes a free one. [default: 7420]", "N", 0, 65535
+        ),
+    ] = 7420,
     token_file: Annotated[
-        Path | None, option(help="[default: $RBI_TOKEN, or else your own]", metavar="FILE")
+        Path | None,
+        option(
+            help="A file with the token that clients must present. [default: $RBI_TOKEN, or "
+            "else this user's own token]",
+            metavar="FILE",
+        ),
     ] = None,
-    tls_cert: Annotated[Path | None, option(help="A PEM certificate.", metavar="FILE")] = None,
-    tls_key: Annotated[Path | None, option(help="Its key.", metavar="FILE")] = None,
-    max_message_mb: Annotated[float, _limit("Of one call. [default: 4]", "N", 0.001, 2047)] = 4,
+    tls_cert: Annotated[
+        Path | None,
+        option(help="A PEM certificate, to encrypt the connections with TLS.", metavar="FILE"),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, option(help="The private key of --tls-cert.", metavar="FILE")
+    ] = None,
+    max_message_mb: Annotated[
+        float,
+        _bounded_option("The size limit of one call, in megabytes. [default: 4]", "N", 0.001, 2047),
+    ] = 4,
     max_rate: Annotated[
-        float, _limit("Calls a second, of all clients. [default: 10000]", "N", 0.001, 1e9)
+        float,
+        _bounded_option(
+            "The limit on calls a second, over all clients. [default: 10000]", "N", 0.001, 1e9
+        ),
     ] = 10_000,
-    max_clients: Annotated[int, _limit("[default: 1024]", "N", 1, 2**20)] = 1024,
+    max_clients: Annotated[
+        int, _bounded_option("The limit on clients at one time. [default: 1024]", "N", 1, 2**20)
+    ] = 1024,
     silence: Annotated[
         float,
-        _limit("A client that is silent so long is cut off. [default: 60]", "SECONDS", 0.1, 1e9),
+        _bounded_option(
+            "Disconnect a client that is silent for this long. [default: 60]", "SECONDS", 0.1, 1e9
+        ),
     ] = 60,
     patience: Patience = 600,
     run_dir: RunDir = None,
     base_dir: BaseDir = None,
     detach: Detach = False,
 ) -> None:
-    """Let thin clients (rbi.Client) play for a run, until it has finished.
+    """Serve actions to thin clients (rbi.Client), whose experience a run trains on.
 
-    EXPERIMENT is a number, last (also -1), or new for whichever learner is live.
+    It serves until the run has finished. EXPERIMENT is a number, last (also -1), or new for
+    whichever learner is live.
     """
     from rbi.remote.wire import require_grpc
 
@@ -101,7 +153,7 @@ def serve(
     detach_if_asked(detach, context.obj, base_dir)
     from rbi.remote import server
 
-    door = server.ServerOptions(
+    server_options = server.ServerOptions(
         host=host,
         port=port,
         token_file=token_file,
@@ -112,14 +164,14 @@ def serve(
         max_clients=max_clients,
         silence=silence,
     )
-    if not server.serve(find_live, wanted, door, patience, report_ready):
+    if not server.serve(find_live, wanted, server_options, patience, report_ready):
         raise typer.Exit(ExitCode.STOPPED)
 
 
 def _named_run(
     names: list[str], base_dir: Path | None, run_dir: Path | None
 ) -> tuple[Callable[[], RunDirectory | None], str]:
-    """What finds the run once it is live, and what to call it until then."""
+    """Return a function that finds the run once it is live, and the run's name for messages."""
     if len(names) == 1:
         run = Catalogue(base_dir).find(names[0])
         return (lambda: run if run.is_live else None), str(run.path)
@@ -128,5 +180,5 @@ def _named_run(
     from rbi.runtime.launch.run_selector import RunSelector
 
     algorithm, identifier, game, experiment, *_ = *names, "new"
-    target = RunSelector(algorithm, identifier, game, experiment, base_dir, run_dir)
-    return target.find_live, str(target)
+    selector = RunSelector(algorithm, identifier, game, experiment, base_dir, run_dir)
+    return selector.find_live, str(selector)

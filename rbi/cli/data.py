@@ -1,4 +1,4 @@
-"""Commands that make data sets."""
+"""The commands that make data sets."""
 
 import statistics
 from collections.abc import Sequence
@@ -16,36 +16,53 @@ from rbi.text import aligned
 if TYPE_CHECKING:
     from rbi.runs.data_sets import DataSetWriter
 
-Out = Annotated[Path, option("--out", "-o", help="A new folder.", metavar="DATA")]
+Out = Annotated[
+    Path, option("--out", "-o", help="A new or empty folder for the data set.", metavar="DATA")
+]
 EnvKeys = Annotated[
-    list[str] | None, option("--set", help="Such as env.sticky_actions=0.25.", metavar="KEY=VALUE")
+    list[str] | None,
+    option(
+        "--set",
+        help="Change an environment setting, such as env.sticky_actions=0.25. May be repeated.",
+        metavar="KEY=VALUE",
+    ),
 ]
 
 
 def record(
-    runs: Annotated[list[str], typer.Argument(help="Runs, or files from `rbi export`.")],
-    episodes: Annotated[int, option(help="Over all sources.", metavar="N", min=1, max=10**8)],
+    runs: Annotated[
+        list[str], typer.Argument(help="The agents to record: runs, or files from `rbi export`.")
+    ],
+    episodes: Annotated[
+        int, option(help="The number of episodes, over all agents.", metavar="N", min=1, max=10**8)
+    ],
     out: Out,
     checkpoint: Annotated[
         list[str] | None,
-        option(help="last, best, a step, or all. May repeat. [default: last]", metavar="WHICH"),
+        option(
+            help="The weights to use: last, best, the step of a snapshot, or all snapshots. "
+            "May be repeated. [default: last]",
+            metavar="WHICH",
+        ),
     ] = None,
-    seed: Annotated[int, option(help="[default: 0]", metavar="N", min=0)] = 0,
+    seed: Annotated[
+        int, option(help="The seed of the episodes. [default: 0]", metavar="N", min=0)
+    ] = 0,
     settings: EnvKeys = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Save episodes as a data set. Each checkpoint of each run plays an equal share."""
+    """Save episodes as a data set. Each checkpoint of each run contributes an equal share."""
     overrides = _overrides(settings, "exploration.", "rbi.")
     with StopRequest() as stop:
         from rbi.runtime.launch.saved_agent import SavedAgent
         from rbi.tools import record as recording
 
         sources = [
-            stored.permitted()
+            agent.permitted()
             for run in runs
             for which in checkpoint or ["last"]
-            for stored in SavedAgent.find_all(run, base_dir, which, allow_import)
+            for agent in SavedAgent.find_all(run, base_dir, which, allow_import)
         ]
         _report(recording.record(sources, episodes, out, seed, overrides, lambda: stop.reason))
     if stop.reason:
@@ -53,10 +70,15 @@ def record(
 
 
 def import_minari(
-    source: Annotated[str, typer.Argument(help="The id of a downloaded data set, or its folder.")],
+    source: Annotated[
+        str, typer.Argument(help="The id of a downloaded Minari data set, or its folder.")
+    ],
     out: Out,
     game: Annotated[
-        str | None, option(help="Where to evaluate. [default: its own environment]", metavar="NAME")
+        str | None,
+        option(
+            help="The environment to evaluate on. [default: the data set's own]", metavar="NAME"
+        ),
     ] = None,
     settings: EnvKeys = None,
     allow_import: AllowImport = False,
@@ -68,16 +90,21 @@ def import_minari(
     _report(minari_import.import_minari(source, out, game, overrides, allow_import))
 
 
-def _overrides(assignments: Sequence[str] | None, *more: str) -> list[Override]:
-    overrides, groups = list(map(parse_assignment, assignments or ())), ("env.", *more)
+def _overrides(assignments: Sequence[str] | None, *other_prefixes: str) -> list[Override]:
+    """Parse --set, and refuse keys that start with neither `env.` nor one of `other_prefixes`."""
+    overrides, prefixes = list(map(parse_assignment, assignments or ())), ("env.", *other_prefixes)
     for key, _, origin, _ in overrides:
-        if not key.startswith(groups) or key == "env.stack":
-            allowed = ", ".join(f"{group}*" for group in groups)
-            raise RbiError(f"{origin} has no bearing on the episodes. Set {allowed} but env.stack.")
+        if not key.startswith(prefixes) or key == "env.stack":
+            allowed = ", ".join(f"{prefix}*" for prefix in prefixes)
+            raise RbiError(
+                f"{origin} has no bearing on the episodes. Only {allowed} can be set here, and "
+                "not env.stack."
+            )
     return overrides
 
 
 def _report(writer: "DataSetWriter") -> None:
+    """Print the episodes, steps and mean score of each source, and the data set's path."""
     if not (entries := writer.contents.episodes):
         print("There is no episode, so nothing was written.")
         return
@@ -86,7 +113,9 @@ def _report(writer: "DataSetWriter") -> None:
         (name, [one for one in entries if one.source == number])
         for number, name in enumerate(writer.contents.sources)
     ]
-    for name, own in [*parts, ("All", entries)] if len(parts) > 1 else parts:
-        score = f"{statistics.mean(one.score for one in own):,.1f}" if own else ""
-        rows.append([name, f"{len(own):,}", f"{sum(one.length for one in own):,}", score])
+    if len(parts) > 1:
+        parts.append(("All", entries))
+    for name, episodes in parts:
+        score = f"{statistics.mean(one.score for one in episodes):,.1f}" if episodes else ""
+        rows.append([name, f"{len(episodes):,}", f"{sum(one.length for one in episodes):,}", score])
     print(aligned(rows, left=1), writer.path, sep="\n")

@@ -1,4 +1,4 @@
-"""The flags of eladsar/rbi, turned into commands and config keys. Nothing else sees them."""
+"""Translate the flags of eladsar/rbi into commands and config keys. No other module sees them."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from typing import Any
 from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError
 
-_VALUES = {
+_KEY_OF_FLAG = {
     "n-tot": "updates",
     "checkpoint-interval": "checkpoint.updates",
     "update-target-interval": "target_every",
@@ -53,22 +53,26 @@ _SWITCHES = {  # The key, and its value when the flag is given without `no-`.
 }
 _WITHOUT_EFFECT = ("cpu-workers", "player-replay-size", "replay-updates-interval", "no-dropout")
 _ROLES = ("learn", "multiplay", "evaluate", "play", "postprocess", "clean")
+"""The flags that choose what eladsar/rbi's main.py does. Each becomes a command."""
 _LOADS = ("load-last-model", "load-best-model")
 _NAMES = ("algorithm", "identifier", "game")
-_BARE = {*_ROLES, *_LOADS, "no-dropout", *_SWITCHES, *(f"no-{name}" for name in _SWITCHES)}
+_WITHOUT_VALUE = {*_ROLES, *_LOADS, "no-dropout", *_SWITCHES, *(f"no-{name}" for name in _SWITCHES)}
 _COMMANDS = ("train", "resume", "learner", "actors", "config", "offline")
 
 _log = logging.getLogger(__name__)
 
 
 def translate(arguments: list[str]) -> tuple[list[str], list[Override]]:
-    """Today's arguments, and the settings that the old flags stood for."""
+    """Return the arguments without the old flags, and the overrides that those stand for."""
     has_role = any(f"--{role}" in arguments for role in _ROLES) and arguments[0].startswith("--")
     if not has_role and not (arguments and arguments[0] in _COMMANDS):
         return arguments, []
-    known = {*_VALUES, *_BARE, *_WITHOUT_EFFECT, "wait"}
-    known = known | {*_NAMES, "resume"} if has_role else known - {*_ROLES, "load-last-model"}
-    flags, rest = _split(arguments, known)
+    known = {*_KEY_OF_FLAG, *_WITHOUT_VALUE, *_WITHOUT_EFFECT, "wait"}
+    if has_role:
+        known |= {*_NAMES, "resume"}
+    else:
+        known -= {*_ROLES, "load-last-model"}
+    flags, rest = _split_flags(arguments, known)
     if unused := [f"--{name}" for name in _WITHOUT_EFFECT if name in flags]:
         _log.warning("These flags have no effect here: %s.", ", ".join(unused))
     if "wait" in flags:
@@ -77,20 +81,21 @@ def translate(arguments: list[str]) -> tuple[list[str], list[Override]]:
         rest = _command(flags, rest)
     if "load-best-model" in flags and rest[0] in ("learner", "resume", "eval"):
         rest.append("--checkpoint=best" if rest[0] == "eval" else "--from-best")
-    if rest[0] in ("learner", "actors"):  # An experiment of -1 would be taken for an option.
+    if rest[0] in ("learner", "actors"):  # An experiment of -1 would be read as a flag.
         rest[1:5] = ["last" if argument == "-1" else argument for argument in rest[1:5]]
     return rest, [override for name in flags for override in _overrides(name, flags[name])]
 
 
-def _split(arguments: list[str], known: set[str]) -> tuple[dict[str, str], list[str]]:
+def _split_flags(arguments: list[str], known: set[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the `known` flags with their values, and the remaining arguments."""
     flags, rest, remaining = {}, [], iter(arguments)
     for argument in remaining:
         name, equals, value = argument.removeprefix("--").partition("=")
         if not argument.startswith("--") or name not in known:
             rest.append(argument)
-        elif name in _BARE and equals:
+        elif name in _WITHOUT_VALUE and equals:
             raise RbiError(f"--{name} takes no value. Leave out ={value}.")
-        elif name in _BARE or equals or (value := next(remaining, "")):
+        elif name in _WITHOUT_VALUE or equals or (value := next(remaining, "")):
             flags[name] = value
         else:
             raise RbiError(f"--{name} needs a value.")
@@ -98,11 +103,12 @@ def _split(arguments: list[str], known: set[str]) -> tuple[dict[str, str], list[
 
 
 def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
+    """Return the command line that a role flag, such as --learn, stands for."""
     role, *other_roles = (role for role in _ROLES if role in flags)
     if other_roles:
         raise RbiError(f"--{role} and --{other_roles[0]} are two roles. Give one.")
     if role == "clean":
-        return ["clean", *_split(rest, {"base-dir", "n-actors", "n-envs", "n-players"})[1]]
+        return ["clean", *_split_flags(rest, {"base-dir", "n-actors", "n-envs", "n-players"})[1]]
     if missing := [f"--{name}" for name in _NAMES if name not in flags]:
         raise RbiError(f"--{role} needs to know which run. Add {' and '.join(missing)}.")
     algorithm, identifier, game = (flags[name] for name in _NAMES)
@@ -116,7 +122,7 @@ def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
         return ["actors", *names, experiment, *rest, *counts]
     from rbi.runtime.launch.run_selector import RunSelector  # Slow to import.
 
-    found, rest = _split(rest, {"base-dir", "n-actors", "n-players", "actor-index"})
+    found, rest = _split_flags(rest, {"base-dir", "n-actors", "n-players", "actor-index"})
     base_dir = Path(found["base-dir"]) if "base-dir" in found else None
     run = RunSelector(algorithm, identifier, game, experiment, base_dir).find_existing()
     if run is None:
@@ -125,24 +131,28 @@ def _command(flags: Mapping[str, str], rest: list[str]) -> list[str]:
 
 
 def _overrides(name: str, text: str) -> list[Override]:
+    """Return the overrides that the flag `--name text` stands for."""
     values: dict[str, Any] = {}
     if name.removeprefix("no-") in _SWITCHES:
         key, given = _SWITCHES[name.removeprefix("no-")]
         values[key] = given != name.startswith("no-")
-    elif name in _VALUES:
-        value = values[_VALUES[name]] = parse_assignment(f"{name}={text}").value
+    elif name in _KEY_OF_FLAG:
+        value = values[_KEY_OF_FLAG[name]] = parse_assignment(f"{name}={text}").value
         if name == "n-tot":
             values["steps"] = 10**15
         elif name == "cuda-default":
             values["learner.device"] = f"cuda:{text}"
         elif name == "hidden-features":
-            values = _last_layer(value)
+            values = _last_layer_width(value)
     origin = f"--{name} {text}".strip()
     return [Override(key, value, origin, optional=True) for key, value in values.items()]
 
 
-def _last_layer(width: int) -> dict[str, Callable[[Mapping[str, Any]], list[int]]]:
-    """The last hidden layer belongs to the heads, or to the torso if they have none."""
+def _last_layer_width(width: int) -> dict[str, Callable[[Mapping[str, Any]], list[int]]]:
+    """Return overrides that set the width of the last hidden layer.
+
+    That layer belongs to the heads, or to the torso if the heads have no hidden layer.
+    """
 
     def heads(values: Mapping[str, Any]) -> list[int]:
         return [width] * len(values["network.head_hidden"])

@@ -1,4 +1,4 @@
-"""The `rbi` command: its table of subcommands, and how it ends."""
+"""The entry point of the `rbi` command: its table of subcommands, and its exit codes."""
 
 import signal
 import sys
@@ -45,9 +45,13 @@ app.command()(results.clean)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command line, by default this process's, and exit with its `ExitCode`.
+
+    An RbiError is printed as a message. With --debug its traceback is printed too.
+    """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in arguments
-    exit_with_parent(signal.SIGTERM)  # A sweep's runs save and leave if it dies.
+    exit_with_parent(signal.SIGTERM)  # A sweep's runs save and exit if it dies.
     try:
         with messages_on_terminal():
             translated, overrides = legacy.translate([one for one in arguments if one != "--debug"])

@@ -1,4 +1,4 @@
-"""The command that draws learning curves and sums up final scores."""
+"""The command that plots learning curves and summarises final scores."""
 
 import enum
 from pathlib import Path
@@ -14,47 +14,71 @@ _SUFFIXES = (".png", ".pdf", ".svg")
 
 
 class TableStyle(enum.StrEnum):
+    """The formats of the table of final scores."""
+
     TEXT = "text"
     MARKDOWN = "markdown"
     LATEX = "latex"
 
 
-Filter = Annotated[list[str] | None, option(help="Only these runs. May repeat.", metavar="NAME")]
+def _filter(name: str) -> object:
+    return option(help=f"Plot only the runs of this {name}. May be repeated.", metavar="NAME")
 
 
 def plot(
     runs: Annotated[
-        list[str] | None, typer.Argument(help="By default, all in the base directory.")
+        list[str] | None,
+        typer.Argument(help="The runs to plot. [default: all in the base directory]"),
     ] = None,
-    game: Filter = None,
-    algorithm: Filter = None,
-    identifier: Filter = None,
+    game: Annotated[list[str] | None, _filter("environment")] = None,
+    algorithm: Annotated[list[str] | None, _filter("algorithm")] = None,
+    identifier: Annotated[list[str] | None, _filter("identifier")] = None,
     by: Annotated[
         list[str] | None,
         option(
-            help="A curve for each algorithm, identifier or value of a config key.", metavar="KEY"
+            help="Plot a curve for each algorithm, identifier, or value of a config key. May "
+            "be repeated. [default: algorithm]",
+            metavar="KEY",
         ),
     ] = None,
     x: Annotated[
-        str, option("--x", help="frames, steps, updates or time.", metavar="AXIS")
+        str,
+        option(
+            "--x",
+            help="The x axis: frames, steps, updates or time. [default: frames]",
+            metavar="AXIS",
+        ),
     ] = "frames",
-    mode: Annotated[str | None, option(help="Such as behavioural, or all.", metavar="NAME")] = None,
+    mode: Annotated[
+        str | None,
+        option(help="The evaluation mode to plot, such as behavioural, or all.", metavar="NAME"),
+    ] = None,
     training: Annotated[
-        bool, option("--training", help="Draw training episodes instead of evaluations.")
+        bool, option("--training", help="Plot training episodes instead of evaluations.")
     ] = False,
     normalise: Annotated[
-        bool, option("--normalise", "--normalize", help="Human-normalised Atari scores.")
+        bool,
+        option("--normalise", "--normalize", help="Show Atari scores as human-normalised scores."),
     ] = False,
     pool: Annotated[
-        bool, option("--pool", help="Pool runs even if their settings differ.")
+        bool,
+        option("--pool", help="Treat runs as seeds of one method even if their settings differ."),
     ] = False,
-    table: Annotated[TableStyle, option(help="The form of the summary.")] = TableStyle.TEXT,
+    table: Annotated[
+        TableStyle, option(help="The format of the table of final scores. [default: text]")
+    ] = TableStyle.TEXT,
     out: Annotated[
-        Path, option("--out", "-o", help="PNG, PDF or SVG. [default: results.png]", metavar="FILE")
+        Path,
+        option(
+            "--out",
+            "-o",
+            help="The picture to write: PNG, PDF or SVG. [default: results.png]",
+            metavar="FILE",
+        ),
     ] = Path("results.png"),
     base_dir: BaseDir = None,
 ) -> None:
-    """Draw learning curves over seeds, and print a table of final scores."""
+    """Plot learning curves over seeds, and print a table of final scores."""
     if out.suffix.lower() not in _SUFFIXES:
         raise RbiError(f"--out {out} has to end in {' or '.join(_SUFFIXES)}.")
     catalogue = Catalogue(base_dir)
@@ -79,6 +103,6 @@ def plot(
         raise RbiError(
             f"{out} can't be written: {error.strerror}. Choose another --out."
         ) from error
-    if not training:  # One training episode is no final score.
+    if not training:  # One training episode is not a final score.
         print(render(summarise(scores, normalise), table.value))
     typer.echo(f"Curves: {out.resolve()}", err=True)

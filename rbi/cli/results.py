@@ -1,4 +1,4 @@
-"""Commands that work on what runs have left."""
+"""The commands that use a run's weights and logs, and the one that cleans up after dead runs."""
 
 import math
 from collections.abc import Mapping
@@ -16,43 +16,78 @@ from rbi.runs.catalogue import Catalogue
 from rbi.store.location import remove_dead_stores, stores_root
 
 Checkpoint = Annotated[
-    str, option(help="last, best, or the step of a snapshot. [default: last]", metavar="WHICH")
+    str,
+    option(
+        help="The weights to use: last, best, or the step of a snapshot. [default: last]",
+        metavar="WHICH",
+    ),
 ]
-MaxFrames = Annotated[int | None, option(help="Cut episodes off. [default: 108000]", metavar="N")]
+MaxFrames = Annotated[
+    int | None,
+    option(help="Cut each episode off after N frames. [default: eval.max_frames]", metavar="N"),
+]
 
 
 def evaluate(
     context: typer.Context,
     run: Run,
-    episodes: Annotated[int | None, option(help="[default: eval.episodes]", metavar="N")] = None,
+    episodes: Annotated[
+        int | None,
+        option(help="The number of episodes in each mode. [default: eval.episodes]", metavar="N"),
+    ] = None,
     n_envs: Annotated[
-        int, option(help="Episodes played at once. [default: 16]", metavar="N", min=1, max=4096)
+        int,
+        option(
+            help="The number of episodes that run at once. [default: 16]",
+            metavar="N",
+            min=1,
+            max=4096,
+        ),
     ] = 16,
     checkpoint: Checkpoint = "last",
-    seed: Annotated[int, option(help="Picks the games. [default: 0]", metavar="N", min=0)] = 0,
+    seed: Annotated[
+        int, option(help="The seed of the episodes. [default: 0]", metavar="N", min=0)
+    ] = 0,
     sticky_actions: Annotated[
-        float | None, option(help="Such as 0.25. [default: as trained]", metavar="CHANCE")
+        float | None,
+        option(
+            help="Atari: the probability that the previous action repeats, such as 0.25. "
+            "[default: as trained]",
+            metavar="PROBABILITY",
+        ),
     ] = None,
     noop_max: Annotated[
-        int | None, option(help="Idle frames at the start. [default: as trained]", metavar="N")
+        int | None,
+        option(
+            help="Atari: the most no-op frames at the start of an episode. [default: as trained]",
+            metavar="N",
+        ),
     ] = None,
     max_frames: MaxFrames = None,
     improvement: Annotated[
         list[str] | None,
-        option(help="reroute, tv, ppo, kl, greedy, or all. May repeat.", metavar="NAME"),
+        option(
+            help="Evaluate this policy improvement operator beside the behavioural policy: "
+            "reroute, tv, ppo, kl, greedy, or all. May be repeated.",
+            metavar="NAME",
+        ),
     ] = None,
     step: Annotated[list[str] | None, option(help="The former --improvement.", hidden=True)] = None,
     set: Annotated[
-        list[str] | None, option(help="Such as eval.env=ALE/Pong-v5.", metavar="KEY=VALUE")
+        list[str] | None,
+        option(
+            help="Change a setting, such as eval.env=ALE/Pong-v5. May be repeated.",
+            metavar="KEY=VALUE",
+        ),
     ] = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Score a run's weights, and write eval.json in its directory."""
+    """Evaluate a run's weights, and write the scores to eval.json in its directory."""
     found = Catalogue(base_dir).find(run)
     named = {"eval.episodes": episodes, "eval.max_frames": max_frames}
-    overrides = [*context.obj.overrides, *map(parse_assignment, set or ()), *_given(named)]
-    overrides += _given({"env.sticky_actions": sticky_actions, "env.noop_max": noop_max})
+    overrides = [*context.obj.overrides, *map(parse_assignment, set or ()), *_flag_overrides(named)]
+    overrides += _flag_overrides({"env.sticky_actions": sticky_actions, "env.noop_max": noop_max})
     from rbi.tools.score import score_run
 
     operators = [*(improvement or ()), *(step or ())]
@@ -70,17 +105,33 @@ def evaluate(
 def play(
     run: Annotated[str, typer.Argument(help="A run, or a file from `rbi export`.")],
     video: Annotated[
-        Path | None, option(help="Write a .gif or an .mp4; needs no display.", metavar="FILE")
+        Path | None,
+        option(help="Write a .gif or an .mp4 instead of opening a window.", metavar="FILE"),
     ] = None,
     episodes: Annotated[
-        int | None, option(help="In each environment. [default: 1 in a video]", metavar="N", min=1)
+        int | None,
+        option(
+            help="The number of episodes in each environment. [default: no limit; 1 in a video]",
+            metavar="N",
+            min=1,
+        ),
     ] = None,
     n_envs: Annotated[
-        int | None, option(help="Tiles. [default: 4; 1 in a video]", metavar="N", min=1, max=64)
+        int | None,
+        option(
+            help="The number of environments, shown as tiles. [default: 4; 1 in a video]",
+            metavar="N",
+            min=1,
+            max=64,
+        ),
     ] = None,
     checkpoint: Checkpoint = "last",
-    mode: Annotated[str | None, option(help="Such as behavioural.", metavar="NAME")] = None,
-    seed: Annotated[int | None, option(help="[default: random]", metavar="N", min=0)] = None,
+    mode: Annotated[
+        str | None, option(help="The evaluation mode to show, such as behavioural.", metavar="NAME")
+    ] = None,
+    seed: Annotated[
+        int | None, option(help="The seed of the episodes. [default: random]", metavar="N", min=0)
+    ] = None,
     max_frames: MaxFrames = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
@@ -93,18 +144,17 @@ def play(
 
     if video and video.suffix.lower() not in SUFFIXES:
         raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
-    stored = SavedAgent.find(run, base_dir, checkpoint, allow_import).permitted()
-    config = overridden(stored.config, _given({"eval.max_frames": max_frames}))
+    agent = SavedAgent.find(run, base_dir, checkpoint, allow_import).permitted()
+    config = overridden(agent.config, _flag_overrides({"eval.max_frames": max_frames}))
     scores: list[float] = []
-    with closing(
-        Playback(replace(stored, config=config), n_envs or (1 if video else 4), mode, seed)
-    ) as show:
-        frames = play_frames(show, episodes or (1 if video else math.inf), scores)
+    n_envs = n_envs or (1 if video else 4)
+    with closing(Playback(replace(agent, config=config), n_envs, mode, seed)) as playback:
+        frames = play_frames(playback, episodes or (1 if video else math.inf), scores)
         if video:
-            write_video(frames, video, show.envs.steps_per_second)
+            write_video(frames, video, playback.envs.steps_per_second)
         else:
             show_in_window(
-                frames, f"{config.algorithm} on {config.game}", show.envs.steps_per_second
+                frames, f"{config.algorithm} on {config.game}", playback.envs.steps_per_second
             )
     print("Scores:", ", ".join(f"{score:,.1f}" for score in scores) or "no episode ended")
     if video:
@@ -114,7 +164,10 @@ def play(
 def export(
     run: Run,
     out: Annotated[
-        Path | None, option("--out", "-o", help="[default: <run>.safetensors]", metavar="FILE")
+        Path | None,
+        option(
+            "--out", "-o", help="The file to write. [default: <run>.safetensors]", metavar="FILE"
+        ),
     ] = None,
     checkpoint: Checkpoint = "last",
     base_dir: BaseDir = None,
@@ -130,7 +183,10 @@ def export(
 
 
 def postprocess(
-    run: Annotated[str | None, typer.Argument(help="By default, every run.")] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(help="A run's path, or a unique part of its name. [default: every run]"),
+    ] = None,
     csv: Annotated[bool, option("--csv", help="Write CSV files too.")] = False,
     base_dir: BaseDir = None,
 ) -> None:
@@ -148,8 +204,8 @@ def clean(store_dir: StoreDir = None) -> None:
     print(*(f"Removed {path}" for path in removed), f"{len(removed)} dead store(s).", sep="\n")
 
 
-def _given(values: Mapping[str, float | None]) -> list[Override]:
-    """Options that are named like the last part of their key."""
+def _flag_overrides(values: Mapping[str, float | None]) -> list[Override]:
+    """Return overrides for the flags that were given, each named like its key's last part."""
     return [
         Override(key, value, f"--{key.rpartition('.')[2].replace('_', '-')} {value}")
         for key, value in values.items()

@@ -15,17 +15,28 @@ from rbi.text import aligned
 
 def sweep(
     context: typer.Context,
-    study: Annotated[Path, typer.Argument(help="A TOML file of games, algorithms and seeds.")],
-    cores: Annotated[int | None, option(help="[default: all]", metavar="N", min=1)] = None,
+    study: Annotated[
+        Path, typer.Argument(help="A TOML file that lists environments, algorithms and seeds.")
+    ],
+    cores: Annotated[
+        int | None, option(help="The number of cores to use. [default: all]", metavar="N", min=1)
+    ] = None,
     cores_per_run: Annotated[
-        int, option(help="Without a GPU. [default: 2]", metavar="N", min=1)
+        int,
+        option(help="The cores of each run, if no GPU is used. [default: 2]", metavar="N", min=1),
     ] = 2,
     gpus: Annotated[
-        str | None, option(help="How many, or a list such as 0,2. [default: all]", metavar="N")
+        str | None,
+        option(
+            help="The number of GPUs to use, or a list such as 0,2. [default: all]", metavar="N"
+        ),
     ] = None,
-    runs_per_gpu: Annotated[int, option(help="[default: 1]", metavar="N", min=1)] = 1,
+    runs_per_gpu: Annotated[
+        int, option(help="The number of runs that share a GPU. [default: 1]", metavar="N", min=1)
+    ] = 1,
     index: Annotated[
-        int | None, option(help="Run only this job, as for a Slurm array.", metavar="N", min=0)
+        int | None,
+        option(help="Run only the job with this index, as in a Slurm array.", metavar="N", min=0),
     ] = None,
     dry_run: Annotated[bool, option("--dry-run", help="List the jobs, and start none.")] = False,
     in_background: Detach = False,
@@ -33,7 +44,7 @@ def sweep(
     store_dir: StoreDir = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Run a study. Run again, it skips what has finished and resumes what was cut off."""
+    """Run a study. A second call skips the finished runs, and resumes the interrupted ones."""
     catalogue = Catalogue(base_dir)
     detach_if_asked(in_background, context.obj, base_dir)
     from rbi.sweep.queue import JobSlot, allocate_slots, run_jobs, state_of, warn_of_changes
@@ -46,38 +57,41 @@ def sweep(
         )
     numbered = numbered if index is None else numbered[index : index + 1]
     runs = runs_by_job(catalogue)
-    standings = {number: state_of(job, runs.get(job.key)) for number, job in numbered}
+    states = {number: state_of(job, runs.get(job.key)) for number, job in numbered}
     for _, job in numbered:
         warn_of_changes(job, runs.get(job.key))
-    open_jobs = [job for number, job in numbered if standings[number] != "finished"]
-    as_given = index is not None and cores is None and gpus is None
+    open_jobs = [job for number, job in numbered if states[number] != "finished"]
+    uses_whole_allocation = index is not None and cores is None and gpus is None
     slots = (
         [JobSlot()]
-        if as_given
+        if uses_whole_allocation
         else allocate_slots(cores, _gpu_ids(gpus), runs_per_gpu, cores_per_run, len(open_jobs))
     )
     if dry_run:
-        rows = [[str(number), str(job), standings[number]] for number, job in numbered]
+        rows = [[str(number), str(job), states[number]] for number, job in numbered]
         print(aligned([["Index", "Run", "State"], *rows], left=3))
     print(f"{len(open_jobs)} of {len(numbered)} run(s) to do, {len(slots)} at a time.", flush=True)
     report_ready()
-    more = [f"--store-dir={store_dir}"] if store_dir else []
-    more += ["--allow-import"] if allow_import else []
-    if not dry_run and not run_jobs(open_jobs, slots, catalogue, more):
+    flags = [f"--store-dir={store_dir}"] if store_dir else []
+    flags += ["--allow-import"] if allow_import else []
+    if not dry_run and not run_jobs(open_jobs, slots, catalogue, flags):
         print("The same command goes on from here.")
         raise typer.Exit(ExitCode.STOPPED)
 
 
 def _gpu_ids(text: str | None) -> list[str]:
+    """Return the GPUs that --gpus chooses, as CUDA_VISIBLE_DEVICES names them."""
     import torch
 
     count = torch.cuda.device_count()
-    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[
-        :count
-    ]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    names = visible.split(",")[:count]
     parts = [part.strip() for part in (text or str(count)).split(",") if part.strip()]
     if parts and all(map(str.isdecimal, parts)):
         is_list = "," in (text or "")
-        if max(map(int, parts)) + is_list <= count:
-            return [names[int(part)] for part in parts] if is_list else names[: int(parts[0])]
+        numbers = list(map(int, parts))
+        if is_list and max(numbers) < count:
+            return [names[number] for number in numbers]
+        if not is_list and numbers[0] <= count:
+            return names[: numbers[0]]
     raise RbiError(f"--gpus {text} does not fit the {count} GPU(s) here. Give a count, or 0,2.")

@@ -1,4 +1,4 @@
-"""Commands that start learners. Each imports what it needs, so that help is quick."""
+"""The commands that start a learner, and those that show its algorithms and configs."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,12 +30,18 @@ from rbi.text import aligned
 if TYPE_CHECKING:
     from rbi.runtime.launch.run_selector import RunSelector
 
-Experiment = Annotated[str, typer.Argument(help="new, a number to resume, or last (also -1).")]
+Experiment = Annotated[
+    str, typer.Argument(help="new, the number of an experiment to resume, or last (also -1).")
+]
 FromBest = Annotated[
-    bool, option("--from-best", help="Train on from the weights of the best evaluation.")
+    bool,
+    option(
+        "--from-best", help="Continue from the weights of the best evaluation, not the last ones."
+    ),
 ]
 InitFrom = Annotated[
-    str | None, option(help="Start from the weights of a run or an exported file.", metavar="RUN")
+    str | None,
+    option(help="Start a new run from the weights of this run or exported file.", metavar="RUN"),
 ]
 
 
@@ -49,7 +55,7 @@ def train(
     init_from: InitFrom = None,
     ray: Ray = None,
 ) -> None:
-    """Train a new experiment: the learner and its actors."""
+    """Train a new experiment, with a learner and its actors."""
     find_run = partial(_selector, algorithm, identifier, game, "new", options, run_dir)
     _launch(find_run, options, "own", init_from=init_from, ray=ray)
 
@@ -57,7 +63,9 @@ def train(
 @with_options
 def offline(
     identifier: Identifier,
-    data: Annotated[Path, typer.Argument(help="From `rbi record` or `rbi import-minari`.")],
+    data: Annotated[
+        Path, typer.Argument(help="A data set from `rbi record` or `rbi import-minari`.")
+    ],
     options: RunOptions,
     run_dir: RunDir = None,
     init_from: InitFrom = None,
@@ -72,12 +80,12 @@ def offline(
         return _selector(OFFLINE, identifier, game, "new", options, run_dir)
 
     given = [Override("data.path", str(data), "DATA")]
-    _launch(find_run, options, "own", init_from=init_from, more=given)
+    _launch(find_run, options, "own", init_from=init_from, extra_overrides=given)
 
 
 @with_options
 def resume(run: Run, options: RunOptions, from_best: FromBest = False, ray: Ray = None) -> None:
-    """Go on from a run's last checkpoint. A higher --steps extends a finished run."""
+    """Resume a run from its last checkpoint. A higher --steps extends a finished run."""
     _launch(partial(Catalogue(options.base_dir).find, run), options, "own", from_best, ray=ray)
 
 
@@ -108,13 +116,13 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
 
 
 def algorithms() -> None:
-    """List the algorithms, with the action spaces that they serve and their presets."""
+    """List the algorithms, with the action spaces that they support and their presets."""
     from rbi.algorithms.registry import ALL_NAMES, find_algorithm, summary_of
 
     rows = [["Name", "Actions", "Presets"]]
     for name in ALL_NAMES:
-        recipe = find_algorithm(name)
-        rows.append([name, ", ".join(recipe.action_kinds), ", ".join(recipe.presets)])
+        spec = find_algorithm(name)
+        rows.append([name, ", ".join(spec.action_kinds), ", ".join(spec.presets)])
     header, *lines = aligned(rows, left=3).splitlines()
     print(header)
     for name, line in zip(ALL_NAMES, lines, strict=True):
@@ -140,17 +148,18 @@ def _launch(
     workers: Literal["own", "outside"],
     from_best: bool = False,
     init_from: str | None = None,
-    more: Sequence[Override] = (),
+    extra_overrides: Sequence[Override] = (),
     ray: str | None = None,
 ) -> None:
-    overrides, cluster = [*options.overrides(), *more], None
+    """Train the run that `find_run` names, and exit with STOPPED unless it finishes."""
+    overrides, cluster = [*options.overrides(), *extra_overrides], None
     if ray is not None:
         if options.serial:
             raise RbiError("--serial runs the actors in this process. Leave out --serial or --ray.")
         from rbi.remote.cluster import find_cluster
 
         cluster = find_cluster(ray, overrides)
-        # Or a resume without --ray would start them all on this machine.
+        # If this were stored, a resume without --ray would start them all on this machine.
         overrides = [one for one in overrides if one.key != "actors.count"]
     detach_if_asked(options.detach, options.invocation, options.base_dir)
     with StopRequest() as stop:  # Entered first, so that a signal during the imports is handled.

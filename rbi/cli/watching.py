@@ -1,4 +1,4 @@
-"""Commands that show how runs stand, and that stop one."""
+"""The commands that show the state of runs, and the one that stops a run."""
 
 import json
 import time
@@ -16,7 +16,7 @@ from rbi.errors import FailedError
 from rbi.runs.catalogue import Catalogue
 from rbi.text import aligned
 
-AsJson = Annotated[bool, option("--json", help="Print a list of runs, for programs.")]
+AsJson = Annotated[bool, option("--json", help="Print the runs as a JSON list, for programs.")]
 
 _STOP_SECONDS = 60
 _ADVICE = {
@@ -24,6 +24,7 @@ _ADVICE = {
     "actors": "the actors. Add some (`rbi actors`, or thin clients) if cores are free.",
     "evaluation": "evaluation. Raise eval.every or eval.workers, or lower eval.episodes.",
 }
+"""The end of the sentence "The bottleneck is ...", for each bottleneck."""
 
 
 def list_runs(base_dir: BaseDir = None, as_json: AsJson = False) -> None:
@@ -37,11 +38,16 @@ def list_runs(base_dir: BaseDir = None, as_json: AsJson = False) -> None:
 
 
 def status(
-    run: Annotated[str | None, typer.Argument(help="By default, every live run.")] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            help="A run's path, or a unique part of its name. [default: every live run]"
+        ),
+    ] = None,
     base_dir: BaseDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a live run's processes with their speeds, and what holds it up."""
+    """Show a live run's processes with their speeds, and its bottleneck."""
     catalogue = Catalogue(base_dir)
     found = [catalogue.find(run)] if run else [one for one in catalogue.runs() if one.is_live]
     runs = describe_runs(found)
@@ -52,7 +58,7 @@ def status(
 
 
 def stop(run: Run, base_dir: BaseDir = None) -> None:
-    """Have a live run save and stop, and wait until it has."""
+    """Ask a live run to save and stop, and wait until it has."""
     found = Catalogue(base_dir).find(run)
     deadline = time.monotonic() + _STOP_SECONDS
     while found.is_live:
@@ -61,7 +67,7 @@ def stop(run: Run, base_dir: BaseDir = None) -> None:
                 f"{found.path} has not stopped in {_STOP_SECONDS} s. It will, if it is only busy; "
                 "`rbi status` gives its process id."
             )
-        found.ask_to_stop()  # Again and again, since a learner that starts clears old requests.
+        found.ask_to_stop()  # Repeated, since a learner that is starting clears old requests.
         time.sleep(0.2)
     with suppress(OSError):
         found.take_stop_request()
@@ -69,6 +75,7 @@ def stop(run: Run, base_dir: BaseDir = None) -> None:
 
 
 def _table(runs: Sequence[dict[str, Any]]) -> str:
+    """Format runs, as `describe_runs` gives them, with a row for each."""
     rows = [["Run", "State", "Steps", "Score", "Best"]]
     for run in runs:
         scores = (_number(run[key], 1) for key in ("score", "best_score"))
@@ -77,6 +84,7 @@ def _table(runs: Sequence[dict[str, Any]]) -> str:
 
 
 def _details(run: dict[str, Any]) -> str:
+    """Format one run with its error or, if it is live, its processes and bottleneck."""
     lines = [_table([run])]
     if run["error"]:
         lines.append(run["error"])
