@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ import rbi
 from rbi.aliases import RENAMED_KEYS, current_key, with_former_keys
 from rbi.config.overrides import parse_assignment, read_file
 from rbi.config.resolve import overridden
+from rbi.remote.client_session import client_config
 from rbi.runtime.launch.attach import WorkerOptions
 from rbi.sweep.study import read_study
 from tests.support import commands
@@ -29,7 +31,7 @@ def test_a_former_key_sets_the_current_one(old, new, tmp_path):
         overridden(config_of("ape"), [parse_assignment(f"{old}=1")]),
         overridden(config_of("ape"), read_file(tmp_path / "c.toml")),
         read_study(tmp_path / "study.toml")[0].config,
-        config_of("ape", {old: 1}),  # As a thin client's exploration is applied.
+        config_of("ape", {old: 1}),
     ]
     assert config_of("ape").values()[new] != 1
     assert [config.values()[new] for config in configs] == [1] * 4
@@ -71,6 +73,12 @@ def test_a_users_algorithm_reads_the_former_attributes():
     values = {"exploration.epsilon": 0.25, "exploration.decay_steps": 7}
     exploration = config_of("ape", values).agent.exploration
     assert (exploration.base, exploration.floor_steps) == (0.25, 7)
+
+
+def test_a_thin_client_may_send_the_former_keys():
+    call = SimpleNamespace(exploration={"base": 0.25, "exploration.floor_steps": 7})
+    exploration = client_config(config_of("ape"), call).agent.exploration
+    assert (exploration.epsilon, exploration.decay_steps) == (0.25, 7)
 
 
 def test_the_actors_command_takes_the_former_keys():

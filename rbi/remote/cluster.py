@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rbi.config.overrides import Override
 from rbi.errors import RbiError
 from rbi.runtime.common.messages import Cluster
-from rbi.runtime.launch.attach import own_number
+from rbi.runtime.launch.attach import checked_count
 
 _CONNECT_TIMEOUT_SECONDS = 5
 HOW_TO_JOIN = "This machine must first join the cluster: ray start --address=HOST:PORT --num-cpus=0"
@@ -21,7 +21,7 @@ def find_cluster(address: str, overrides: Sequence[Override]) -> Cluster:
     given = {override.key: override for override in overrides}
     if "actors.device" in given and given["actors.device"].value != "cpu":
         raise RbiError(f"{given['actors.device'].origin}: actors on Ray use CPUs. Leave it out.")
-    actors = own_number(given["actors.count"], 1) if "actors.count" in given else None
+    actors = checked_count(given["actors.count"], 1) if "actors.count" in given else None
     if importlib.util.find_spec("ray") is None:
         raise RbiError("--ray needs Ray: pip install ray, or rbi's extra `ray`.")
     host, _, port = address.rpartition(":")

@@ -55,7 +55,7 @@ class WorkerOptions:
             elif one.key == "actors.device":
                 own[one.key] = one.value
             elif one.key in _COUNT_KEYS:
-                own[one.key] = own_number(one, _COUNT_KEYS[one.key])
+                own[one.key] = checked_count(one, _COUNT_KEYS[one.key])
             else:
                 message = "%s has no effect: actors take their config from the learner."
                 _log.warning(message, one.origin)
@@ -70,7 +70,7 @@ class WorkerOptions:
         )
 
 
-def own_number(given: Override, minimum: int) -> int | None:
+def checked_count(given: Override, minimum: int) -> int | None:
     """Return an override's value as a checked count, or None if it is "auto"."""
     if type(given.value) is int and minimum <= given.value <= _MAX_COUNT:
         return given.value
