@@ -57,9 +57,9 @@ nav:
       - results/distributed.md
       - results/stress-tests.md
   - Reference:
-      - reference/cli.md
-      - reference/config.md
-      - reference/api.md
+      - Command line: reference/cli.md
+      - Config keys: reference/config.md
+      - Python API: reference/api.md
       - reference/logs.md
       - reference/reliability.md
       - reference/formats.md
