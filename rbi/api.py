@@ -1,5 +1,6 @@
 """Training from Python. The command line trains through this module too."""
 
+import logging
 import os
 import signal
 import sys
@@ -26,6 +27,7 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.settings import flatten
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_log = logging.getLogger(__name__)
 
 
 def train(
@@ -136,13 +138,13 @@ def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
         return read_file(Path(config))
     given = {key.replace("-", "_"): _plain(value) for key, value in flatten(config or {})}
     for key, value in given.items():
-        # `Run.config` has both names of a renamed key, so that is an error only if they disagree.
-        if given.get(canonical(key), value) != value:
-            raise RbiError(
-                f"config: {canonical(key)} is also set under its former name {key}, to another "
-                "value. Remove one."
-            )
-    return [Override(canonical(key), value, "config") for key, value in given.items()]
+        # `Run.config` has both names of a renamed key, and a program that changes one may know
+        # only the former. So that one wins.
+        if given.get(name := canonical(key), value) != value:
+            message = "config: %s = %s is used, and not %s = %s, which is the same setting."
+            _log.warning(message, key, value, name, given[name])
+    former_last = sorted(given, key=lambda key: canonical(key) != key)
+    return [Override(canonical(key), given[key], "config") for key in former_last]
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the runtime and an algorithm know of each other.
+"""The types that the runtime and the algorithms share.
 
 An algorithm never sees a file, a process or a clock, and the runtime never names an algorithm.
 Shapes are written with T for time, B for batch, E for environments and A for actions.
@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import torch
+    from torch import Tensor
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
-Tensors: TypeAlias = Mapping[str, "torch.Tensor"]
+Tensors: TypeAlias = Mapping[str, "Tensor"]
 LearntRewards: TypeAlias = Callable[[Arrays], tuple[Array, Array]]
-"""From raw steps to the rewards and the discounts that a value sums."""
+"""Maps raw steps to the rewards and the discounts that the value function is trained on."""
 ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box"]
 ImprovementKind: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
 
@@ -29,30 +30,29 @@ OBSERVATION = "observation"
 MASK = "action_mask"
 """The actions [A] that an observation allows. It is stored and stacked like a part of it."""
 HIDDEN_STATE = "state"
-"""A recurrent policy's field: its state before it saw the observation that it acted on."""
-EXPERT = "expert"
-"""The prefix of the fields that a data set adds to a fresh batch."""
+"""The field of a recurrent policy's hidden state, from before the observation it acted on."""
 OUTSIDE = "outside/"
-"""The prefix of a game that only thin clients can play."""
+"""The prefix of the name of an environment that runs in thin clients only."""
 EXPLORE = "explore"
-"""The mode of a policy that feeds the learner."""
+"""The mode of the policy in actors, whose steps are trained on."""
 BEHAVIOURAL = "behavioural"
-"""The mode of the policy that the first mode is meant to improve on, if there is one."""
+"""The evaluation mode of RBI's beta, the policy that the first mode is meant to improve on."""
 
 
 def never() -> bool:
+    """The default `should_stop` of an update."""
     return False
 
 
 def not_finite(arrays: Arrays) -> str | None:
-    """The name of the first array that holds NaN or infinity."""
+    """Return the name of the first array that holds NaN or infinity, if any does."""
     floats = (name for name, values in arrays.items() if values.dtype.kind == "f")
     return next((name for name in floats if not np.isfinite(arrays[name]).all()), None)
 
 
 @dataclass(frozen=True)
 class ObservationSpec:
-    """An image, uint8 [H, W] or [H, W, C], or a vector [D]."""
+    """One part of an observation: an image, uint8 [H, W] or [H, W, C], or a vector [D]."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -64,7 +64,7 @@ class ObservationSpec:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """One of `size` choices, one choice from each of several `parts`, or `size` numbers."""
+    """An action: one of `size` choices, one choice from each of `parts`, or `size` numbers."""
 
     size: int
     """For several choices, the sum of `parts`. Numbers are scaled from [-1, 1] to their bounds."""
@@ -75,7 +75,7 @@ class ActionSpec:
     bounded: bool = field(default=True, compare=False)
 
     def blank(self, count: int) -> Array:
-        """Actions [E, ...] of the right shape and type, all zero."""
+        """Return actions [E, ...] of the right shape and type, all zero."""
         if self.kind == "Box":
             return np.zeros((count, self.size), np.float32)
         return np.zeros((count, len(self.parts)) if self.parts else count, np.int32)
@@ -83,7 +83,7 @@ class ActionSpec:
 
 @dataclass(frozen=True)
 class Spaces:
-    """What an environment shows and accepts."""
+    """An environment's observation and action spaces, as the networks see them."""
 
     observations: Mapping[str, ObservationSpec]
     actions: ActionSpec
@@ -95,19 +95,19 @@ class Spaces:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a run has come. It travels with the weights."""
+    """How far a run has come. It is published with the weights."""
 
     steps: int = 0
     updates: int = 0
     fraction: float = 0.0
-    """The share of the run's length that is done."""
+    """The fraction of the run's length that is done, which schedules follow."""
     high_score: float | None = None
     """The 90th percentile of the scores in the latest evaluation."""
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where a network runs, and the type of its hidden activations."""
+    """The device that a network runs on, and the type of its hidden activations."""
 
     device: torch.device
     dtype: torch.dtype
@@ -116,36 +116,31 @@ class Hardware:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSpec:
-    """What an algorithm wants from experience: B stretches of T = `length + after` steps.
+    """The batches that an algorithm asks for: `batch` windows of T = `length + n_step` steps.
 
-    A batch holds, each as [T, B, ...]: `action`, `reward`, `terminated`, `life_lost`, the
-    policy's own fields, and `valid`. An episode's last observation takes a place in time but is
-    followed by no action, so `valid` is false there, as it is beyond the end of a stream.
-
-    Observations are [2, B, *shape, stack]: the first step's, and the one to bootstrap from,
-    which lies `after` steps on or at the episode's end if that is sooner. From replay, `weight` [B]
-    holds full importance weights, over the batch's largest.
+    A window is a run of consecutive steps of one environment. With a `length` of 1, it is an n-step
+    transition.
     """
 
     batch: int
     length: int = 1
-    """Steps trained on."""
+    """Steps of each window that are trained on."""
     n_step: int = 0
-    """Further steps that the returns look ahead to."""
+    """Further steps, which only the returns look ahead to."""
     unrolled: bool = False
-    """Give all that a policy saw, [before + T + 1, B, ...], in place of the two observations, and
-    its `state` [B, ...] at the start. Such windows run on across the ends of episodes."""
+    """Give every observation of a window, and the hidden state at its start, in place of its two
+    ends. Such windows run on across the ends of episodes."""
     burn_in: int = 0
-    """Observations ahead of the first step, for burn-in."""
+    """Observations before the first step, which only bring the hidden state up to date."""
     stride: int = 1
-    """The spacing of a stream's windows."""
+    """Steps between the starts of an environment's windows."""
     sampler: Literal["uniform", "prioritised", "fresh"] = "uniform"
-    """"fresh" hands each step over once, as soon as there are `batch` of them. Each unrolled window
-    is then all that one environment did, padded to the longest."""
+    """"fresh" is on-policy: each step is used once, as soon as there are `batch` steps. Each
+    window is then one environment's whole rollout, padded to the longest."""
     max_lag: int = 0
-    """Fresh steps are dropped if their weights are more than this many updates old."""
+    """On-policy steps are dropped if their weights are more than this many updates old."""
     whole_episodes: bool = False
-    """Fresh steps wait until their episode has ended, however old they are by then."""
+    """On-policy steps wait until their episode has ended, however old they are by then."""
 
     @property
     def on_policy(self) -> bool:
@@ -153,16 +148,71 @@ class BatchSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Batch:
+    """What a trainer is given: B windows of T steps, as its `BatchSpec` asked for them."""
+
+    inputs: Tensors
+    """What the network reads, by name. Observations are [2, B, *shape, stack]: the first step's,
+    and the one to bootstrap from, `n_step` steps on or at the episode's end if that is sooner.
+    Unrolled, they are [burn_in + T + 1, B, ...], with `first`, `last_action` and `last_reward`."""
+    action: Tensor
+    """[T, B, ...]."""
+    reward: Tensor
+    """[T, B], as the environment gave it."""
+    terminated: Tensor
+    life_lost: Tensor
+    valid: Tensor
+    """[T, B]. It is false in padding, and at an episode's last observation, which takes a place in
+    time but is followed by no action."""
+    extras: Tensors = field(default_factory=dict)
+    """What the policy stored with each step, [T, B, ...]."""
+    hidden_state: Tensor | None = None
+    """[B, ...], a recurrent policy's at the first of `inputs`."""
+    weight: Tensor | None = None
+    """[B], from a replay buffer: full importance weights, over the largest in the batch."""
+    priority: Tensor | None = None
+    """[B], from a replay buffer: the priorities that the windows had when they were sampled."""
+    expert: Batch | None = None
+    """For imitation: as many steps from the data set."""
+    preprocessed: Any = None
+    """What the trainer's `preprocessor` has made of this batch, if it has run."""
+
+    @classmethod
+    def from_fields(cls, fields: Tensors) -> Batch:
+        """Sort tensors that are named like the fields of a chunk into a batch."""
+        rest = dict(fields)
+        inputs = {name: rest.pop(name) for name in fields if name.partition("/")[0] in _INPUTS}
+        return cls(
+            inputs=inputs,
+            action=rest.pop("action"),
+            reward=rest.pop("reward"),
+            terminated=rest.pop("terminated"),
+            life_lost=rest.pop("life_lost"),
+            valid=rest.pop("valid"),
+            hidden_state=rest.pop(HIDDEN_STATE, None),
+            weight=rest.pop("weight", None),
+            priority=rest.pop("priority", None),
+            extras=rest,
+        )
+
+
+_INPUTS = (OBSERVATION, MASK, "first", "last_action", "last_reward")
+Preprocess: TypeAlias = Callable[[Batch], Batch]
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReplayPlan:
-    """How much experience is kept, and how hard it is worked."""
+    """The replay buffer that an algorithm asks for, and how often it is sampled."""
 
     capacity: int
     warmup: int = 0
     ratio: float = 0.0
-    """Samples trained per step acted; 0 leaves the learner and the actors unpaced."""
+    """Samples trained on for each step acted; with 0, neither side waits for the other."""
+    lookahead: int = 0
+    """Updates by which a batch is sampled before it is trained on."""
     priority_exponent: float = 0.0
     hindsight: float = 0.0
-    """The share of samples that get a goal which was reached within `hindsight_steps`."""
+    """The fraction of samples that get a goal which was reached within `hindsight_steps`."""
     hindsight_steps: int = 1
 
 
@@ -170,107 +220,112 @@ class ReplayPlan:
 class DataPlan:
     """A data set to learn from, in place of actors. Each step that is trained on counts as a step.
 
-    A batch holds `action`, `terminated`, `return` and `discount`, each [1, B]. The last two are the
-    discounted rewards to the episode's end, and the discount left there: 0 unless it was cut off.
-    Observations are [1, B, *shape, stack], or if any episode was cut off [2, ...], with its last.
+    Its batches have T = 1. Their extras are `return`, the discounted rewards to the episode's end,
+    and `discount`, which is left there: 0 unless the episode was truncated. Observations are
+    [1, B, *shape, stack], or if any episode was truncated [2, ...], with the episode's last.
 
-    With fresh windows the actors stay, and each batch comes with as many steps of the data set.
+    An on-policy algorithm keeps its actors, and gets the data set's steps as `Batch.expert`.
     """
 
     path: str
     id: str
     episodes: int
-    """How many of them to use; 0 is all."""
+    """How many of its episodes to use; 0 is all."""
     validation: float
-    """The share of those that is held out."""
+    """The fraction of those that is held out."""
     learnt_rewards: LearntRewards
 
 
 @dataclass(frozen=True)
 class PolicyOutput:
-    """A policy's answer for E environments; every array is [E, ...]."""
+    """A policy's actions for E environments, and what goes with them. Every array is [E, ...]."""
 
     action: Array
     state: Arrays
+    """To be passed to the next `act`: the hidden state, and that of the exploration."""
     extras: Arrays = field(default_factory=dict)
     """Stored with the step, for the trainer."""
     info: Arrays = field(default_factory=dict)
-    """In an actor, kept for `Policy.priorities`. In an evaluation mode, what the policy thinks:
-    `value`, `policy` [E, A] (chances, or mean actions), and maybe `advantage` and `beta`."""
+    """In an actor, kept for `Policy.priorities`. In an evaluation mode, shown by the viewer:
+    `value`, `policy` [E, A] (probabilities, or mean actions), and maybe `advantage` and `beta`."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """The outcome of training on one batch."""
+    """The result of training on one batch: scalar metrics, and maybe new priorities [B]."""
 
     metrics: Tensors
-    priorities: torch.Tensor | None = None
+    priorities: Tensor | None = None
 
 
 class Policy(Protocol):
     """Chooses actions, in actors and evaluators."""
 
-    def load(self, weights: Tensors, progress: Progress) -> None: ...
+    def load(self, weights: Tensors, progress: Progress) -> None:
+        """Act with these weights, from `Trainer.weights`, from now on."""
 
     def initial_state(self, rank: Array) -> Arrays:
-        """The state of E new environments, whose places on the ladder are `rank` [E] in (0, 1)."""
+        """Return the state of E new environments, whose exploration ranks [E] are in (0, 1)."""
 
-    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
-        """Decide from observations [E, *shape, stack], `first`, `last_action`, `last_reward`."""
+    def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
+        """Act on observations [E, *shape, stack], `first`, `last_action` and `last_reward`."""
 
     def priorities(self, windows: Arrays) -> Array | None:
-        """First priorities [B] of windows that hold this policy's notes but no observations."""
+        """Return the first priorities [B] of new windows, which hold `info` but no observations.
+
+        With None, they get the highest priority so far.
+        """
 
     def learnt_rewards(self, steps: Arrays) -> tuple[Array, Array]:
-        """The rewards and discounts that `value` is meant to sum, for raw steps of any shape."""
+        """Return the rewards and discounts that `value` estimates the sum of, for raw steps."""
 
 
 class Trainer(Protocol):
-    """Learns, in the learner. It owns its optimisers and target networks."""
+    """Updates the networks, in the learner. It owns its optimisers and target networks."""
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         """See experience [N, ...] once, as it arrives. A field is decoded only if it is read."""
 
-    def groundwork(self) -> Callable[[Tensors], Tensors]:
-        """The part of an update that does not depend on the updates just before it.
+    def preprocessor(self, progress: Progress, ahead: int) -> Preprocess | None:
+        """Return work on the batch of the update `ahead` of the next, that can be done already.
 
-        Another thread may apply it to a batch, while earlier updates go on. `update` takes a batch
-        with or without it.
+        Another thread may do it during the updates in between. So it is None unless the result
+        is exactly what `update` would compute itself.
         """
 
     def update(
-        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
+        self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        """An update of several gradient steps leaves the rest out once `hurry()` is true."""
+        """Train on a batch. Of several gradient steps, those after `should_stop()` are skipped."""
 
     def weights(self) -> Tensors:
-        """All that a policy needs."""
+        """Return all that a policy needs."""
 
     def load_weights(self, weights: Tensors) -> None:
         """Train on from these weights."""
 
     def state_dict(self) -> Tensors:
-        """All that a resumed trainer needs."""
+        """Return all that a resumed trainer needs."""
 
     def load_state_dict(self, state: Tensors) -> None: ...
 
 
 class DataTrainer(Trainer, Protocol):
-    """The trainer of an algorithm that has a `DataPlan`."""
+    """The trainer of an algorithm whose `DataPlan` holds episodes out."""
 
-    def validate(self, batch: Tensors) -> Tensors:
-        """Metrics [B] of held-out steps. It changes nothing."""
+    def validate(self, batch: Batch) -> Tensors:
+        """Return the metrics [B] of held-out steps, without training on them."""
 
 
 class AlgorithmBuilder(Protocol):
-    """Built from its settings, the environment's spaces and the depth of the frame stack."""
+    """An algorithm for given settings and spaces: the data that it needs, and its two halves."""
 
     batch_spec: BatchSpec
     replay: ReplayPlan | None
-    """None if its windows are fresh, or come from `data`."""
+    """None if it is on-policy, or learns from `data`."""
     data: DataPlan | None
     eval_modes: Sequence[str]
-    """The ways in which it is scored; the first gives a run's headline score."""
+    """The policies that are evaluated. The first gives the run's score."""
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> Policy: ...
 

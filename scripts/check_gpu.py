@@ -19,9 +19,9 @@ from rbi.algorithms.registry import CONTINUOUS, NAMES
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.runtime.common.weights import to_arrays
-from rbi.runtime.learner.batch_sources import ReplaySource
 from rbi.runtime.learner.device_transfer import make_transfer
 from rbi.runtime.learner.learner import Learner
+from rbi.runtime.learner.replay_source import ReplaySource
 from rbi.runtime.system.devices import find_device
 
 TARGET_SPEED = 50_000
@@ -45,8 +45,8 @@ def batches_arrive_unchanged(device: str) -> None:
         batches = [learner.source.replay.sample_compressed()[0] for _ in range(8)]
     transfer = make_transfer(find_device(device), pong_config("paper").algorithm.batch_spec)
     # Send all the batches first, to expose a pinned buffer that is reused too soon.
-    for batch, pending in [(batch, transfer.send(batch)) for batch in batches]:
-        np.testing.assert_equal(to_arrays(transfer.receive(pending)), decoded(batch))
+    for batch, wait in [(batch, transfer.to_device(batch)) for batch in batches]:
+        np.testing.assert_equal(to_arrays(wait()), decoded(batch))
 
 
 def both_precisions_agree_with_the_cpu(device: str) -> None:

@@ -22,3 +22,11 @@ def private_directories(tmp_path, monkeypatch):
 def shell(tmp_path):
     with Shell(tmp_path) as shell:
         yield shell
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts rbi in processes of its own is always slow."""
+    for item in items:
+        if "shell" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)

@@ -42,12 +42,18 @@ def test_an_environments_own_arguments_are_not_renamed():
     assert current_key("env.kwargs.actors.players") == "env.kwargs.actors.players"
 
 
-def test_both_names_at_once_are_refused(tmp_path):
+def test_both_names_in_one_file_are_refused(tmp_path):
     (tmp_path / "c.toml").write_text("[actors]\nnum_envs = 2\nplayers = 2")
     with pytest.raises(rbi.RbiError, match=r"line 3: actors\.num_envs is also set at .*line 2"):
         read_file(tmp_path / "c.toml")
-    with pytest.raises(rbi.RbiError, match=r"actors\.num_envs is also set"):
-        rbi.train("ape", "CartPole-v1", {"actors": {"players": 2, "num_envs": 3}})
+
+
+def test_a_runs_config_can_be_changed_under_a_former_name(caplog):
+    options = {"steps": 1, "serial": True, "preset": "quick"}
+    config = rbi.train("ape", "CartPole-v1", {"eval.episodes": 1}, **options).config
+    changed = rbi.train("ape", "CartPole-v1", config | {"actors.players": 3}, **options).config
+    assert (changed["actors.players"], changed["actors.num_envs"]) == (3, 3)
+    assert "actors.players = 3 is used, and not actors.num_envs = 16" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""One module per algorithm, with its settings and presets.
+"""The algorithms, with their settings and presets: a package for each family.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+`registry.py` finds one by name, and `extension.py` is the base class of a user's own.
 """

@@ -1,26 +1,29 @@
-"""The algorithms, by name. Looking one up imports it, and with it torch."""
+"""Finds an algorithm by its name. Doing so imports the algorithm, and with it torch."""
 
-import functools
 import importlib
-import inspect
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
-from rbi.aliases import current_keys
+from rbi.algorithms.common.spec import AlgorithmSpec
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import find_named
-from rbi.interfaces import ActionKind, ActionSpec, AlgorithmBuilder, Spaces
+from rbi.interfaces import ActionSpec
 
 Q_LEARNERS = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
 ON_POLICY = ("ppo", "reinforce", "a2c", "a3c")
 ACTOR_CRITICS = ("ddpg", "c51_ddpg", "quantile_ddpg", "td3", "quantile_td3", "sac", "tqc")
 CONTINUOUS = (*ACTOR_CRITICS, "ensemble")
 NAMES = (*Q_LEARNERS, *ON_POLICY, *CONTINUOUS)
-"""Those that need no data set."""
+"""The algorithms that need no data set."""
 OFFLINE = "offline"
-ALL_NAMES = (*NAMES, "gail", OFFLINE)
+
+_PACKAGES = {
+    **dict.fromkeys(Q_LEARNERS, "q_learning"),
+    **dict.fromkeys(ON_POLICY, "on_policy"),
+    **dict.fromkeys(ACTOR_CRITICS, "actor_critic"),
+    **{name: name for name in ("ensemble", "gail", OFFLINE)},
+}
+"""The package of each algorithm. Its module `algorithm` has the algorithm in its `SPECS`."""
+ALL_NAMES = tuple(_PACKAGES)
 
 MINATAR: dict[str, Any] = {
     "env.stack": 1,
@@ -32,56 +35,11 @@ MINATAR: dict[str, Any] = {
     "learner.precision": "float32",
     "learner.threads": 1,
 }
-"""On top of any preset for images: the network of MinAtar's own DQN."""
-
-
-@dataclass(frozen=True)
-class Preset:
-    """Values by dotted config key, in a form for each kind of observation."""
-
-    images: Mapping[str, Any]
-    vectors: Mapping[str, Any]
-    games: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """More values, for the vectors of the games whose ids fit these shell patterns."""
-
-    def values(self, game_id: str, has_images: bool) -> dict[str, Any]:
-        if has_images:
-            return current_keys(self.images)
-        fitting = [one for pattern, one in self.games.items() if fnmatchcase(game_id, pattern)]
-        layers = map(current_keys, (self.vectors, *fitting))
-        return {key: value for one in layers for key, value in one.items()}
-
-    def on(self, patterns: Iterable[str], values: Mapping[str, Any]) -> "Preset":
-        """This one with some values changed for some games."""
-        changed = {pattern: {**self.games.get(pattern, {}), **values} for pattern in patterns}
-        return replace(self, games={**self.games, **changed})
-
-    def but(
-        self,
-        both: Mapping[str, Any] | None = None,
-        images: Mapping[str, Any] | None = None,
-        vectors: Mapping[str, Any] | None = None,
-    ) -> "Preset":
-        """This one with some values changed."""
-        return Preset(
-            {**self.images, **(both or {}), **(images or {})},
-            {**self.vectors, **(both or {}), **(vectors or {})},
-            self.games,
-        )
-
-
-@dataclass(frozen=True)
-class AlgorithmSpec:
-    """What an algorithm's module offers, as its `RECIPE`."""
-
-    settings: type
-    build: Callable[..., AlgorithmBuilder]
-    """Takes the settings, the spaces, the depth of the frame stack, and maybe a user's `own`."""
-    presets: Mapping[str, Preset]
-    action_kinds: tuple[ActionKind, ...] = ("Discrete",)
+"""The network of MinAtar's own DQN. For those games it goes on top of any preset for images."""
 
 
 def require_known(name: str) -> None:
+    """Raise unless `name` is a built-in algorithm or has the form `module:Name`."""
     if ":" not in name and name not in ALL_NAMES:
         raise RbiError(
             f"There is no algorithm {name!r}.{did_you_mean(name, ALL_NAMES)} The algorithms are "
@@ -90,54 +48,26 @@ def require_known(name: str) -> None:
 
 
 def find_algorithm(name: str) -> AlgorithmSpec:
-    """`name` may be a user's `module:name`, which this imports."""
+    """Return a built-in algorithm, or import a user's `module:Name`."""
     require_known(name)
     if ":" not in name:
-        return _module(name).RECIPE
-    from rbi.algorithms import extension
+        return importlib.import_module(f"rbi.algorithms.{_PACKAGES[name]}.algorithm").SPECS[name]
+    from rbi.algorithms.extension import Algorithm, extended_spec
 
-    own = find_named(name)
-    if extension.Algorithm not in getattr(own, "__mro__", ()):
-        raise RbiError(f"{name} is no algorithm. Name a subclass of rbi.Algorithm.")
-    return _own_recipe(own)
-
-
-def summary_of(name: str) -> str:
-    return (inspect.getdoc(_module(name)) or "").splitlines()[0]
-
-
-def rule_of(name: str) -> Mapping[str, Any]:
-    """The values that make an actor-critic what it is."""
-    return _module(name).RULE
-
-
-def require_served(name: str, actions: ActionSpec) -> None:
-    if actions.kind not in find_algorithm(name).action_kinds:
-        able = [other for other in NAMES if actions.kind in find_algorithm(other).action_kinds]
+    subclass = find_named(name)
+    if Algorithm not in getattr(subclass, "__mro__", ()):
+        raise RbiError(f"{name} is not an algorithm. Name a subclass of rbi.Algorithm.")
+    if subclass.base not in (bases := [name for name in ALL_NAMES if name != OFFLINE]):
         raise RbiError(
-            f"{name} can't serve this game's {actions.kind} action space. Use {', '.join(able)}."
+            f"{subclass.__name__}.base can't be {subclass.base!r}. Use {', '.join(bases)}."
         )
+    return extended_spec(subclass, find_algorithm(subclass.base))
 
 
-def _module(name: str) -> Any:
-    families = {"q_learning.": Q_LEARNERS, "on_policy.": ON_POLICY, "actor_critic.": ACTOR_CRITICS}
-    family = next((family for family, names in families.items() if name in names), "")
-    return importlib.import_module(f"rbi.algorithms.{family}{name}")
-
-
-@functools.cache
-def _own_recipe(own: Any) -> AlgorithmSpec:
-    from rbi.algorithms.extension import settings_class
-
-    if own.base not in (bases := [name for name in ALL_NAMES if name != OFFLINE]):
-        raise RbiError(f"{own.__name__}.base can't be {own.base!r}. Use {', '.join(bases)}.")
-    base = find_algorithm(own.base)
-
-    def build(settings: Any, spaces: Spaces, stack: int) -> AlgorithmBuilder:
-        return base.build(settings, spaces, stack, own(settings))
-
-    presets = {
-        name: preset.but(own.defaults).on(preset.games, own.defaults)
-        for name, preset in base.presets.items()
-    }
-    return replace(base, settings=settings_class(own, base.settings), build=build, presets=presets)
+def require_supported(name: str, actions: ActionSpec) -> None:
+    """Raise unless the algorithm supports this kind of action space."""
+    if actions.kind not in find_algorithm(name).action_kinds:
+        others = [other for other in NAMES if actions.kind in find_algorithm(other).action_kinds]
+        raise RbiError(
+            f"{name} does not support {actions.kind} action spaces. Use {', '.join(others)}."
+        )

@@ -48,6 +48,6 @@ def _describe(run: RunDirectory) -> dict[str, Any]:
     }
     if state == "running":
         with suppress(RbiError, OSError):  # The store may be another user's, or another machine's.
-            if data := Store(Path(launch.store)).get("pulse"):
+            if data := Store(Path(launch.store)).get("status"):
                 described |= LiveStatus.model_validate_json(data).model_dump()
     return described

@@ -117,7 +117,7 @@ def config(algorithm: Algorithm, game: Game, options: ConfigOptions) -> None:
 
 def algorithms() -> None:
     """List the algorithms, with the action spaces that they support and their presets."""
-    from rbi.algorithms.registry import ALL_NAMES, find_algorithm, summary_of
+    from rbi.algorithms.registry import ALL_NAMES, find_algorithm
 
     rows = [["Name", "Actions", "Presets"]]
     for name in ALL_NAMES:
@@ -126,7 +126,7 @@ def algorithms() -> None:
     header, *lines = aligned(rows, left=3).splitlines()
     print(header)
     for name, line in zip(ALL_NAMES, lines, strict=True):
-        print(f"{line}\n    {summary_of(name)}")
+        print(f"{line}\n    {find_algorithm(name).summary}")
 
 
 def _selector(

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from rbi.algorithms.common.schedules import working_copy
-from rbi.algorithms.registry import find_algorithm, require_served
+from rbi.algorithms.registry import find_algorithm, require_supported
 from rbi.aliases import SCHEDULE, current_keys
 from rbi.config.keys import Key, keys_of, values_of
 from rbi.config.settings import RunSettings
@@ -72,9 +71,8 @@ class Config:
 
     def build(self, spaces: Spaces) -> AlgorithmBuilder:
         """Build the algorithm for an environment with these spaces."""
-        require_served(self.algorithm, spaces.actions)
-        settings = working_copy(self.agent)
-        return find_algorithm(self.algorithm).build(settings, spaces, self.run.env.stack)
+        require_supported(self.algorithm, spaces.actions)
+        return find_algorithm(self.algorithm).build(self.agent, spaces, self.run.env.stack)
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:
         """Return the id and the settings of the environment that evaluation uses."""

@@ -48,7 +48,7 @@ class LearnerSettings:
     publish_every: PositiveCount = 100
     """Updates between sending new weights to the actors. On-policy actors get every update."""
     prefetch: bool = True
-    """Prepare the next batches from the replay buffer in other threads, during an update."""
+    """Prepare the replay.lookahead next batches in other threads. This changes no result."""
     compile: bool = False
     """Run the encoders through torch.compile. That takes a minute or so, and needs a compiler."""
 

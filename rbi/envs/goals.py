@@ -20,7 +20,7 @@ _NO_GOALS = (
 )
 
 
-class GoalRules:
+class GoalFunctions:
     """Calls an environment's `compute_reward`, and its `compute_terminated` if it has one.
 
     Goals are [N, D], flattened as the replay buffer stores them.

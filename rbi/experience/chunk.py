@@ -26,7 +26,7 @@ VERSION = 1
 BLOCK_ROWS = 8
 """Rows per compressed block. Consecutive frames are alike, so they compress well together."""
 
-MOST_BYTES = 2**32
+MAX_CHUNK_BYTES = 2**32
 """The largest size of a chunk, both as it is sent and once it is decompressed."""
 
 _MAGIC = b"RBIC"
@@ -231,7 +231,7 @@ def _require_plausible(header: _Header, rows: int, body_bytes: int) -> None:
         fits = decoded == size if spec.codec == "raw" else 0 < decoded <= size * _LZ4_MAX_RATIO
         if not fits or max(spec.row_bytes, math.prod(filter(None, spec.shape))) > _MAX_ROW_BYTES:
             raise DamagedError(f"its field {name!r} has the wrong size")
-    if rows * sum(spec.row_bytes for spec, _ in fields.values()) > MOST_BYTES:
+    if rows * sum(spec.row_bytes for spec, _ in fields.values()) > MAX_CHUNK_BYTES:
         raise DamagedError("it is too large")
     streams = {segment.stream for segment in header.segments}
     if len(streams) < len(header.segments) or any(e.row >= rows for e in header.episodes):
@@ -245,7 +245,7 @@ def _parse(data: bytes) -> tuple[_Header, memoryview]:
     _, version, checksum, header_size = _PREFIX.unpack_from(data)
     if version != VERSION:
         raise DamagedError(f"it has format version {version}, and this rbi reads {VERSION}")
-    if len(data) > MOST_BYTES or header_size > _MAX_HEADER_BYTES:
+    if len(data) > MAX_CHUNK_BYTES or header_size > _MAX_HEADER_BYTES:
         raise DamagedError("it is too large")
     content = memoryview(data)[_PREFIX.size :]
     if zlib.crc32(content) != checksum:

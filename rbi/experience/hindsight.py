@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rbi.envs.goals import ACHIEVED, DESIRED, GoalRules
+from rbi.envs.goals import ACHIEVED, DESIRED, GoalFunctions
 from rbi.experience.ring import Ring
 from rbi.interfaces import OBSERVATION, Array, Arrays, ReplayPlan
 
@@ -14,7 +14,7 @@ def relabel(
     rows: Array,
     ring: Ring,
     plan: ReplayPlan,
-    rules: GoalRules,
+    rules: GoalFunctions,
     rng: np.random.Generator,
 ) -> None:
     """Replace some of a batch's desired goals, in place, by goals that were achieved later.

@@ -7,11 +7,11 @@ import numpy as np
 
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
-from rbi.experience.windows import Gathered, gather_observations
+from rbi.experience.windows import CompressedBatch, gather_observations, gather_steps
 from rbi.interfaces import Array, LearntRewards
 
 
-class LoggedSteps:
+class DatasetBuffer:
     """Holds complete episodes in a `Ring`, and gathers batches of their steps.
 
     Each of `episodes` is a list of chunks, in order, that hold that episode and nothing else.
@@ -32,12 +32,11 @@ class LoggedSteps:
         self._return, self._discount = _discounted_returns(*learnt_rewards(step_fields), self._last)
         self._bootstraps = bool(self._discount[self.steps].any())
 
-    def batch(self, steps: Array) -> Gathered:
+    def batch(self, steps: Array) -> CompressedBatch:
         """Return the batch for the step indices `steps` [B], with the fields of `DataPlan`."""
         obs_rows = np.stack([steps, self._last[steps]] if self._bootstraps else [steps])
         return gather_observations(self._ring, obs_rows, self._stack) | {
-            "action": self._ring.columns["action"][steps + 1][None],
-            "terminated": self._ring.columns["terminated"][steps + 1][None],
+            **gather_steps(self._ring.columns, np.stack([steps, steps + 1])),
             "return": self._return[steps][None],
             "discount": self._discount[steps][None],
         }

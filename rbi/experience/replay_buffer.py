@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from rbi.envs.goals import GoalRules
+from rbi.envs.goals import GoalFunctions
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.experience.chunk import Chunk
@@ -19,7 +19,12 @@ from rbi.experience.fields import PRIORITY
 from rbi.experience.hindsight import relabel
 from rbi.experience.ring import Ring
 from rbi.experience.sum_tree import SumTree
-from rbi.experience.windows import Gathered, gather_observations, gather_policy_inputs, gather_steps
+from rbi.experience.windows import (
+    CompressedBatch,
+    gather_observations,
+    gather_policy_inputs,
+    gather_steps,
+)
 from rbi.interfaces import Array, Arrays, BatchSpec, ReplayPlan
 
 
@@ -44,7 +49,7 @@ class ReplayBuffer:
         plan: ReplayPlan,
         stack: int,
         rng: np.random.Generator,
-        goals: GoalRules | None = None,
+        goals: GoalFunctions | None = None,
     ) -> None:
         self.ring = Ring(plan.capacity)
         self._plan, self._goals = plan, goals
@@ -95,7 +100,7 @@ class ReplayBuffer:
         batch, keys = self.sample_compressed()
         return Sample(decoded(batch), keys)
 
-    def sample_compressed(self) -> tuple[Gathered, Array]:
+    def sample_compressed(self) -> tuple[CompressedBatch, Array]:
         """Sample a batch whose frames are still compressed, and return it with its keys [B].
 
         Sampling is stratified: one window comes from each of B equal parts of the total mass.

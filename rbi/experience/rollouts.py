@@ -6,7 +6,7 @@ import numpy as np
 
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
-from rbi.experience.windows import Gathered, gather_policy_inputs, gather_steps
+from rbi.experience.windows import CompressedBatch, gather_policy_inputs, gather_steps
 
 FORGET_AFTER = 1000
 """An actor that has sent nothing for this many batches is forgotten."""
@@ -60,7 +60,7 @@ class Rollouts:
         source.last_batch = self._batches
         self._sources[chunk.source] = source
 
-    def take(self) -> Gathered:
+    def take(self) -> CompressedBatch:
         """Remove and return all fresh steps, as the unrolled windows [T, B] of `BatchSpec`."""
         sources = [source for source in (*self._closed, *self._sources.values()) if source.fresh]
         ring = Ring(sum(chunk.rows for s in sources for chunk in s.history + s.fresh))

@@ -9,7 +9,7 @@ from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
 from rbi.experience.rollouts import FORGET_AFTER
-from rbi.experience.windows import Gathered, gather_policy_inputs, gather_steps
+from rbi.experience.windows import CompressedBatch, gather_policy_inputs, gather_steps
 
 LONGEST_EPISODE = 108_000
 """The most steps that an episode may have, since an endless one would fill the memory. It is
@@ -86,7 +86,7 @@ class WholeEpisodes:
                 stream.open_steps += segment.rows - counted
                 _check_episode_length(stream.open_steps)
 
-    def take(self) -> Gathered:
+    def take(self) -> CompressedBatch:
         """Remove and return the complete episodes, as a padded sequence [T, B] per environment."""
         sources = [source for source in self._sources.values() if source.steps]
         ring = Ring(sum(chunk.rows for source in sources for chunk in source.chunks))

@@ -10,7 +10,7 @@ from rbi.experience.fields import PRIORITY, is_observation
 from rbi.experience.ring import Ring
 from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
-Gathered: TypeAlias = dict[str, Array | CompressedStacks]
+CompressedBatch: TypeAlias = dict[str, Array | CompressedStacks]
 """A batch in which the frames may still be compressed."""
 
 
@@ -29,18 +29,18 @@ def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:
     return steps | {"valid": ~columns["first"][next_rows]}
 
 
-def gather_observations(ring: Ring, rows: Array, stack: int) -> Gathered:
+def gather_observations(ring: Ring, rows: Array, stack: int) -> CompressedBatch:
     """Return the stacked observations [..., *shape, stack] at `rows` [...]."""
     return {name: ring.stacked(name, rows, stack) for name in filter(is_observation, ring.specs)}
 
 
-def gather_policy_inputs(ring: Ring, rows: Array, stack: int) -> Gathered:
+def gather_policy_inputs(ring: Ring, rows: Array, stack: int) -> CompressedBatch:
     """Return the policy's inputs at consecutive `rows` [T, B], and its initial hidden state.
 
     The inputs are the stacked observations, `first`, `last_action` and `last_reward`.
     """
     columns = ring.columns
-    inputs: Gathered = gather_observations(ring, rows, stack) | {
+    inputs: CompressedBatch = gather_observations(ring, rows, stack) | {
         "first": columns["first"][rows],
         "last_action": columns["action"][rows],
         "last_reward": columns["reward"][rows],

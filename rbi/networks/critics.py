@@ -39,8 +39,8 @@ class Critics(nn.Module):
         self.to(actor.hardware.device)
 
     @staticmethod
-    def parts_holding(parameter: str) -> list[str]:
-        """Return the parameter groups of a named parameter, as `Network.parts_holding` does."""
+    def parameter_groups(parameter: str) -> list[str]:
+        """Return the parameter groups of a named parameter, as `Network.parameter_groups` does."""
         return ["value"] if parameter.startswith("head.") else ["value", "encoder"]
 
     def forward(self, inputs: Tensors, action: Tensor) -> dict[str, Tensor]:

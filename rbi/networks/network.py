@@ -92,7 +92,7 @@ class Network(nn.Module):
         self.to(hardware.device)
 
     @staticmethod
-    def parts_holding(parameter: str) -> list[str]:
+    def parameter_groups(parameter: str) -> list[str]:
         """Return the parameter groups to which a named parameter belongs.
 
         They are "encoder" or "lstm", and "policy" or "value" if it serves only that head.
@@ -111,7 +111,7 @@ class Network(nn.Module):
             if part.moments is not None:
                 part.moments.add(rows[name])
 
-    def seen_in(self, batch: Tensors) -> dict[str, Tensor]:
+    def select_inputs(self, batch: Tensors) -> dict[str, Tensor]:
         """Return the fields of a batch that this network reads, each [T, B, ...]."""
         return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
 
@@ -123,7 +123,7 @@ class Network(nn.Module):
         A target network can share the result. With `shift`, images are augmented by a random shift
         of up to that many pixels each way.
         """
-        inputs = self.seen_in(obs)
+        inputs = self.select_inputs(obs)
         for name, part in self._inputs.items():
             inputs[name] = part(obs[name], self.hardware.dtype)
             if shift and part.is_image:

@@ -1,4 +1,4 @@
-"""Pure tensor maths: returns, losses and policy-improvement steps.
+"""Pure functions on tensors: returns, targets, losses and policy-improvement steps.
 
-Private: only what `rbi` itself exports is kept stable between releases.
+Nothing here has state or reads a config, so each can be tested against its paper alone.
 """

@@ -1,17 +1,17 @@
-"""Changes to images that leave their meaning alone."""
+"""Data augmentation for images."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _GROUPS = 8
-"""Windows share a shift with their neighbours in the batch, so that few copies do the work."""
+"""The batch is shifted in this many groups, which needs far fewer copies than one by one."""
 
 
 def random_shift(images: Tensor, most: int, rng: np.random.Generator) -> Tensor:
-    """Move each window of `images` [T, B, C, H, W] by up to `most` pixels each way (DrQ).
+    """Shift each sequence of `images` [T, B, C, H, W] by up to `most` pixels each way (DrQ).
 
-    Zeros move in, which for centred pixels are the background.
+    The edges are filled with zeros, which for centred pixels are the background.
     """
     moved, sides = torch.zeros_like(images), images.shape[-2:]
     for source, target in zip(images.chunk(_GROUPS, 1), moved.chunk(_GROUPS, 1), strict=True):

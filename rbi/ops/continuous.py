@@ -1,4 +1,4 @@
-"""Actions in [-1, 1], and the targets that several critics give together."""
+"""Maths of actor-critics: actions in [-1, 1], and the TD targets of several critics."""
 
 import math
 
@@ -10,7 +10,7 @@ from rbi.ops.distributional import ValueDistribution
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """SAC's draw (Haarnoja et al. 2018): tanh(mean + std * noise), each [..., A].
+    """Sample SAC's action tanh(mean + std * noise), from [..., A] (Haarnoja et al. 2018).
 
     Returns:
         The action [..., A] and its log-density [...], both differentiable.
@@ -23,28 +23,31 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
 
 
 def saturation(unsquashed: Tensor) -> Tensor:
-    """How far, squared, actions [..., A] lie where tanh passes hardly any gradient: [...]."""
+    """Return the squared distance [...] by which tanh's inputs [..., A] lie outside [-2, 2].
+
+    Out there, tanh passes hardly any gradient.
+    """
     return (unsquashed.abs() - 2).relu().square().sum(dim=-1)
 
 
 def smoothed(action: Tensor, noise: Tensor, limit: float) -> Tensor:
-    """TD3's target action [..., A] (Fujimoto et al. 2018): `noise` counts up to `limit`."""
+    """Add `noise`, clipped to `limit`, to an action [..., A], as TD3 (Fujimoto et al. 2018)."""
     return (action + noise.clamp(-limit, limit)).clamp(-1, 1)
 
 
 def lowest(returns: ValueDistribution) -> ValueDistribution:
-    """From C critics' returns [C, B, N], the whole [B, N] of the one whose mean is lowest."""
+    """Select, from C critics' distributions [C, B, N], the one [B, N] with the lowest mean."""
     critic = returns.mean.argmin(dim=0)[None, :, None]
     return ValueDistribution(*(part.take_along_dim(critic, dim=0)[0] for part in returns))
 
 
 def pooled(returns: ValueDistribution) -> ValueDistribution:
-    """The even mixture [B, C * N] of C critics' returns [C, B, N]."""
-    atoms, masses = (torch.cat(part.unbind(), dim=-1) for part in returns)
-    return ValueDistribution(atoms, masses / len(returns.atoms))
+    """Return the even mixture [B, C * N] of C critics' distributions [C, B, N]."""
+    atoms, probs = (torch.cat(part.unbind(), dim=-1) for part in returns)
+    return ValueDistribution(atoms, probs / len(returns.atoms))
 
 
 def truncated(returns: ValueDistribution, drop: int) -> ValueDistribution:
-    """TQC's target (Kuznetsov et al. 2020): of quantiles [C, B, N], the lowest C * (N - drop)."""
+    """Keep the lowest C * (N - drop) of quantiles [C, B, N], as TQC (Kuznetsov et al. 2020)."""
     atoms = pooled(returns).atoms.sort(dim=-1).values
     return ValueDistribution.uniform(atoms[:, : atoms.shape[-1] - drop * len(returns.atoms)])

@@ -7,14 +7,14 @@ from rbi.ops.values import expected_value
 
 
 def greedy(q: Tensor) -> Tensor:
-    """All probability on the best action."""
+    """Return the policy that puts all probability on the best action."""
     return torch.zeros_like(q).scatter_(-1, q.argmax(dim=-1, keepdim=True), 1.0)
 
 
 def max_reroute(
     beta: Tensor, q: Tensor, c_min: float, c_max: float, floor: Tensor | None = None
 ) -> Tensor:
-    """The pi that maximises pi·q subject to c_min·beta <= pi <= c_max·beta.
+    """Return the pi that maximises pi·q subject to c_min·beta <= pi <= c_max·beta.
 
     Every action starts at its lower bound. What is left goes to the actions in descending order
     of q, each taking at most (c_max - c_min)·beta.
@@ -27,7 +27,7 @@ def max_reroute(
 
 
 def max_total_variation(beta: Tensor, q: Tensor, delta: float) -> Tensor:
-    """The pi that maximises pi·q within a total variation of `delta` from beta.
+    """Return the pi that maximises pi·q within a total variation of `delta` from beta.
 
     The worst actions give up that much, and the best one gets it.
     """
@@ -35,7 +35,7 @@ def max_total_variation(beta: Tensor, q: Tensor, delta: float) -> Tensor:
 
 
 def max_ppo(beta: Tensor, q: Tensor, epsilon: float) -> Tensor:
-    """A pi that maximises PPO's clipped objective, as the paper picks it.
+    """Return a pi that maximises PPO's clipped objective, as the paper picks it.
 
     Actions of positive advantage get up to (1 + epsilon)·beta, in descending order. The objective
     does not care where the rest goes, and the best action takes it.
@@ -45,13 +45,16 @@ def max_ppo(beta: Tensor, q: Tensor, epsilon: float) -> Tensor:
 
 
 def forward_kl(beta: Tensor, q: Tensor, temperature: float) -> Tensor:
-    """The pi that maximises pi·q - temperature·KL(pi || beta): beta·exp(q / temperature)."""
+    """Return the pi that maximises pi·q - temperature·KL(pi || beta).
+
+    It is proportional to beta·exp(q / temperature).
+    """
     logits = beta.log() + (q - q.amax(dim=-1, keepdim=True)) / temperature
     return logits.softmax(dim=-1)
 
 
 def _fill_best_first(room: Tensor, q: Tensor, total: float) -> Tensor:
-    """Hand `total` out in descending order of q, to each action at most its `room`."""
+    """Distribute `total` in descending order of q, giving each action at most its `room`."""
     order = q.argsort(dim=-1, descending=True, stable=True)
     room = room.gather(-1, order)
     taken_by_better = room.cumsum(dim=-1) - room
@@ -60,4 +63,5 @@ def _fill_best_first(room: Tensor, q: Tensor, total: float) -> Tensor:
 
 
 def _rest_to_best(part: Tensor, q: Tensor) -> Tensor:
+    """Complete `part` to a distribution, by giving what it lacks to the best action."""
     return part + (1 - part.sum(dim=-1, keepdim=True)).clamp(min=0) * greedy(q)

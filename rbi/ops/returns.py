@@ -1,4 +1,4 @@
-"""Returns over time-major windows."""
+"""n-step returns and advantage estimates, over tensors whose first axis is time."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class NStep(NamedTuple):
-    """The target at step t is `reward + discount * value[t + horizon]`; each is [L, B]."""
+    """The TD target of step t is `reward + discount * value[t + horizon]`. Each is [L, B]."""
 
     reward: Tensor
     discount: Tensor
@@ -21,7 +21,7 @@ def n_step_return(reward: Tensor, ends: Tensor, valid: Tensor, gamma: float, n: 
         reward: [T, B].
         ends: [T, B] bool; nothing after this step counts towards the return.
         valid: [T, B] bool; false at an episode's last observation. A sum that reaches it without
-            an end is a time-out: its k rewards leave a discount of gamma**k.
+            an end has met a time limit: its k rewards leave a discount of gamma**k.
     """
     reward, ends, valid = (steps[:-1].unfold(0, n, 1) for steps in (reward, ends, valid))
     in_episode = valid.cumprod(dim=-1)
@@ -31,30 +31,36 @@ def n_step_return(reward: Tensor, ends: Tensor, valid: Tensor, gamma: float, n: 
     return NStep(total, discount[..., -1], in_episode.sum(dim=-1))
 
 
-def advantages(
+def gae(
+    reward: Tensor, ends: Tensor, valid: Tensor, value: Tensor, gamma: float, lam: float
+) -> tuple[Tensor, Tensor]:
+    """Return generalised advantage estimates (Schulman et al. 2016) and value targets.
+
+    `reward`, `ends` and `valid` are [T, B], as for `n_step_return`, and so are the results.
+    `value` is [T + 1, B].
+    """
+    return vtrace(reward, ends, valid, value, gamma, lam, torch.ones_like(reward))
+
+
+def vtrace(
     reward: Tensor,
     ends: Tensor,
     valid: Tensor,
     value: Tensor,
     gamma: float,
     lam: float,
-    ratio: Tensor | None = None,
+    ratio: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """GAE (Schulman et al. 2016), or with `ratio` V-trace (Espeholt et al. 2018).
+    """Return V-trace advantages and value targets (Espeholt et al. 2018), each [T, B].
 
-    Args:
-        reward, ends, valid: [T, B], as for `n_step_return`.
-        value: [T + 1, B].
-        ratio: [T, B], the chance of each action now over its chance when it was taken.
-
-    Returns:
-        Advantages and value targets, each [T, B]. The advantages lack V-trace's own factor of
-        the ratio, since PPO's objective brings it.
+    `ratio` [T, B] is each action's probability now over its probability when it was taken, and is
+    capped at 1. The rest is as for `gae`. The advantages lack V-trace's own factor of the ratio,
+    since PPO's objective brings it.
     """
     discount = gamma * ~ends
     advantage = (reward + discount * value[1:] - value[:-1]) * valid
     carry = lam * discount * valid
-    rho = torch.ones_like(reward) if ratio is None else ratio.clamp(max=1)
+    rho = ratio.clamp(max=1)
     for t in reversed(range(len(reward) - 1)):
         advantage[t] += carry[t] * rho[t + 1] * advantage[t + 1]
     return advantage, value[:-1] + rho * advantage

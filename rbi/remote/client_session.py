@@ -57,7 +57,7 @@ class ClientSession:
 
     def __init__(self, state: ServerState, config: Config, call: Call, slot: Slot) -> None:
         self._state, self.slot, self._is_paced = state, slot, not call.real_time
-        self._rng = actor_generator(state.session, slot.number, slot.earlier_holders)
+        self._rng = actor_generator(state.session, slot.number, slot.restarts)
         spaces, self._chunk_steps = state.translator.spaces, config.run.actors.chunk_steps
         algorithm = config.build(spaces)
         policy = algorithm.policy(EXPLORE, actor_hardware(config.run, spaces), self._rng)

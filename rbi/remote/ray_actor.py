@@ -28,7 +28,7 @@ class RayActor:
         """
         return socket.gethostname(), package_versions().get("rbi")
 
-    def attach(self, session: Session, role: Role, slot: int, earlier_holders: int) -> StreamInfo:
+    def attach(self, session: Session, role: Role, slot: int, restarts: int) -> StreamInfo:
         """Create the environments and the policy for a learner's session, replacing any others."""
         with _errors_as_text():
             # These load torch, which the relay does not need.
@@ -40,7 +40,7 @@ class RayActor:
                 with suppress(Exception):  # Its environments may be what failed.
                     self._worker.close()
             self._worker = None
-            self._worker = RolloutWorker(session, role, slot, earlier_holders)
+            self._worker = RolloutWorker(session, role, slot, restarts)
             return self._worker.source
 
     def collect_chunk(self, weights: bytes | None = None) -> bytes:

@@ -129,7 +129,7 @@ class RayActorProxy:
         self._slot = slot = self._store.take_slot(ACTOR, state.role.first_slot, state.held_slots)
         if slot:
             state.held_slots.add(slot.number)
-            arguments = state.session, state.role, slot.number, slot.earlier_holders
+            arguments = state.session, state.role, slot.number, slot.restarts
             self._call(self._handle.attach, self._open_channel, *arguments)
 
     def _open_channel(self, state: RelayState, stream_info: StreamInfo) -> None:

@@ -74,7 +74,19 @@ def _rename_keys(config: Values) -> Values:
     return current_keys(config)
 
 
-_MIGRATIONS: list[Callable[[Values], Values]] = [_add_keys_of_release_0_3, _rename_keys]
+def _add_lookahead_and_optimiser_keys(config: Values) -> Values:
+    """Version 3: add `replay.lookahead`, which `learner.prefetch` implied, and optimiser keys."""
+    added: Values = {"optimiser.betas": [0.9, 0.999], "optimiser.kwargs": {}}
+    if "replay.capacity" in config:
+        added["replay.lookahead"] = 3 if config.get("learner.prefetch", True) else 0
+    return added | config
+
+
+_MIGRATIONS: list[Callable[[Values], Values]] = [
+    _add_keys_of_release_0_3,
+    _rename_keys,
+    _add_lookahead_and_optimiser_keys,
+]
 
 CONFIG_VERSION = len(_MIGRATIONS)
 """The version of the configs that are stored now."""

@@ -21,9 +21,9 @@ from rbi.text import in_bytes
 
 Queue: TypeAlias = Literal["chunks", "reports", "jobs"]
 """The queues: actors' chunks and workers' reports go to the learner, and jobs to evaluators."""
-Key: TypeAlias = Literal["session", "weights", "quotas", "pulse"]
+Key: TypeAlias = Literal["session", "weights", "quotas", "status"]
 """The keys, all written by the learner: the session, the policy's weights, on-policy actors'
-quotas, and the live status ("pulse")."""
+quotas, and the live status ("status")."""
 Version: TypeAlias = tuple[int, int]
 """The inode and the modification time of a key's file."""
 
@@ -35,7 +35,7 @@ class Slot(NamedTuple):
     """A worker's locked index among the workers of its role, or its claim on a job."""
 
     number: int
-    earlier_holders: int
+    restarts: int
     """How many workers held it before. Seeds depend on it, so a restart does not repeat them."""
     lock: Lock
 

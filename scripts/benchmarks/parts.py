@@ -14,14 +14,14 @@ from benchmarks.figures import Figure, interleaved, rate, speed_ratio
 from benchmarks.peers import Peers
 from benchmarks.pong import chunks_for, pong_config
 from rbi.experience.replay_buffer import ReplayBuffer
-from rbi.interfaces import OBSERVATION, BatchSpec, ReplayPlan
+from rbi.interfaces import OBSERVATION, Batch, BatchSpec, ReplayPlan
 from rbi.networks.heads import DuelingHead
 from rbi.networks.network import Network
 from rbi.runtime.actor.worker import ActorWorker
 from rbi.runtime.common.messages import ACTOR, Session
 from rbi.runtime.common.weights import to_tensors
-from rbi.runtime.learner.batch_sources import ReplaySource
 from rbi.runtime.learner.learner import Learner
+from rbi.runtime.learner.replay_source import ReplaySource
 from rbi.runtime.system.devices import actor_hardware, torch_threads
 from rbi.store.location import store_path, stores_root
 from rbi.store.store import Store
@@ -148,15 +148,16 @@ def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
 def _learner_rates(preset: str, rounds: int) -> dict[str, list[float]]:
     setup = pong_config(preset, {"replay.capacity": REPLAY_STEPS, "network.normalise": "warmup"})
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
-        assert isinstance(learner.source, ReplaySource)
+        source = learner.source
+        assert isinstance(source, ReplaySource)
         for chunk in chunks_for(preset, REPLAY_STEPS):
-            learner.source.add(chunk, lag=0)
+            source.add(chunk, lag=0)
         learner.step()
-        batch = to_tensors(learner.source.replay.sample().batch)
+        batch = Batch.from_fields(to_tensors(source.replay.sample().batch))
         size = setup.algorithm.batch_spec.batch
 
         def bare() -> None:
-            learner.source.pause()
+            source.wait_for_threads()
             learner.trainer.update(batch, learner.progress)
             learner.updates += 1
 

@@ -11,7 +11,7 @@ from rbi.envs.spaces import to_env_action
 from rbi.interfaces import Progress
 from rbi.runtime.common.weights import to_tensors
 from tests.support import commands
-from tests.support.building import FLOAT32, config_of
+from tests.support.building import FLOAT32, batch_of, config_of
 from tests.support.commands import ENVS, KINDS, runs, small
 
 TINY = "--set 'network.convolutions=[[4,4,4]]' --serial --steps 500"
@@ -61,7 +61,7 @@ def test_a_masked_actions_value_never_enters_a_td_target(algorithm):
     batch |= {"terminated": zeros > 0, "life_lost": zeros > 0, "valid": zeros == 0}
     batch |= {"pi": np.tile(np.eye(5, dtype=np.float32)[0], (2, 1, 1))}
 
-    update = trainer.update(to_tensors(batch), Progress())
+    update = trainer.update(batch_of(batch), Progress())
 
     # RBI's pi gives action 1 all but 0.1 * 0.5 of the rerouted 0.9.
     assert update.priorities.item() == pytest.approx(1 if algorithm == "ape" else 0.955, abs=1e-4)

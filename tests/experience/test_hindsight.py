@@ -9,7 +9,7 @@ from gymnasium import spaces
 from scipy import stats
 
 from rbi.envs.games import make_envs
-from rbi.envs.goals import GoalRules
+from rbi.envs.goals import GoalFunctions
 from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
 from rbi.experience.replay_buffer import ReplayBuffer
@@ -56,7 +56,7 @@ def sample(name, goal, share=1.0, most=100, n_step=1):
     envs, rng = make_envs(game, 2, settings), np.random.default_rng(0)
     window = BatchSpec(batch=3000, n_step=n_step)
     plan = ReplayPlan(capacity=200, hindsight=share, hindsight_steps=most)
-    replay = ReplayBuffer(window, plan, 2, rng, GoalRules(game, settings))
+    replay = ReplayBuffer(window, plan, 2, rng, GoalFunctions(game, settings))
     start = envs.reset(np.arange(2))
     actor = Actor(RandomPolicy(rng), window, 2, envs.spaces.actions, [0, 1], np.ones(2), start)
     for _ in range(6):  # Chunks of 4 steps cut the episodes, and end with one.

@@ -6,7 +6,7 @@ import pytest
 from rbi.algorithms.common.rewards import RewardSettings, rewards_and_discounts
 from rbi.experience.blocks import decoded
 from rbi.experience.chunk import Chunk
-from rbi.experience.logged import LoggedSteps
+from rbi.experience.logged import DatasetBuffer
 from tests.support.data import recorded
 
 
@@ -26,7 +26,7 @@ def test_each_step_comes_with_its_frames_its_action_and_all_that_followed(ends):
             expected.append((stacks[: 1 if all(ends) else 2], [actions[t]], [total], [left]))
 
     learnt = partial(rewards_and_discounts, settings=RewardSettings(), gamma=0.99)
-    logged = LoggedSteps(episodes, 2, learnt)
+    logged = DatasetBuffer(episodes, 2, learnt)
     batch = decoded(logged.batch(logged.steps))
 
     names = ("observation", "action", "return", "discount")

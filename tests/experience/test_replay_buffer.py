@@ -35,11 +35,11 @@ def test_the_policy_sees_the_stacks_that_the_learner_does():
     list(chunks)
     for inputs in policy.inputs:
         for i, labels in enumerate(envs.labels_of(inputs["observation"]).tolist()):
-            story, t = envs.places[labels[-1]]
-            assert labels == story.stack(t, 4)
+            episode, t = envs.places[labels[-1]]
+            assert labels == episode.stack(t, 4)
             assert inputs["first"][i] == (t == 0)
-            assert inputs["last_action"][i] == (story.actions[t - 1] if t else 0)
-            assert inputs["last_reward"][i] == (story.rewards[t - 1] if t else 0)
+            assert inputs["last_action"][i] == (episode.actions[t - 1] if t else 0)
+            assert inputs["last_reward"][i] == (episode.rewards[t - 1] if t else 0)
 
 
 def test_every_step_but_the_newest_can_be_sampled():
@@ -47,7 +47,7 @@ def test_every_step_but_the_newest_can_be_sampled():
     for chunk in chunks:
         replay.add(chunk)
     sampled = check_against_twin(envs, replay.sample().batch, 3, 4)
-    acted = {label for label, (story, t) in envs.places.items() if t < len(story.rewards)}
+    acted = {label for label, (episode, t) in envs.places.items() if t < len(episode.rewards)}
     assert sampled <= acted
     assert len(acted - sampled) <= 3 * 3  # Each stream's last n windows are not complete.
 

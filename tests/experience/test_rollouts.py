@@ -25,10 +25,10 @@ def test_each_on_policy_step_is_batched_once_with_its_true_frame_stack(fate, sta
             batch = decoded(rollouts.take())
             stacks = envs.labels_of(batch["observation"])
             for t, b in zip(*np.nonzero(batch["valid"]), strict=True):
-                story, step = envs.places[stacks[t, b, -1]]
-                assert stacks[t, b].tolist() == story.stack(step, stack)
-                assert stacks[t + 1, b].tolist() == story.stack(step + 1, stack)
-                assert batch["reward"][t, b] == story.rewards[step]
+                episode, step = envs.places[stacks[t, b, -1]]
+                assert stacks[t, b].tolist() == episode.stack(step, stack)
+                assert stacks[t + 1, b].tolist() == episode.stack(step + 1, stack)
+                assert batch["reward"][t, b] == episode.rewards[step]
                 handed.append(stacks[t, b, -1])
     assert len(set(handed)) == len(handed) == accepted
     assert accepted == 480 if fate == "fresh" else 150 < accepted < 480

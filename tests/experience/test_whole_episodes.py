@@ -24,15 +24,15 @@ def test_each_complete_episode_is_batched_once_and_whole(loses_chunks, stack):
             batch = decoded(episodes.take())
             stacks, stories = envs.labels_of(batch["observation"]), {}
             for t, b in zip(*np.nonzero(batch["valid"]), strict=True):
-                story, step = envs.places[stacks[t, b, -1]]
-                assert stacks[t, b].tolist() == story.stack(step, stack)
-                assert stacks[t + 1, b].tolist() == story.stack(step + 1, stack)
-                assert batch["reward"][t, b] == story.rewards[step]
-                stories[id(story)] = story
-            assert all(story.over for story in stories.values())
+                episode, step = envs.places[stacks[t, b, -1]]
+                assert stacks[t, b].tolist() == episode.stack(step, stack)
+                assert stacks[t + 1, b].tolist() == episode.stack(step + 1, stack)
+                assert batch["reward"][t, b] == episode.rewards[step]
+                stories[id(episode)] = episode
+            assert all(episode.over for episode in stories.values())
             assert batch["valid"].sum() == promised == sum(len(s.rewards) for s in stories.values())
             handed += stories
-    ended = {id(story) for story, _ in envs.places.values() if story.over}
+    ended = {id(episode) for episode, _ in envs.places.values() if episode.over}
     assert len(set(handed)) == len(handed) > len(ended) / 2
     assert (set(handed) == ended) != loses_chunks
 
@@ -40,7 +40,10 @@ def test_each_complete_episode_is_batched_once_and_whole(loses_chunks, stack):
 def test_an_endless_episode_is_refused_with_a_remedy(monkeypatch):
     monkeypatch.setattr("rbi.experience.whole_episodes.LONGEST_EPISODE", 20)
     rng, episodes = np.random.default_rng(0), WholeEpisodes(1)
-    envs, window = ScriptedEnvs(2, rng, False, end_chance=0), BatchSpec(batch=1, sampler="fresh")
+    envs, window = (
+        ScriptedEnvs(2, rng, False, end_probability=0),
+        BatchSpec(batch=1, sampler="fresh"),
+    )
     first, second = play(envs, RandomPolicy(rng), window, 1, [20, 1])
     episodes.add(first, is_fresh=True)
     with pytest.raises(RbiError, match="time limit"):

@@ -57,6 +57,6 @@ def test_pooling_weighs_the_critics_alike():
     "drop, kept", [(1, [[1, 2, 2, 3], [0, 0, 1, 1]]), (2, [[1, 2], [0, 0]])], ids=["one", "two"]
 )
 def test_truncation_drops_from_the_pool_and_not_from_each_critic(drop, kept):
-    atoms, masses = truncated(CRITICS, drop)
+    atoms, probs = truncated(CRITICS, drop)
     assert atoms.tolist() == kept
-    assert (masses == 1 / len(kept[0])).all()
+    assert (probs == 1 / len(kept[0])).all()

@@ -9,10 +9,10 @@ import torch
 from rbi.ops.distributional import ValueDistribution, projected, quantile_loss
 
 
-def algorithm_one(atoms, masses, low, high, count):
+def algorithm_one(atoms, probs, low, high, count):
     """C51's own loop, with the case that it leaves out: a target on an atom."""
     found = np.zeros(count)
-    for atom, mass in zip(atoms, masses, strict=True):
+    for atom, mass in zip(atoms, probs, strict=True):
         place = (min(max(atom, low), high) - low) / ((high - low) / (count - 1))
         below, above = math.floor(place), math.ceil(place)
         found[below] += mass * (above - place + (below == above))
@@ -22,9 +22,9 @@ def algorithm_one(atoms, masses, low, high, count):
 
 def test_the_projection_is_that_of_the_paper():
     rng = np.random.default_rng(0)
-    atoms, masses = rng.normal(0, 4, (20, 7)), rng.dirichlet(np.ones(7), 20)
-    found = projected(ValueDistribution(torch.tensor(atoms), torch.tensor(masses)), -3, 5, 9)
-    expected = [algorithm_one(*pair, -3, 5, 9) for pair in zip(atoms, masses, strict=True)]
+    atoms, probs = rng.normal(0, 4, (20, 7)), rng.dirichlet(np.ones(7), 20)
+    found = projected(ValueDistribution(torch.tensor(atoms), torch.tensor(probs)), -3, 5, 9)
+    expected = [algorithm_one(*pair, -3, 5, 9) for pair in zip(atoms, probs, strict=True)]
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
@@ -44,7 +44,7 @@ def test_a_target_that_is_not_a_number_reaches_the_loss():
 def test_the_quantile_loss_is_that_of_the_paper(kappa):
     rng = np.random.default_rng(1)
     quantiles, fractions = rng.normal(size=4), rng.random(4)
-    atoms, masses = rng.normal(size=6), rng.dirichlet(np.ones(6))
+    atoms, probs = rng.normal(size=6), rng.dirichlet(np.ones(6))
 
     def rho(error, tau):
         size = abs(error)
@@ -54,9 +54,9 @@ def test_the_quantile_loss_is_that_of_the_paper(kappa):
     expected = sum(
         mass * rho(atom - quantile, tau)
         for quantile, tau in zip(quantiles, fractions, strict=True)
-        for atom, mass in zip(atoms, masses, strict=True)
+        for atom, mass in zip(atoms, probs, strict=True)
     )
-    target = ValueDistribution(torch.tensor(atoms), torch.tensor(masses))
+    target = ValueDistribution(torch.tensor(atoms), torch.tensor(probs))
     found = quantile_loss(torch.tensor(quantiles), torch.tensor(fractions), target, kappa)
     assert found.item() == pytest.approx(expected)
 
@@ -65,6 +65,8 @@ def test_a_policy_mixes_its_actions_distributions():
     returns = ValueDistribution(
         torch.tensor([[0.0, 2.0], [10.0, 20.0]]), torch.tensor([[0.5, 0.5], [0.9, 0.1]])
     )
-    mixed = returns.under(torch.tensor([0.8, 0.2])).after(torch.tensor(1.0), torch.tensor(0.5))
+    mixed = returns.mixture(torch.tensor([0.8, 0.2])).bellman_backup(
+        torch.tensor(1.0), torch.tensor(0.5)
+    )
     assert mixed.atoms.tolist() == [1, 2, 6, 11]
-    assert mixed.masses.tolist() == pytest.approx([0.4, 0.4, 0.18, 0.02])
+    assert mixed.probs.tolist() == pytest.approx([0.4, 0.4, 0.18, 0.02])

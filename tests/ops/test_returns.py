@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.ops.returns import advantages
-from rbi.ops.values import rescale, unscale
+from rbi.ops.returns import gae, vtrace
+from rbi.ops.values import ValueTransform
 
 GAMMA, LAMBDA = 0.9, 0.8
 
@@ -30,9 +30,10 @@ def test_gae_and_v_trace_match_naive_loops(off_policy):
     ratio = rng.lognormal(size=(30, 8)) if off_policy else np.ones((30, 8))
 
     tensors = map(torch.tensor, (reward, ends, valid, value))
-    advantage, target = advantages(
-        *tensors, GAMMA, LAMBDA, torch.tensor(ratio) if off_policy else None
-    )
+    if off_policy:
+        advantage, target = vtrace(*tensors, GAMMA, LAMBDA, torch.tensor(ratio))
+    else:
+        advantage, target = gae(*tensors, GAMMA, LAMBDA)
 
     assert not advantage[~valid].any()
     for t, b in zip(*np.nonzero(valid), strict=True):
@@ -46,6 +47,6 @@ def test_gae_and_v_trace_match_naive_loops(off_policy):
 @pytest.mark.parametrize("eps", [1e-3, 1e-2])
 def test_value_rescaling_is_the_textbooks_and_survives_float32(eps):
     x = np.concatenate([[0], np.logspace(-6, 6, 200), -np.logspace(-6, 6, 200)])
-    scaled = rescale(torch.tensor(x, dtype=torch.float32), eps)
+    scaled = ValueTransform(eps).forward(torch.tensor(x, dtype=torch.float32))
     np.testing.assert_allclose(scaled, np.sign(x) * (np.sqrt(abs(x) + 1) - 1) + eps * x, rtol=1e-6)
-    np.testing.assert_allclose(unscale(scaled, eps), x, rtol=1e-6)
+    np.testing.assert_allclose(ValueTransform(eps).inverse(scaled), x, rtol=1e-6)

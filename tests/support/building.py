@@ -6,7 +6,8 @@ import torch
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
 from rbi.envs.games import find_game
-from rbi.interfaces import EXPLORE, Hardware, ObservationSpec, Progress, Spaces
+from rbi.interfaces import EXPLORE, Batch, Hardware, ObservationSpec, Progress, Spaces
+from rbi.runtime.common.weights import to_tensors
 from rbi.runtime.learner.learner import Learner
 from tests.support.experience import FOUR_ACTIONS, ScriptedEnvs, play
 
@@ -16,6 +17,11 @@ FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
 def config_of(algorithm, values=(), game="CartPole-v1", preset="quick"):
     overrides = [Override(key, value, "test") for key, value in {"seed": 0, **dict(values)}.items()]
     return new_config(algorithm, find_game(game), preset, overrides)
+
+
+def batch_of(fields):
+    """A trainer's batch, from arrays that are named as a replay buffer names them."""
+    return Batch.from_fields(to_tensors(fields))
 
 
 class Bench:

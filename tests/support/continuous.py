@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rbi.interfaces import EXPLORE, ActionSpec, ObservationSpec, Progress, Spaces
+from rbi.interfaces import EXPLORE, ActionSpec, Batch, ObservationSpec, Progress, Spaces
 from tests.support.building import FLOAT32, config_of
 
 SPACES = Spaces({"observation": ObservationSpec((1,), "float32")}, ActionSpec(1, "Box"))
@@ -13,7 +13,7 @@ def steps(reward, terminated=False, action=0.0):
     """A batch of one-step windows, all in the state 0."""
     reward = torch.as_tensor(reward, dtype=torch.float32)
     both = torch.ones(2, len(reward), dtype=torch.bool)
-    return {
+    fields = {
         "observation": torch.zeros(2, len(reward), 1, 1),
         "action": torch.as_tensor(action).float().reshape(-1, 1).expand(2, len(reward), 1),
         "reward": reward.expand(2, -1),
@@ -22,26 +22,28 @@ def steps(reward, terminated=False, action=0.0):
         "valid": both,
         "weight": torch.ones(len(reward)),
     }
+    return Batch.from_fields(fields)
 
 
 class Bare:
     def __init__(self, algorithm, values=()):
         torch.manual_seed(0)
         values = {"network.hidden": [32, 32], "n_step": 1, **dict(values)}
-        self.algorithm = config_of(algorithm, values).build(SPACES)
+        config = config_of(algorithm, values)
+        self.settings, self.algorithm = config.agent, config.build(SPACES)
         self.trainer = self.algorithm.trainer(FLOAT32)
 
     def play(self, mode=EXPLORE, count=1, steps=1, length=10**9, updates=1):
-        """The decisions of `count` environments, in episodes of `length` that only show 0."""
+        """The outputs of `count` environments, in episodes of `length` that only show 0."""
         policy = self.algorithm.policy(mode, FLOAT32, np.random.default_rng(0))
         policy.load(self.trainer.weights(), Progress(updates=updates))
-        state, decisions = policy.initial_state((np.arange(count) + 0.5) / count), []
+        state, outputs = policy.initial_state((np.arange(count) + 0.5) / count), []
         for step in range(steps):
             first = np.full(count, step % length == 0)
-            seen = {"observation": np.zeros((count, 1, 1), np.float32), "first": first}
-            decisions.append(policy.act(seen, state))
-            state = decisions[-1].state
-        return decisions
+            obs = {"observation": np.zeros((count, 1, 1), np.float32), "first": first}
+            outputs.append(policy.act(obs, state))
+            state = outputs[-1].state
+        return outputs
 
     def actions(self, count, steps=1, **more):
         """[steps, count], as actors choose them."""

@@ -17,7 +17,7 @@ GAMMA = 0.9
 
 
 @dataclass
-class Story:
+class EpisodeLog:
     """The record of one episode, as lists. It has one more observation than it has steps."""
 
     labels: list
@@ -33,26 +33,26 @@ class Story:
 class ScriptedEnvs:
     """Ends episodes at random. Each observation shows a label that no other has."""
 
-    def __init__(self, count, rng, images, end_chance=0.08):
-        self.rng, self.images, self.end_chance = rng, images, end_chance
+    def __init__(self, count, rng, images, end_probability=0.08):
+        self.rng, self.images, self.end_probability = rng, images, end_probability
         self.places = {}
         self.current = [self._begin() for _ in range(count)]
 
     def observation(self):
-        return self._draw([story.labels[-1] for story in self.current])
+        return self._draw([episode.labels[-1] for episode in self.current])
 
     def step(self, actions):
         count = len(self.current)
-        terminated, truncated, life_lost = self.rng.random((3, count)) < self.end_chance
+        terminated, truncated, life_lost = self.rng.random((3, count)) < self.end_probability
         reward = self.rng.normal(size=count).astype(np.float32)
-        for i, story in enumerate(self.current):
-            story.rewards.append(float(reward[i]))
-            story.actions.append(actions[i].tolist())
-            story.ends.append(bool(terminated[i] or life_lost[i]))
-            story.over = bool(terminated[i] or truncated[i])
-            self._label(story)
+        for i, episode in enumerate(self.current):
+            episode.rewards.append(float(reward[i]))
+            episode.actions.append(actions[i].tolist())
+            episode.ends.append(bool(terminated[i] or life_lost[i]))
+            episode.over = bool(terminated[i] or truncated[i])
+            self._label(episode)
         final_observation = self.observation()
-        self.current = [self._begin() if story.over else story for story in self.current]
+        self.current = [self._begin() if episode.over else episode for episode in self.current]
         timed_out = truncated & ~terminated
         return TimeStep(
             final_observation, self.observation(), reward, terminated, timed_out, life_lost
@@ -65,13 +65,13 @@ class ScriptedEnvs:
         return stacks[..., 0, 0, :].astype(int) * 256 + stacks[..., 0, 1, :]
 
     def _begin(self):
-        return self._label(Story([]))
+        return self._label(EpisodeLog([]))
 
-    def _label(self, story):
+    def _label(self, episode):
         label = len(self.places) + 1
-        self.places[label] = (story, len(story.labels))
-        story.labels.append(label)
-        return story
+        self.places[label] = (episode, len(episode.labels))
+        episode.labels.append(label)
+        return episode
 
     def _draw(self, labels):
         if not self.images:
@@ -107,13 +107,13 @@ def play(envs, policy, window, stack, chunk_steps, first_stream=0, actions=FOUR_
         yield Chunk(actor.flush())
 
 
-def naive_target(story, t, n):
+def naive_target(episode, t, n):
     """The summed reward, the discount, and the step to bootstrap from."""
     total, discount = 0.0, 1.0
-    last = min(t + n, len(story.rewards))
+    last = min(t + n, len(episode.rewards))
     for k in range(t, last):
-        total += discount * story.rewards[k]
-        discount *= 0 if story.ends[k] else GAMMA
+        total += discount * episode.rewards[k]
+        discount *= 0 if episode.ends[k] else GAMMA
     return total, discount, last
 
 
@@ -123,13 +123,13 @@ def check_against_twin(envs, batch, n, stack, may_break_off=False):
     result = n_step_return(steps["reward"], ends, steps["valid"], GAMMA, n)
     labels_now, next_labels = envs.labels_of(batch["observation"]).tolist()
     for i, labels in enumerate(labels_now):
-        story, t = envs.places[labels[-1]]
+        episode, t = envs.places[labels[-1]]
         reach = result.horizon[0, i].item() if may_break_off else n
-        total, discount, last = naive_target(story, t, reach)
+        total, discount, last = naive_target(episode, t, reach)
         assert reach >= 1
-        assert labels == story.stack(t, stack)
-        assert next_labels[i] == story.stack(last, stack)
-        assert batch["action"][0, i] == story.actions[t]
+        assert labels == episode.stack(t, stack)
+        assert next_labels[i] == episode.stack(last, stack)
+        assert batch["action"][0, i] == episode.actions[t]
         assert result.reward[0, i].item() == pytest.approx(total, abs=1e-5)
         assert result.discount[0, i].item() == pytest.approx(discount)
     return {labels[-1] for labels in labels_now}

@@ -1,20 +1,23 @@
-"""An actor, its critics and replay, joined into an algorithm."""
+"""Builds an actor-critic from its settings, and lists the family for the registry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from rbi.algorithms.actor_critic import ddpg, sac
 from rbi.algorithms.actor_critic.model import Model
 from rbi.algorithms.actor_critic.policy import ActorPolicy
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
 from rbi.algorithms.actor_critic.trainer import ActorCriticTrainer
-from rbi.algorithms.extension import Algorithm
-from rbi.algorithms.registry import AlgorithmSpec, Preset
+from rbi.algorithms.common.spec import AlgorithmSpec
+from rbi.algorithms.extension import Extension
 from rbi.errors import RbiError
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 
 
 class ActorCritic:
+    """Any actor-critic: a policy network and its critics, trained from a replay buffer."""
+
     data: DataPlan | None = None
     eval_modes: Sequence[str] = ("greedy",)
 
@@ -23,20 +26,21 @@ class ActorCritic:
         settings: ActorCriticSettings,
         spaces: Spaces,
         stack: int,
-        own: Algorithm | None = None,
+        extension: Extension | None = None,
     ) -> None:
         if not spaces.actions.bounded:
             raise RbiError(
-                "This game's actions have no finite bounds, which an actor-critic needs. Give its "
-                "action_space a finite low and high, or use ppo."
+                "This environment's actions have no finite bounds, which an actor-critic needs. "
+                "Give its action_space a finite low and high, or use ppo."
             )
         for method in ("policy", "heads"):
-            if own and getattr(type(own), method) is not getattr(Algorithm, method):
+            if extension and extension.overrides(method):
                 raise RbiError(
-                    f"Of {own.base}, a subclass can change the critics' `loss` and the settings. "
-                    f"Remove {type(own).__name__}.{method}."
+                    f"A subclass of {extension.base} can override only the critics' `loss` and "
+                    f"settings. Remove {extension.name}.{method}."
                 )
-        self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
+        self._settings, self._spaces, self._stack = settings, spaces, stack
+        self._extension = extension
         self.batch_spec = BatchSpec(
             batch=settings.batch, n_step=settings.n_step, sampler=settings.replay.draw
         )
@@ -46,11 +50,23 @@ class ActorCritic:
         return ActorPolicy(self._model(hardware), mode, rng)
 
     def trainer(self, hardware: Hardware) -> ActorCriticTrainer:
-        return ActorCriticTrainer(self._model(hardware), self._own)
+        return ActorCriticTrainer(self._model(hardware), self._extension)
 
     def _model(self, hardware: Hardware) -> Model:
         return Model(self._settings, self._spaces, self._stack, hardware)
 
 
-def recipe(presets: Mapping[str, Preset]) -> AlgorithmSpec:
-    return AlgorithmSpec(ActorCriticSettings, ActorCritic, presets, action_kinds=("Box",))
+RULES = ddpg.RULES | sac.RULES
+_SUMMARIES = {
+    "ddpg": "DDPG (Lillicrap et al. 2016): a deterministic policy maximises one critic.",
+    "c51_ddpg": "DDPG with a categorical critic, as in D4PG (Barth-Maron et al. 2018).",
+    "quantile_ddpg": "DDPG whose critic learns quantiles of the return.",
+    "td3": "TD3 (Fujimoto et al. 2018): DDPG with two critics, target noise and a delayed policy.",
+    "quantile_td3": "TD3 with quantile critics: the target is the one whose mean is lower.",
+    "sac": "SAC (Haarnoja et al. 2018): two critics, and a policy with an entropy bonus.",
+    "tqc": "TQC (Kuznetsov et al. 2020): SAC that drops its critics' highest quantiles.",
+}
+SPECS = {
+    name: AlgorithmSpec(_SUMMARIES[name], ActorCriticSettings, ActorCritic, presets, ("Box",))
+    for name, presets in (ddpg.PRESETS | sac.PRESETS).items()
+}

@@ -1,4 +1,4 @@
-"""An actor and its critics: all that the learner publishes."""
+"""The networks of an actor-critic, as one module that the learner publishes."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
-from rbi.algorithms.common.value_losses import KINDS, ValueTransform
+from rbi.algorithms.common.value_losses import VALUE_KINDS
 from rbi.interfaces import Hardware, Spaces, Tensors
 from rbi.networks.actor_heads import SdeHead, SquashedHead
 from rbi.networks.critics import Critics
 from rbi.networks.heads import Head
 from rbi.networks.network import HeadFactory, Network
+from rbi.ops.values import ValueTransform
 
 MEAN, LOG_STD, FEATURES = "gaussian", "gaussian/log_std", "gaussian/features"
 """The actor's outputs. `MEAN` is not yet squashed."""
@@ -20,16 +21,18 @@ _FIRST_NOISE_GAIN = 0.1
 
 
 class Model(nn.Module):
+    """The policy network, `actor`, and its `critics`."""
+
     noise_gain: Tensor
-    """The deviation of noise on the actor's weights, for each unit that its actions are to move."""
+    """Parameter noise: the deviation on the weights for each unit that the actions should move."""
 
     def __init__(
         self, settings: ActorCriticSettings, spaces: Spaces, stack: int, hardware: Hardware
     ) -> None:
         super().__init__()
         self.settings, self.actions = settings, spaces.actions.size
-        self.values = KINDS[settings.value.kind](
-            settings.value, ValueTransform(None), settings.loss
+        self.values = VALUE_KINDS[settings.value.kind](
+            settings.value, ValueTransform(), settings.loss
         )
         self.actor = Network(spaces, stack, settings.network, {MEAN: self._head()}, hardware)
         layers = replace(
@@ -40,10 +43,11 @@ class Model(nn.Module):
         self.register_buffer("noise_gain", torch.tensor(_FIRST_NOISE_GAIN, device=hardware.device))
 
     def head_weight(self, name: str) -> Tensor:
+        """Return a parameter of the policy head."""
         return self.actor.heads[MEAN].get_parameter(name)
 
     def value(self, inputs: Tensors, action: Tensor) -> Tensor:
-        """What the policy climbs: [1, B], of `action` [1, B, A]."""
+        """Return the Q-value [1, B] that the policy maximises, of `action` [1, B, A]."""
         q, guide = self.critics(inputs, action)["q"][..., 0], self.settings.critics.guide
         if guide == "first":
             return q[:1]

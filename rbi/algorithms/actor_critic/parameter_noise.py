@@ -1,4 +1,4 @@
-"""Noise on an actor's weights, whose size follows its effect (Plappert et al. 2018)."""
+"""Parameter noise, whose size adapts to its effect on the actions (Plappert et al. 2018)."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ _ADAPTATION = 1.01
 
 
 def perturbed(model: Model, scale: float, seed: int) -> dict[str, Tensor]:
-    """Weights that are meant to move the actions by `scale`. Layer norms stay as they are."""
+    """Return noisy weights that should move the actions by `scale`. Layer norms get no noise."""
     generator = torch.Generator(model.noise_gain.device).manual_seed(seed)
     deviation = scale * model.noise_gain
     return {
@@ -24,14 +24,13 @@ def perturbed(model: Model, scale: float, seed: int) -> dict[str, Tensor]:
 
 
 def action_with(weights: dict[str, Tensor], model: Model, inputs: Tensors) -> Tensor:
-    """[1, B, A], from `inputs` [1, B, ...]."""
+    """Return the actions [1, B, A] that these weights take on `inputs` [1, B, ...]."""
     return functional_call(model.actor, weights, (inputs,))[MEAN].tanh()
 
 
 @torch.no_grad()
-def adapt(model: Model, inputs: Tensors, seed: int) -> Tensor:
-    """Moves the model's gain by a step. Returns the root mean square by which the actions moved."""
-    scale = model.settings.exploration.scale
+def adapt(model: Model, inputs: Tensors, scale: float, seed: int) -> Tensor:
+    """Adjust the noise's gain by one step. Return the RMS by which the noise moved the actions."""
     moved = action_with(perturbed(model, scale, seed), model, inputs)
     gap = (moved - model.actor(inputs)[MEAN].tanh()).square().mean().sqrt()
     # Saturated actions may never move by that much; the gain must not run away then.

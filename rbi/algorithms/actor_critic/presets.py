@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rbi.algorithms.registry import Preset
+from rbi.algorithms.common.spec import Preset
 
 _ALWAYS = {
     "loss": "squared",
@@ -12,10 +12,11 @@ _ALWAYS = {
     "reward.clip": 0.0,
     "value.min": -100.0,
     "value.max": 100.0,
-    "actors.players": 4,
+    "actors.num_envs": 4,
     "actors.chunk_steps": 8,
     "actors.reload_every": 8,
     "learner.publish_every": 16,
+    "replay.lookahead": 0,
     "learner.prefetch": False,
 }
 # Nothing is published for images. These are DrQ's (Kostrikov et al. 2020), in a smaller encoder.
@@ -69,25 +70,25 @@ _RETURNS = {
 }
 _SHORT = {"steps": 20_000, "replay.warmup": 1000, "eval.every": 2000, "log.every": 1000}
 
-# By game, after RL Baselines3 Zoo.
+# By environment, after RL Baselines3 Zoo.
 _ZOO = {"optimiser.lr": 7.3e-4, "network.hidden": [400, 300]}
 _ZOO_WALKER = _ZOO | {"discount": 0.98, "target_rate": 0.02, "replay.capacity": 300_000}
 _ZOO_FALLING = _ZOO | {"optimiser.final_lr_share": 0.0, "target_rate": 0.01}
 PAPER = (
     Preset(_ALWAYS | _PAPER | _IMAGES, _ALWAYS | _PAPER, _RETURNS)
-    .on([PENDULUM], _SHORT | {"optimiser.lr": 1e-3})
-    .on([LANDER], _ZOO_FALLING | {"steps": 500_000})
-    .on([HARDCORE], _ZOO_FALLING | {"steps": 2_000_000})
-    .on(WALKERS, _ZOO_WALKER)
+    .for_envs([PENDULUM], _SHORT | {"optimiser.lr": 1e-3})
+    .for_envs([LANDER], _ZOO_FALLING | {"steps": 500_000})
+    .for_envs([HARDCORE], _ZOO_FALLING | {"steps": 2_000_000})
+    .for_envs(WALKERS, _ZOO_WALKER)
 )
 QUICK = (
     Preset(_ALWAYS | _QUICK | _IMAGES, _ALWAYS | _QUICK, _RETURNS)
-    .on([PENDULUM], _SHORT | {"network.hidden": [64, 64], "optimiser.lr": 2e-3})
-    .on(WALKERS, {"steps": 300_000, "discount": 0.98, "eval.every": 30_000})
-    .on([HARDCORE, *MUJOCO], {"steps": 1_000_000, "eval.every": 50_000})
+    .for_envs([PENDULUM], _SHORT | {"network.hidden": [64, 64], "optimiser.lr": 2e-3})
+    .for_envs(WALKERS, {"steps": 300_000, "discount": 0.98, "eval.every": 30_000})
+    .for_envs([HARDCORE, *MUJOCO], {"steps": 1_000_000, "eval.every": 50_000})
 )
 
 
 def presets_of(rule: Mapping[str, Any], paper: Mapping[str, Any]) -> dict[str, Preset]:
-    """`rule` holds what defines an algorithm, and `paper` the rest of its published settings."""
-    return {"paper": PAPER.but({**rule, **paper}), "quick": QUICK.but(rule)}
+    """Return the presets of the algorithm that `rule` defines, whose other values are `paper`."""
+    return {"paper": PAPER.override({**rule, **paper}), "quick": QUICK.override(rule)}

@@ -1,18 +1,33 @@
-"""SAC (Haarnoja et al. 2018): two critics, and a policy that is also paid for its entropy."""
+"""The actor-critics with an entropy bonus: SAC and TQC.
+
+In the notation of ddpg.py, with a' sampled from the newest policy and τ the learnt temperature:
+
+    SAC's TD target    y = R + Γ·(min Q⁻(s', a') - τ·log π(a'|s')), over two critics
+    TQC's TD target    the same, with the critics' pooled quantiles, less the highest, for min Q⁻
+    policy loss        τ·log π(a|s) - Q(s, a), with a sampled from π
+    temperature loss   log τ·(entropy - target entropy)
+"""
 
 from typing import Any
 
-from rbi.algorithms.actor_critic.algorithm import recipe
 from rbi.algorithms.actor_critic.presets import WALKERS, presets_of
-from rbi.algorithms.registry import AlgorithmSpec
 
-RULE: dict[str, Any] = {"policy.kind": "gaussian", "critics.count": 2}
+_SAC: dict[str, Any] = {"policy.kind": "gaussian", "critics.count": 2}
+_TQC = _SAC | {
+    "value.kind": "quantile",
+    "value.atoms": 25,
+    "critics.target": "mean",
+    "critics.drop": 2,
+    "critics.guide": "mean",
+}
+RULES = {"sac": _SAC, "tqc": _TQC}
+"""The config values that define each algorithm."""
+
 _PAPER = {"optimiser.lr": 3e-4, "network.hidden": [256, 256]}
-
-
-def soft_recipe(rule: dict[str, Any]) -> AlgorithmSpec:
-    presets = presets_of(rule, _PAPER).items()
-    return recipe({name: preset.on(WALKERS, {"policy.kind": "sde"}) for name, preset in presets})
-
-
-RECIPE = soft_recipe(RULE)
+PRESETS = {
+    algorithm: {
+        name: preset.for_envs(WALKERS, {"policy.kind": "sde"})
+        for name, preset in presets_of(rule, _PAPER).items()
+    }
+    for algorithm, rule in RULES.items()
+}

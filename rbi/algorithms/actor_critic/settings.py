@@ -24,68 +24,68 @@ NoiseKind = Literal["policy", "gaussian", "ou", "parameter"]
 
 @settings
 class PolicySettings:
-    """The network that acts, in [-1, 1]."""
+    """The policy network, whose actions lie in [-1, 1]."""
 
     kind: Annotated[Literal["deterministic", "gaussian", "sde"], FIXED] = "deterministic"
-    """One action; or a squashed Gaussian that is paid for its entropy, with "sde" that of gSDE."""
+    """A deterministic policy; or with an entropy bonus, a squashed Gaussian or gSDE ("sde")."""
     update_every: PositiveCount = 1
-    """It is trained, and the target networks move, at one update in so many."""
+    """Train the policy, and move the target networks, once in this many updates."""
     saturation_cost: NonNegative = 0.0
-    """A deterministic one pays this for each squared unit of tanh's input beyond -2 or 2."""
+    """For a deterministic policy, the weight of a squared penalty on tanh's input beyond ±2."""
     sde_log_std: Annotated[float, Field(ge=-20, le=2), FIXED] = -3.0
-    """Of each entry of gSDE's matrix, at the start."""
+    """The initial log standard deviation of each entry of gSDE's noise matrix."""
 
 
 @settings
 class CriticSettings:
-    """The networks that value an action."""
+    """The critics: the networks that give an action's Q-value."""
 
     count: Annotated[int, Field(ge=1, le=256), FIXED] = 1
-    """How many there are."""
+    """The number of critics."""
     hidden: Annotated[tuple[Size, ...], FIXED] = ()
-    """Their widths, if not those of network.hidden."""
+    """The widths of the critics' hidden layers; by default, those of network.hidden."""
     target: Literal["lowest", "mean"] = "lowest"
-    """The target takes the critic of the lowest mean, or the mixture of all."""
+    """The TD target takes the critic with the lowest mean, or the mixture of all."""
     drop: SizeOrZero = 0
-    """So many quantiles for each critic are dropped from the top of that mixture, as in TQC."""
+    """Drop this many quantiles for each critic from the top of that mixture, as in TQC."""
     guide: Literal["first", "lowest", "mean"] = "lowest"
-    """The value that the policy climbs."""
+    """The critic whose value the policy maximises: the first, the lowest, or the mean of all."""
     smoothing: Annotated[NonNegative, SCHEDULED] = 0.0
-    """The deviation of noise on the target's action, as in TD3."""
+    """The standard deviation of the noise on the TD target's action, as in TD3."""
     smoothing_limit: NonNegative = 0.5
-    """That noise is held within plus and minus this."""
+    """Clip that noise to plus and minus this."""
 
 
 @settings
 class EntropySettings:
-    """The bonus of a policy that is not deterministic."""
+    """The entropy bonus of a stochastic policy."""
 
     temperature: Annotated[Positive, SCHEDULED] = 1.0
-    """The reward for a nat of entropy; if it is learnt, at the start."""
+    """SAC's alpha, the weight of the entropy bonus. If it is learnt, this is its first value."""
     learn: bool = True
-    """Move the temperature so that the entropy meets its target."""
+    """Learn the temperature, so that the entropy meets its target."""
     target: Annotated[float, SCHEDULED] = -1.0
-    """In nats, for each of the action's numbers."""
+    """The target entropy, in nats for each dimension of the action."""
 
 
 @settings
 class NoiseSettings:
-    """An environment of rank r in (0, 1) gets noise of deviation scale * lowest_share ** r."""
+    """Exploration noise. At rank r in (0, 1), its deviation is scale * lowest_share ** r."""
 
     kinds: tuple[NoiseKind, ...] = ()
-    """The environments are divided among these. By default "policy" if it draws, or "gaussian"."""
+    """The kinds of noise to use; by default "policy" if it samples, or "gaussian"."""
     scale: Annotated[NonNegative, SCHEDULED] = 0.1
-    """The top of the ladder, in actions of [-1, 1]. It has no bearing on "policy"."""
+    """The largest deviation of the noise, for actions in [-1, 1]. "policy" does not use it."""
     lowest_share: Fraction = 1.0
-    """How far down it reaches; with 1, all environments explore alike."""
+    """The smallest deviation, as a fraction of `scale`; with 1, all environments explore alike."""
     ou_pull: Annotated[float, Field(gt=0, le=1)] = 0.15
-    """The share of its value that "ou" noise forgets at each step."""
+    """Theta of "ou" (Ornstein-Uhlenbeck) noise: the fraction by which it decays at each step."""
     sde_steps: PositiveCount = 8
-    """Steps for which an environment keeps its gSDE matrix."""
+    """Steps between new samples of an environment's gSDE noise matrix."""
     random_share: Annotated[Fraction, SCHEDULED] = 0.0
-    """The chance of a uniformly random action."""
+    """The probability of a uniformly random action."""
     random_updates: Count = 1
-    """Actors play uniformly until the learner has made this many updates."""
+    """Actors take uniformly random actions until the learner has made this many updates."""
 
 
 @settings
@@ -93,7 +93,7 @@ class ActorCriticSettings(OffPolicySettings):
     """Settings of every actor-critic."""
 
     target_rate: Annotated[float, Field(gt=0, le=1), SCHEDULED] = 0.005
-    """The share of the way by which the target networks move."""
+    """Tau: the fraction of the way by which the target networks move to the online ones."""
     policy: PolicySettings = field(default_factory=PolicySettings)
     critics: CriticSettings = field(default_factory=CriticSettings)
     entropy: EntropySettings = field(default_factory=EntropySettings)

@@ -1,15 +1,21 @@
-"""Moving averages of a network's weights."""
+"""Copies of a network's weights that follow it: a moving average, and a target network."""
 
 import copy
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rbi.interfaces import Tensors
 
+_Module = TypeVar("_Module", bound=nn.Module)
+
 
 class WeightEMA:
-    """Over about `span` updates. It smooths out the noise that each gradient step adds."""
+    """An exponential moving average of a network's weights, over about `span` updates.
+
+    It smooths out the noise that each gradient step adds. With a span of 1 it holds nothing.
+    """
 
     def __init__(self, network: nn.Module, span: int) -> None:
         self._span = span
@@ -17,33 +23,41 @@ class WeightEMA:
         self._mean = {name: values.detach().clone() for name, values in self._newest.items()}
 
     @torch.no_grad()
-    def add(self, earlier_updates: int) -> None:
-        """Until `span` updates are made it is their plain mean, so the first weights drop out."""
+    def update(self, earlier_updates: int) -> None:
+        """Average in the network's present weights.
+
+        The first `span` updates get a plain mean, so that the initial weights drop out at once.
+        """
         if self._mean:
-            share = 1 / min(self._span, earlier_updates + 1)
-            torch._foreach_lerp_(list(self._mean.values()), list(self._newest.values()), share)
+            rate = 1 / min(self._span, earlier_updates + 1)
+            torch._foreach_lerp_(list(self._mean.values()), list(self._newest.values()), rate)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """By the network's names; empty for a span of 1."""
+        """Return the averages, under the network's own names."""
         return self._mean
 
     @torch.no_grad()
     def load_state_dict(self, state: Tensors) -> None:
-        """What `state` lacks, as when averaging is switched on, starts from the network."""
+        """Load averages. If averaging was off, so `state` lacks them, start from the network."""
         for name, mean in self._mean.items():
             mean.copy_(state.get(name, self._newest[name]))
 
 
-class TargetNetwork:
-    """A target `network` that follows the weights of another by small steps."""
+class TargetNetwork(Generic[_Module]):
+    """A frozen copy, `network`, of an online network. It is updated in place."""
 
-    def __init__(self, leader: nn.Module) -> None:
-        self.network = copy.deepcopy(leader).requires_grad_(False).eval()
-        self._own, self._leading = list(self.network.parameters()), list(leader.parameters())
-        self._buffers = list(zip(self.network.buffers(), leader.buffers(), strict=True))
+    def __init__(self, online: _Module) -> None:
+        self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        self._parameters = tuple(self.network.parameters())
+        self._online_parameters = tuple(online.parameters())
+        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
 
     @torch.no_grad()
-    def follow(self, share: float) -> None:
-        torch._foreach_lerp_(tuple(self._own), tuple(self._leading), share)
-        for own, leading in self._buffers:  # Such as a batch norm's, in a user's encoder.
-            own.copy_(leading)
+    def update(self, rate: float = 1.0) -> None:
+        """Move the weights this fraction of the way to the online ones (Polyak averaging).
+
+        Buffers, such as a batch norm's in a user's encoder, are copied.
+        """
+        torch._foreach_lerp_(self._parameters, self._online_parameters, rate)
+        for buffer, online in self._buffers:
+            buffer.copy_(online)

@@ -38,13 +38,13 @@ def apex_epsilon(rank: Array, progress: Progress, settings: ExplorationSettings)
     return np.maximum(settings.epsilon ** (1 + settings.spread * rank), max(floor, settings.lowest))
 
 
-def divided(rank: Array, count: int) -> tuple[Array, Array]:
+def split_ranks(rank: Array, count: int) -> tuple[Array, Array]:
     """Split ranks [E] evenly into `count` groups. Return each one's group and rank within it."""
     group = np.minimum(rank * count, count - 1).astype(np.int64)
     return group, rank * count - group
 
 
-def explore(
+def epsilon_greedy(
     pi: Array,
     uniform: Array,
     epsilon: Array,
@@ -66,18 +66,17 @@ def explore(
     """
     if longest_repeat == 1:
         probability = epsilon[:, None]
-        return draw_actions((1 - probability) * pi + probability * uniform, rng), np.zeros_like(
-            repeats
-        )
+        action = sample_actions((1 - probability) * pi + probability * uniform, rng)
+        return action, np.zeros_like(repeats)
     lengths = np.arange(1, longest_repeat + 1)
     length_weights = np.broadcast_to(1 / lengths**2, (len(pi), longest_repeat))
     mean_length = np.average(lengths, weights=length_weights[0])
     starts_repeat = rng.random(len(pi)) < epsilon / (epsilon + mean_length * (1 - epsilon))
     continues = (repeats > 0) & (uniform[np.arange(len(pi)), last_action] > 0)
-    action = draw_actions(np.where(starts_repeat[:, None], uniform, pi), rng)
+    action = sample_actions(np.where(starts_repeat[:, None], uniform, pi), rng)
     return (
         np.where(continues, last_action, action),
-        np.where(continues, repeats - 1, starts_repeat * draw_actions(length_weights, rng)),
+        np.where(continues, repeats - 1, starts_repeat * sample_actions(length_weights, rng)),
     )
 
 
@@ -87,7 +86,7 @@ def uniform_policy(outputs: Tensors) -> Tensor:
     return allowed / allowed.sum(dim=-1, keepdim=True)
 
 
-def draw_actions(pi: Array, rng: np.random.Generator) -> Array:
+def sample_actions(pi: Array, rng: np.random.Generator) -> Array:
     """Sample one action [E] from each row of `pi` [E, A]; never one whose probability is 0."""
     cumulative = pi.cumsum(axis=1, dtype=np.float64)
     return (cumulative <= rng.random((len(pi), 1)) * cumulative[:, -1:]).sum(axis=1, dtype=np.int32)

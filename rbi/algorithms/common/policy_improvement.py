@@ -1,4 +1,4 @@
-"""The step from a policy beta to a better policy pi, given action values."""
+"""The improvement step from a policy beta to a better policy pi, given Q-values."""
 
 from typing import Annotated, Any, get_args
 
@@ -21,25 +21,25 @@ _SUM_TOLERANCE = 0.01
 
 
 @settings
-class StepSettings:
-    """The step from beta to pi."""
+class ImprovementSettings:
+    """The improvement step from beta to pi."""
 
     step: Annotated[ImprovementKind, FIXED] = "reroute"
-    """Within bounds on pi/beta, a total variation, PPO's clip, a KL penalty, or no bound at all."""
+    """What limits the step: bounds on pi/beta, total variation, PPO's clip, KL, or nothing."""
     c_min: Annotated[float, SCHEDULED] = 0.1
-    """Reroute's floor on pi/beta for every action; 1 pins pi to beta."""
+    """The lower bound of "reroute" on pi/beta, for every action; with 1, pi is beta."""
     c_max: Annotated[float, SCHEDULED] = 2.0
-    """Its ceiling on pi/beta; higher is greedier and trusts Q more."""
+    """The upper bound of "reroute" on pi/beta. A higher one is greedier, and trusts Q more."""
     beta_floor: Fraction = 0.0
-    """The share of the uniform policy mixed into beta in that floor."""
+    """The weight of the uniform policy that is mixed into beta in the lower bound."""
     delta: Annotated[Fraction, SCHEDULED] = 0.25
-    """The probability that "tv" may move."""
+    """The largest total variation between pi and beta, for "tv"."""
     epsilon: Annotated[NonNegative, SCHEDULED] = 0.5
-    """"ppo" gains nothing from a pi/beta above 1 plus this."""
+    """The clip range of "ppo", which gains nothing from a pi/beta above 1 plus this."""
     temperature: Annotated[Positive, SCHEDULED] = 1.0
-    """"kl" multiplies beta by exp(Q / this), with Q in the rewards that are learnt from."""
+    """For "kl", pi is beta * exp(Q / temperature), with Q in the units of the shaped rewards."""
     c_greedy: Annotated[Fraction, SCHEDULED] = 0.1
-    """After any step, the share of pi that goes to the best action."""
+    """The weight of the greedy policy that is mixed into pi after any step."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.c_min <= 1 <= self.c_max:
@@ -53,19 +53,19 @@ class StepSettings:
         return "rerouted" if self.step == "reroute" else self.step, BEHAVIOURAL
 
 
-def policy_of(outputs: Tensors, mode: str, settings: StepSettings) -> Tensor:
-    """Beta or pi [..., A], from a network's `logits`, and its `q` in the units of the rewards."""
+def improved_policy(outputs: Tensors, mode: str, settings: ImprovementSettings) -> Tensor:
+    """Return pi [..., A], or beta in its mode, from `logits`, and `q` in the rewards' units."""
     beta = outputs["logits"].softmax(dim=-1)
     if mode == BEHAVIOURAL:
         return beta
     floor = beta.lerp(uniform_policy(outputs), settings.beta_floor)
-    return _take_step(beta, outputs["q"], settings, floor)
+    return _improve(beta, outputs["q"], settings, floor)
 
 
 @torch.no_grad()
-def step_metrics(outputs: Tensors, settings: StepSettings) -> dict[str, Tensor]:
-    """How far pi lies from beta at these outputs [..., A], and what Q says that is worth [...]."""
-    pi, beta = (policy_of(outputs, mode, settings) for mode in settings.eval_modes)
+def improvement_metrics(outputs: Tensors, settings: ImprovementSettings) -> dict[str, Tensor]:
+    """Return beta's entropy, its distance from pi, and the gain that Q predicts, each [...]."""
+    pi, beta = (improved_policy(outputs, mode, settings) for mode in settings.eval_modes)
     return {
         "policy/beta_entropy": entropy(beta),
         "step/distance": (pi - beta).abs().sum(dim=-1) / 2,
@@ -78,14 +78,14 @@ def improve(
     q: Tensor | ArrayLike,
     step: str = "reroute",
     *,
-    c_min: float = StepSettings.c_min,
-    c_max: float = StepSettings.c_max,
-    delta: float = StepSettings.delta,
-    epsilon: float = StepSettings.epsilon,
-    temperature: float = StepSettings.temperature,
+    c_min: float = ImprovementSettings.c_min,
+    c_max: float = ImprovementSettings.c_max,
+    delta: float = ImprovementSettings.delta,
+    epsilon: float = ImprovementSettings.epsilon,
+    temperature: float = ImprovementSettings.temperature,
     c_greedy: float = 0.0,
 ) -> Any:
-    """The policy pi [..., A] that one improvement step makes of beta.
+    """Return the policy pi [..., A] that one improvement step makes of beta.
 
     Args:
         beta: [..., A], probabilities.
@@ -95,6 +95,9 @@ def improve(
 
     Returns:
         A tensor if either input is one, and otherwise a numpy array.
+
+    Raises:
+        RbiError: The shapes do not match, beta is not a distribution, or a bound is not valid.
     """
     if step not in (steps := get_args(ImprovementKind)):
         offer = did_you_mean(str(step), steps)
@@ -102,17 +105,17 @@ def improve(
     given: dict[str, Any] = {"step": step, "c_min": c_min, "c_max": c_max, "c_greedy": c_greedy}
     given |= {"delta": delta, "epsilon": epsilon, "temperature": temperature}
     try:
-        checked = StepSettings(**given)
+        checked = ImprovementSettings(**given)
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ")
         raise RbiError(": ".join([*map(str, first["loc"]), problem]) + ".") from None
-    pi = _take_step(*_as_tensors(beta, q), checked)
+    pi = _improve(*_as_tensors(beta, q), checked)
     return pi if torch.is_tensor(beta) or torch.is_tensor(q) else pi.numpy()
 
 
-def _take_step(
-    beta: Tensor, q: Tensor, settings: StepSettings, floor: Tensor | None = None
+def _improve(
+    beta: Tensor, q: Tensor, settings: ImprovementSettings, floor: Tensor | None = None
 ) -> Tensor:
     best = improvement.greedy(q)
     match settings.step:
@@ -130,7 +133,7 @@ def _take_step(
 
 
 def _as_tensors(*inputs: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
-    """A user's beta and q, checked, and of one shape, type and device."""
+    """Check a user's beta and q, and give them one shape, type and device."""
     like = next((one for one in inputs if isinstance(one, Tensor)), torch.zeros(()).double())
     dtype = torch.promote_types(like.dtype, torch.float32)
     beta, q = (

@@ -1,33 +1,33 @@
-"""From the raw rewards that chunks hold to the rewards that are learnt from."""
+"""Turns the raw rewards that chunks hold into the rewards that are learnt from."""
 
 import torch
 from torch import Tensor
 
-from rbi.interfaces import Array, Arrays, Tensors
+from rbi.interfaces import Array, Arrays
 from rbi.settings import NonNegative, settings
 
 
 @settings
 class RewardSettings:
-    """What the agent learns from, in this order. Logged scores are always raw."""
+    """How rewards are changed for training, in this order. Logged scores are always raw."""
 
     clip: NonNegative = 1.0
-    """Rewards are held within plus and minus this; 0 is off."""
+    """Clip rewards to plus and minus this; 0 is off."""
     log_shape: bool = False
-    """Replace r by sign(r) * log(1 + |r|)."""
+    """Replace each reward r by sign(r) * log(1 + |r|)."""
     per_step: float = 0.0
-    """Added to every reward."""
+    """Add this to every reward."""
     at_end: float = 0.0
-    """Added where the return ends, but not at a time limit."""
+    """Add this to the last reward of a return, but not at a time limit."""
     life_ends_return: bool = True
-    """A lost life ends the return. The game and its score go on either way."""
+    """Treat a lost life as terminal for the return. The episode and its score go on either way."""
 
 
-def shape_rewards(steps: Tensors, settings: RewardSettings) -> tuple[Tensor, Tensor]:
-    """The rewards [T, B] to learn from, and the steps [T, B] at which the return ends."""
-    reward, ends = steps["reward"], steps["terminated"]
-    if settings.life_ends_return:
-        ends = ends | steps["life_lost"]
+def shape_rewards(
+    reward: Tensor, terminated: Tensor, life_lost: Tensor, settings: RewardSettings
+) -> tuple[Tensor, Tensor]:
+    """Return the rewards to learn from, and whether the return ends at each step. All are [...]."""
+    ends = terminated | life_lost if settings.life_ends_return else terminated
     if settings.clip:
         reward = reward.clamp(-settings.clip, settings.clip)
     if settings.log_shape:
@@ -38,6 +38,9 @@ def shape_rewards(steps: Tensors, settings: RewardSettings) -> tuple[Tensor, Ten
 def rewards_and_discounts(
     steps: Arrays, settings: RewardSettings, gamma: float
 ) -> tuple[Array, Array]:
-    """`shape_rewards` on arrays, with a discount of 0 where the return ends."""
-    reward, ends = shape_rewards({name: torch.tensor(v) for name, v in steps.items()}, settings)
+    """Apply `shape_rewards` to raw steps. The discount is gamma, or 0 where the return ends."""
+    reward, terminated, life_lost = (
+        torch.tensor(steps[name]) for name in ("reward", "terminated", "life_lost")
+    )
+    reward, ends = shape_rewards(reward, terminated, life_lost, settings)
     return reward.numpy(), gamma * ~ends.numpy()

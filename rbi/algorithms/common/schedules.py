@@ -1,6 +1,6 @@
 """Settings that change over a run."""
 
-import copy
+import dataclasses
 import functools
 import itertools
 from typing import Annotated, Any, TypeVar
@@ -17,34 +17,37 @@ _Points = tuple[tuple[Fraction, float], ...]
 
 def _in_order(points: _Points) -> _Points:
     if any(one[0] >= other[0] for one, other in itertools.pairwise(points)):
-        raise ValueError("Give [share of the run, value] pairs, with the shares rising")
+        raise ValueError("Give [fraction of the run, value] pairs, with the fractions rising")
     return points
 
 
 Schedules = dict[str, Annotated[_Points, AfterValidator(_in_order)]]
 
 
-def working_copy(settings: _Settings) -> _Settings:
-    """Settings for `follow_schedules` to change. Each schedule gets its point at the start."""
-    own: Any = copy.deepcopy(settings)
-    for key, points in own.schedule.items():
-        if points and points[0][0] > 0:
-            own.schedule[key] = ((0.0, getattr(*_place(own, key))), *points)
-    return own
+def scheduled_values(settings: Any, progress: Progress) -> dict[str, float]:
+    """Return, by dotted key, the value that each scheduled setting has at this point of the run.
+
+    A schedule starts from the setting's own value, and is linear between its points.
+    """
+    values = {}
+    for key, points in settings.schedule.items():
+        if points:
+            if points[0][0] > 0:
+                points = ((0.0, functools.reduce(getattr, key.split("."), settings)), *points)
+            values[key] = float(np.interp(progress.fraction, *np.transpose(points)))
+    return values
 
 
-def follow_schedules(settings: Any, progress: Progress) -> dict[str, float]:
-    """Set a `working_copy` to its values at this point of the run, and return those."""
-    now = {
-        key: float(np.interp(progress.fraction, *np.transpose(points)))
-        for key, points in settings.schedule.items()
-        if points
-    }
-    for key, value in now.items():
-        object.__setattr__(*_place(settings, key), value)
-    return now
+def current_settings(settings: _Settings, progress: Progress) -> _Settings:
+    """Return a copy of the run's settings with each scheduled one at its present value."""
+    return _replaced(settings, scheduled_values(settings, progress))
 
 
-def _place(settings: Any, key: str) -> tuple[Any, str]:
-    *groups, name = key.split(".")
-    return functools.reduce(getattr, groups, settings), name
+def _replaced(settings: Any, values: dict[str, Any]) -> Any:
+    """Like `dataclasses.replace`, but with dotted keys."""
+    changes: dict[str, Any] = {}
+    for key, value in values.items():
+        name, _, rest = key.partition(".")
+        group = changes.get(name, getattr(settings, name))
+        changes[name] = _replaced(group, {rest: value}) if rest else value
+    return dataclasses.replace(settings, **changes) if changes else settings

@@ -1,4 +1,4 @@
-"""Settings that every algorithm has."""
+"""The settings of every algorithm, of those with a replay buffer, and of data sets."""
 
 from dataclasses import field
 from pathlib import Path
@@ -20,11 +20,11 @@ class AgentSettings:
     """Settings of every algorithm."""
 
     discount: Fraction = 0.99
-    """Gamma."""
+    """The discount factor, gamma."""
     random_shift: Annotated[int, Field(ge=0, le=32)] = 0
-    """Images are moved by up to this many pixels each way before they are trained on."""
+    """Augment images in training by a random shift of up to this many pixels each way."""
     schedule: Schedules = field(default_factory=dict)
-    """By key, the [share of the run, value] points that a setting moves through, from its own."""
+    """By key, [fraction of the run, value] points that a setting moves through from its own."""
     network: Annotated[NetworkSettings, FIXED] = field(default_factory=NetworkSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
@@ -32,24 +32,26 @@ class AgentSettings:
 
 @settings
 class ReplaySettings:
-    """The replay memory."""
+    """The replay buffer."""
 
     capacity: Annotated[int, Field(ge=1, le=10**9)] = 2_000_000
-    """Steps held; the oldest make way."""
+    """Steps that the buffer holds. The oldest are dropped first."""
     warmup: Count = 50_000
-    """Steps gathered before the first update."""
+    """Steps to collect before the first update."""
     draw: Annotated[Literal["prioritised", "uniform"], FIXED] = "uniform"
-    """How a batch is drawn."""
+    """How batches are sampled."""
+    lookahead: Annotated[int, Field(ge=0, le=64)] = 3
+    """Sample each batch this many updates early, so that learner.prefetch can prepare it."""
     priority_exponent: Fraction = 0.6
-    """A sample is drawn in proportion to its priority to this power."""
+    """Alpha: a sample's probability is proportional to its priority to this power."""
     weight_exponent: Annotated[Fraction, SCHEDULED] = 0.4
-    """Its loss is weighted by that chance to minus this power, over the batch's largest weight."""
+    """Beta: its importance weight is proportional to that probability to minus this power."""
     priority_floor: Positive = 1e-6
-    """Added to the TD error, so that every sample can be drawn."""
+    """Added to the TD error in a priority, so that every step can be sampled."""
     hindsight: Fraction = 0.0
-    """In a goal environment, the share of samples whose goal becomes one that was reached later."""
+    """HER: the fraction of samples whose goal is replaced by one that was reached later."""
     hindsight_steps: Size = 100
-    """How many steps later that can be, within the episode."""
+    """That goal is taken from at most this many steps later in the episode."""
 
     def __post_init__(self) -> None:
         if self.warmup > self.capacity:
@@ -64,11 +66,11 @@ class OffPolicySettings(AgentSettings):
     """Settings of Q-learners and of actor-critics."""
 
     batch: Size = 512
-    """Steps in an update; with `sequence.length`, sequences."""
+    """Transitions in a batch; with a sequence.length above 1, sequences."""
     replay_ratio: NonNegative = 0.78
-    """Steps trained on per step acted, after the warm-up; 0 lets both sides run free."""
+    """Steps trained on for each step acted after the warm-up; with 0, neither side waits."""
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
-    """Rewards summed before the target bootstraps."""
+    """Rewards that the TD target sums before it bootstraps."""
     loss: Literal["huber", "squared"] = "huber"
     """The loss on the TD error, where value.kind is "scalar"."""
     value: ValueSettings = field(default_factory=ValueSettings)
@@ -80,6 +82,7 @@ class OffPolicySettings(AgentSettings):
             capacity=self.replay.capacity,
             warmup=self.replay.warmup,
             ratio=self.replay_ratio,
+            lookahead=self.replay.lookahead,
             priority_exponent=self.replay.priority_exponent,
             hindsight=self.replay.hindsight,
             hindsight_steps=self.replay.hindsight_steps,
@@ -95,8 +98,8 @@ class DataSettings:
     """The data set."""
 
     path: Annotated[str, AfterValidator(_absolute)] = ""
-    """Its folder. If that moves, give the new place on a resume."""
+    """The data set's folder. If it moves, give the new path on a resume."""
     id: Annotated[str, FIXED] = ""
-    """A digest of its contents, which is filled in when the run is made."""
+    """A digest of its contents, which is filled in when the run is created."""
     episodes: Annotated[Count, FIXED] = 0
-    """Use only this many of its episodes, picked by the seed; 0 is all."""
+    """Use only this many of its episodes, chosen by the seed; 0 is all."""

@@ -1,4 +1,4 @@
-"""Sets of named tensors: joined, taken apart and sliced."""
+"""Joining, splitting and slicing flat dictionaries of tensors, such as state dicts."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -7,18 +7,20 @@ from torch import Tensor
 
 from rbi.interfaces import Tensors
 
-_Leaf = TypeVar("_Leaf")
+_Value = TypeVar("_Value")
 
 
-def with_prefixes(**parts: Mapping[str, _Leaf]) -> dict[str, _Leaf]:
-    return {f"{part}.{name}": value for part, tree in parts.items() for name, value in tree.items()}
+def with_prefixes(**parts: Mapping[str, _Value]) -> dict[str, _Value]:
+    """Join dictionaries into one, with keys `part.name`."""
+    return {f"{part}.{name}": v for part, values in parts.items() for name, v in values.items()}
 
 
-def strip_prefix(tree: Mapping[str, _Leaf], part: str) -> dict[str, _Leaf]:
+def strip_prefix(values: Mapping[str, _Value], part: str) -> dict[str, _Value]:
+    """Return one of the dictionaries that `with_prefixes` joined."""
     prefix = f"{part}."
-    return {name.removeprefix(prefix): v for name, v in tree.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): v for name, v in values.items() if name.startswith(prefix)}
 
 
-def slice_time(tree: Tensors, start: int, end: int) -> dict[str, Tensor]:
-    """A stretch of time of tensors [T, ...]."""
-    return {name: values[start:end] for name, values in tree.items()}
+def slice_time(tensors: Tensors, start: int, end: int) -> dict[str, Tensor]:
+    """Return the times from `start` up to `end` of each tensor [T, ...]."""
+    return {name: values[start:end] for name, values in tensors.items()}

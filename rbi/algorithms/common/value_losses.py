@@ -1,4 +1,4 @@
-"""What a value head stands for: a mean or a distribution, each with its loss."""
+"""The kinds of value head, scalar or distributional, each with the loss that fits it."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -6,112 +6,111 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rbi.interfaces import Tensors
 from rbi.networks.value_heads import CategoricalHead, ImplicitHead, QuantileHead
 from rbi.ops.distributional import ValueDistribution, atoms_of_action, projected, quantile_loss
 from rbi.ops.distributions import kl_to_logits
-from rbi.ops.values import of_action, rescale, unscale
+from rbi.ops.losses import td_loss
+from rbi.ops.values import ValueTransform, of_action
 from rbi.settings import FIXED, NonNegative, settings
 
 
 @settings
 class ValueSettings:
-    """What is learnt of each action's return."""
+    """What is learnt about each action's return."""
 
     kind: Annotated[Literal["scalar", "categorical", "quantile", "implicit"], FIXED] = "scalar"
-    """Its mean, or its distribution as in C51, QR-DQN or IQN."""
+    """Learn its mean, or its distribution as in C51, QR-DQN or IQN."""
     atoms: Annotated[int, Field(ge=2, le=1024), FIXED] = 51
-    """The points of a distribution; for "implicit", the fractions that each pass draws."""
+    """Atoms or quantiles in a distribution; for "implicit", fractions sampled in each pass."""
     min: Annotated[float, FIXED] = -10.0
     """The lowest atom of "categorical"; with rescale_values, in the rescaled units."""
     max: Annotated[float, FIXED] = 10.0
-    """The highest."""
+    """The highest atom of "categorical"."""
     huber: NonNegative = 1.0
-    """Errors of quantiles below this count as squared. Only with 0 are they true quantiles."""
+    """Kappa of the quantile Huber loss. Only with 0 are the quantiles unbiased."""
 
     def __post_init__(self) -> None:
         if self.min >= self.max:
             raise ValueError(f"value.min={self.min} is not below value.max={self.max}. Lower it")
 
 
-class ValueTransform:
-    """A network's values are returns, or with an `eps` their rescaled form."""
+class ScalarValues:
+    """Plain Q-values. The distributional kinds have the same three methods.
 
-    def __init__(self, eps: float | None) -> None:
-        self._eps = eps
+    They read a network's outputs `q` [..., A] and `q/*`, which are in the units of `transform`.
+    """
 
-    def inverse(self, value: Tensor) -> Tensor:
-        return unscale(value, self._eps) if self._eps else value
-
-    def forward(self, value: Tensor) -> Tensor:
-        return rescale(value, self._eps) if self._eps else value
-
-    def mean(self, returns: ValueDistribution) -> Tensor:
-        """From and to the network's units. The mean itself is that of the true returns."""
-        return self.forward(ValueDistribution(self.inverse(returns.atoms), returns.masses).mean)
-
-
-class Scalar:
-    """The interface of all kinds. They read a network's outputs `q` [..., A] and `q/*`."""
-
-    def __init__(self, settings: ValueSettings, units: ValueTransform, loss: str) -> None:
-        self._settings, self._units, self._loss = settings, units, loss
+    def __init__(self, settings: ValueSettings, transform: ValueTransform, loss: str) -> None:
+        self._settings, self._transform, self._huber = settings, transform, loss == "huber"
 
     def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
-        """`body(n)` makes the layers that give n numbers for each action."""
+        """Build the head on `size` features. `body(n)` makes layers with n outputs an action."""
         return body(1)
 
-    def returns(self, outputs: Tensors) -> ValueDistribution:
-        """[..., A, N], in the units of the rewards."""
-        return ValueDistribution.uniform(self._units.inverse(outputs["q"])[..., None])
+    def distribution(self, outputs: Tensors) -> ValueDistribution:
+        """Return each action's value distribution [..., A, N], in the units of the rewards."""
+        return ValueDistribution.uniform(self._transform.inverse(outputs["q"])[..., None])
 
     def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
-        """The loss [...] of `action` [...] against a `target` in the units of the rewards."""
-        taken, wanted = of_action(outputs["q"], action), self._units.forward(target.mean)
-        if self._loss == "huber":
-            return functional.huber_loss(taken, wanted, reduction="none")
-        return 0.5 * (taken - wanted).square()
+        """Return the loss [...] of `action` [...] against a TD target in the rewards' units."""
+        value = of_action(outputs["q"], action)
+        return td_loss(value, self._transform.forward(target.mean), self._huber)
 
-    def _for_network(self, target: ValueDistribution) -> ValueDistribution:
-        return ValueDistribution(self._units.forward(target.atoms), target.masses)
+    def _transformed(self, target: ValueDistribution) -> ValueDistribution:
+        return ValueDistribution(self._transform.forward(target.atoms), target.probs)
+
+    def _mean(self, values: ValueDistribution) -> Tensor:
+        """Return Q from a head's distribution. The mean is taken in the units of the rewards."""
+        returns = ValueDistribution(self._transform.inverse(values.atoms), values.probs)
+        return self._transform.forward(returns.mean)
 
 
-class Categorical(Scalar):
+class CategoricalValues(ScalarValues):
+    """C51: probabilities on a fixed grid of returns, fitted by a KL divergence."""
+
     @property
     def _grid(self) -> tuple[float, float, int]:
         return self._settings.min, self._settings.max, self._settings.atoms
 
     def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
         support = torch.linspace(*self._grid)
-        return CategoricalHead(body(len(support)), self._units.mean, support)
+        return CategoricalHead(body(len(support)), self._mean, support)
 
-    def returns(self, outputs: Tensors) -> ValueDistribution:
-        return ValueDistribution(
-            self._units.inverse(outputs["q/atoms"]), outputs["q/logits"].softmax(-1)
-        )
-
-    def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
-        masses = projected(self._for_network(target), *self._grid)
-        return kl_to_logits(masses, atoms_of_action(outputs["q/logits"], action))
-
-
-class Quantile(Scalar):
-    def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
-        return QuantileHead(body(self._settings.atoms), self._units.mean, self._settings.atoms)
-
-    def returns(self, outputs: Tensors) -> ValueDistribution:
-        return ValueDistribution.uniform(self._units.inverse(outputs["q/atoms"]))
+    def distribution(self, outputs: Tensors) -> ValueDistribution:
+        atoms = self._transform.inverse(outputs["q/atoms"])
+        return ValueDistribution(atoms, outputs["q/logits"].softmax(dim=-1))
 
     def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
-        taken, fractions = atoms_of_action(outputs["q/atoms"], action), outputs["q/fractions"]
-        return quantile_loss(taken, fractions, self._for_network(target), self._settings.huber)
+        probs = projected(self._transformed(target), *self._grid)
+        return kl_to_logits(probs, atoms_of_action(outputs["q/logits"], action))
 
 
-class Implicit(Quantile):
+class QuantileValues(ScalarValues):
+    """QR-DQN: quantiles at fixed fractions, fitted by quantile regression."""
+
     def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
-        return ImplicitHead(body(1), self._units.mean, self._settings.atoms, size)
+        return QuantileHead(body(self._settings.atoms), self._mean, self._settings.atoms)
+
+    def distribution(self, outputs: Tensors) -> ValueDistribution:
+        return ValueDistribution.uniform(self._transform.inverse(outputs["q/atoms"]))
+
+    def loss(self, outputs: Tensors, action: Tensor, target: ValueDistribution) -> Tensor:
+        quantiles, fractions = atoms_of_action(outputs["q/atoms"], action), outputs["q/fractions"]
+        return quantile_loss(quantiles, fractions, self._transformed(target), self._settings.huber)
 
 
-KINDS = {"scalar": Scalar, "categorical": Categorical, "quantile": Quantile, "implicit": Implicit}
+class ImplicitValues(QuantileValues):
+    """IQN: quantiles at sampled fractions, which are an input of the head."""
+
+    def head(self, body: Callable[[int], nn.Module], size: int) -> nn.Module:
+        return ImplicitHead(body(1), self._mean, self._settings.atoms, size)
+
+
+VALUE_KINDS = {
+    "scalar": ScalarValues,
+    "categorical": CategoricalValues,
+    "quantile": QuantileValues,
+    "implicit": ImplicitValues,
+}

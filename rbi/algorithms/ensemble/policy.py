@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rbi.algorithms.common.exploration import divided
+from rbi.algorithms.common.exploration import split_ranks
 from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
 from rbi.interfaces import Array, Arrays, Policy, PolicyOutput, Progress, Tensors
 
 
 class EnsemblePolicy:
-    """Each member plays its own share of the environments, which covers a whole ladder."""
+    """Each member acts in its own share of the environments, at all of the noise's scales."""
 
     def __init__(self, members: Mapping[str, Policy]) -> None:
         self._members = members
@@ -20,24 +20,24 @@ class EnsemblePolicy:
             member.load(strip_prefix(weights, name), progress)
 
     def initial_state(self, rank: Array) -> Arrays:
-        owner, rank = divided(rank, len(self._members))
+        owner, rank = split_ranks(rank, len(self._members))
         states = {
             name: member.initial_state(rank[owner == number])
             for number, (name, member) in enumerate(self._members.items())
         }
         return {"owner": owner, **with_prefixes(**states)}
 
-    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
-        decisions, owner = {}, state["owner"]
+    def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
+        outputs, owner = {}, state["owner"]
         for number, (name, member) in enumerate(self._members.items()):
             if (envs := owner == number).any():
-                own = {key: values[envs] for key, values in seen.items()}
-                decisions[name] = member.act(own, strip_prefix(state, name))
-        notes = next(iter(decisions.values())).info  # Only a member that plays alone has any.
-        by_owner = np.concatenate([one.action for one in decisions.values()])
+                member_obs = {key: values[envs] for key, values in obs.items()}
+                outputs[name] = member.act(member_obs, strip_prefix(state, name))
+        info = next(iter(outputs.values())).info  # Only a member that acts alone has any.
+        by_owner = np.concatenate([one.action for one in outputs.values()])
         action = by_owner[np.argsort(np.argsort(owner, kind="stable"))]
-        states = with_prefixes(**{name: one.state for name, one in decisions.items()})
-        return PolicyOutput(action, {**state, **states}, info=notes)
+        states = with_prefixes(**{name: one.state for name, one in outputs.items()})
+        return PolicyOutput(action, {**state, **states}, info=info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -1,4 +1,4 @@
-"""An ensemble's members, and the settings that each of them comes to."""
+"""An ensemble's settings, and how each member's are derived from them."""
 
 import dataclasses
 import functools
@@ -8,24 +8,25 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from rbi.algorithms.actor_critic.algorithm import RULES
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
-from rbi.algorithms.registry import ACTOR_CRITICS, rule_of
 from rbi.errors import did_you_mean
 from rbi.interfaces import BEHAVIOURAL, EXPLORE
 from rbi.settings import FIXED, KWARGS, Table, flatten, nest, settings
 
 _SHARED = ("batch", "replay_ratio", "n_step", "replay", "schedule")
-"""The members are given one and the same batch, at one point of the run."""
+"""Settings that no member can have for itself, since all train on the same batch."""
 _TAKEN_NAMES = (EXPLORE, BEHAVIOURAL, "all")
 _PLAIN = ActorCriticSettings()
 
 
 def _member(given: Any) -> Any:
+    """Check a member as the user wrote it, and return it as a table."""
     table = {"algorithm": given} if isinstance(given, str) else given
-    if not isinstance(table, dict) or table.get("algorithm") not in ACTOR_CRITICS:
+    if not isinstance(table, dict) or table.get("algorithm") not in list(RULES):
         raise ValueError(
             f'Write a member as "sac", or as {{algorithm = "sac", ...}}. It can be '
-            f"{', '.join(ACTOR_CRITICS)}"
+            f"{', '.join(RULES)}"
         )
     return table
 
@@ -42,12 +43,13 @@ class EnsembleSettings(ActorCriticSettings):
         {"algorithm": "sac"},
         {"algorithm": "td3"},
     )
-    """Each an algorithm's name, or a table with `algorithm`, maybe a `name`, and settings."""
+    """The members: each an algorithm's name, or a table of `algorithm`, `name` and settings."""
 
     def __post_init__(self) -> None:
         self.by_member()
 
     def by_member(self) -> dict[str, ActorCriticSettings]:
+        """Return each member's settings, by its name."""
         tables = dataclasses.asdict(self)
         names = [one.name for one in dataclasses.fields(_PLAIN) if one.name != "schedule"]
         shared = dict(flatten({name: tables[name] for name in names}))
@@ -56,7 +58,7 @@ class EnsembleSettings(ActorCriticSettings):
             own = dict(flatten(member))
             algorithm = own.pop("algorithm")
             name = _name(own.pop("name", None), algorithm, found)
-            found[name] = self._settings_of(name, shared, rule_of(algorithm), own)
+            found[name] = self._settings_of(name, shared, RULES[algorithm], own)
         return found
 
     def _settings_of(
@@ -72,8 +74,10 @@ class EnsembleSettings(ActorCriticSettings):
             default = functools.reduce(getattr, key.split("."), _PLAIN)
             if shared[key] not in (default, rule[key]):
                 raise ValueError(f"{key} is part of what {name} is. Set it in that member's table")
+        # A user's subclass may schedule settings of its own, which no member has.
+        schedule = {key: points for key, points in self.schedule.items() if key in shared}
         try:
-            return ActorCriticSettings(**nest({**shared, **rule, **own}), schedule=self.schedule)
+            return ActorCriticSettings(**nest({**shared, **rule, **own}), schedule=schedule)
         except ValidationError as error:
             first = error.errors()[0]
             place = " ".join([name, ".".join(map(str, first["loc"]))]).strip()
@@ -82,7 +86,7 @@ class EnsembleSettings(ActorCriticSettings):
 
 
 def _name(given: Any, algorithm: str, taken: Mapping[str, Any]) -> str:
-    """Without one that is given, the second `sac` is `sac_2`."""
+    """Check a member's given name, or make one: the second `sac` is `sac_2`."""
     if given is None:
         numbered = (f"{algorithm}_{number}" for number in range(2, len(taken) + 3))
         return next(name for name in (algorithm, *numbered) if name not in taken)

@@ -1,4 +1,4 @@
-"""Tells the expert's steps from the agent's, and so gives the agent its reward."""
+"""GAIL's discriminator, its loss, and the reward that it gives."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from rbi.networks.network import Network
 
 
 class Discriminator(nn.Module):
-    """Steps [T, B, ...] to the log-odds [T, B] that they are the expert's."""
+    """Maps steps [T, B, ...] to the log-odds [T, B] that they are the expert's."""
 
     def __init__(
         self, settings: GailSettings, spaces: Spaces, stack: int, hardware: Hardware
@@ -39,7 +39,7 @@ class Discriminator(nn.Module):
 
 
 def discriminator_loss(expert: Tensor, agent: Tensor, entropy_weight: float) -> Tensor:
-    """Cross-entropy of log-odds [N] with the expert as 1, less a bonus for their entropy."""
+    """Return the cross-entropy of log-odds [N], with the expert as 1, less an entropy bonus."""
     both = torch.cat([expert, agent])
     entropy = softplus(both) - both * both.sigmoid()
     return softplus(-expert).mean() + softplus(agent).mean() - entropy_weight * entropy.mean()
@@ -48,7 +48,7 @@ def discriminator_loss(expert: Tensor, agent: Tensor, entropy_weight: float) -> 
 def imitation_reward(
     log_odds: Tensor, terminated: Tensor, ending_log_odds: Tensor | None, gamma: float
 ) -> Tensor:
-    """-log(1 - D) for steps [T, B], times 1 - gamma so that a value is a mean reward.
+    """Return -log(1 - D) for steps [T, B], times 1 - gamma so that a value is a mean reward.
 
     A step that terminates also earns all that follows in an absorbing state with the given
     log-odds (Kostrikov et al. 2019).

@@ -1,4 +1,4 @@
-"""Settings of imitation."""
+"""The settings of GAIL."""
 
 from dataclasses import field
 from typing import Annotated
@@ -10,18 +10,18 @@ from rbi.settings import FIXED, NonNegative, Positive, Size, settings
 
 @settings
 class DiscriminatorSettings:
-    """The network that tells the data set's steps from the agent's. It has its own encoder."""
+    """The discriminator between the data set's steps and the agent's. It has its own encoder."""
 
     hidden: Annotated[tuple[Size, ...], FIXED] = (100, 100)
-    """Widths of its tanh layers, which see the observation and the action."""
+    """The widths of its tanh layers, which see the observation and the action."""
     lr: Positive = 3e-4
-    """Of its Adam."""
+    """The learning rate of the discriminator's Adam."""
     minibatches: Size = 1
-    """Its gradient steps in an update. Together they see each step once."""
+    """The discriminator's gradient steps in an update. Together they see each step once."""
     entropy_weight: NonNegative = 1e-3
-    """A bonus for its own doubt."""
+    """The weight of a bonus for the entropy of the discriminator's predictions."""
     absorbing: bool = True
-    """An episode's end is judged like a state that lasts for ever. Off, survival always pays."""
+    """Reward termination as an absorbing state. If off, survival is always rewarded."""
 
 
 @settings

@@ -3,37 +3,40 @@
 import numpy as np
 import torch
 
-from rbi.algorithms.common.exploration import draw_actions
-from rbi.algorithms.common.policy_improvement import policy_of
+from rbi.algorithms.common.exploration import sample_actions
+from rbi.algorithms.common.policy_improvement import improved_policy
 from rbi.algorithms.common.rewards import rewards_and_discounts
-from rbi.algorithms.common.schedules import follow_schedules
+from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.algorithms.q_learning.policy import thoughts
+from rbi.algorithms.q_learning.policy import eval_info
 from rbi.interfaces import BEHAVIOURAL, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.network import Network
 
 
 class OfflinePolicy:
-    """Draws from beta, or from the step's pi, and never explores beyond that."""
+    """Samples from beta, or from the improved policy pi, with no further exploration."""
 
     def __init__(
         self, settings: OfflineSettings, network: Network, mode: str, rng: np.random.Generator
     ) -> None:
         self._settings, self._network, self._mode, self._rng = settings, network.eval(), mode, rng
+        self._improvement = settings.rbi
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(weights)
-        follow_schedules(self._settings, progress)
+        self._improvement = current_settings(self._settings, progress).rbi
 
     def initial_state(self, rank: Array) -> Arrays:
         return {}
 
     @torch.inference_mode()
-    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
-        outputs, _ = self._network.step(seen, state)
-        pi, beta = (policy_of(outputs, m, self._settings.rbi) for m in (self._mode, BEHAVIOURAL))
-        notes = thoughts(outputs, pi, {"policy": pi, "beta": beta})
-        return PolicyOutput(draw_actions(pi.numpy(), self._rng), state, info=notes)
+    def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
+        outputs, _ = self._network.step(obs, state)
+        pi, beta = (
+            improved_policy(outputs, m, self._improvement) for m in (self._mode, BEHAVIOURAL)
+        )
+        info = eval_info(outputs, pi, {"policy": pi, "beta": beta})
+        return PolicyOutput(sample_actions(pi.numpy(), self._rng), state, info=info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rbi.algorithms.common.policy_improvement import StepSettings
+from rbi.algorithms.common.policy_improvement import ImprovementSettings
 from rbi.algorithms.common.settings import AgentSettings, DataSettings
 from rbi.settings import FIXED, SCHEDULED, NonNegative, Size, settings
 
@@ -15,7 +15,7 @@ class SplitDataSettings(DataSettings):
     """The data set."""
 
     validation: Annotated[float, Field(ge=0, lt=1), FIXED] = 0.1
-    """The share of those episodes that is held out."""
+    """The fraction of the episodes that is held out for validation."""
 
 
 @settings
@@ -23,15 +23,15 @@ class OfflineSettings(AgentSettings):
     """Settings of learning from observations. Each step that is trained on counts to `steps`."""
 
     batch: Size = 32
-    """Steps in an update."""
+    """Steps in a batch."""
     value_weight: Annotated[NonNegative, SCHEDULED] = 1.0
-    """The weight of the Q loss against that of cloning."""
+    """The weight of the Q loss, relative to the loss of behaviour cloning."""
     data: SplitDataSettings = field(default_factory=SplitDataSettings)
-    rbi: StepSettings = field(default_factory=StepSettings)
+    rbi: ImprovementSettings = field(default_factory=ImprovementSettings)
 
     def __post_init__(self) -> None:
         if self.network.lstm:
             raise ValueError(
-                "a data set's steps are drawn one by one, so there is no LSTM. Set network.lstm "
+                "a data set's steps are sampled one by one, so there is no LSTM. Set network.lstm "
                 "to 0, and raise env.stack for a longer memory"
             )

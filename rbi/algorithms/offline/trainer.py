@@ -1,4 +1,4 @@
-"""Fitting beta and Q to a data set."""
+"""The update that fits beta and Q to a data set."""
 
 from collections.abc import Callable
 
@@ -6,73 +6,64 @@ import torch
 from torch import Tensor
 
 from rbi.algorithms.common.optimiser import Optimiser
-from rbi.algorithms.common.policy_improvement import step_metrics
-from rbi.algorithms.common.schedules import follow_schedules
-from rbi.algorithms.common.tensor_dict import slice_time, strip_prefix, with_prefixes
+from rbi.algorithms.common.policy_improvement import improvement_metrics
+from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.tensor_dict import slice_time
+from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.interfaces import Arrays, Progress, Tensors, Update, never
+from rbi.interfaces import Arrays, Batch, Progress, Tensors, Update, never
 from rbi.networks.network import Network
 from rbi.ops.values import expected_value, of_action
 
 
-class OfflineTrainer:
-    """Cross-entropy on the actions, and squared error on the returns that followed them."""
+class OfflineTrainer(BaseTrainer):
+    """Minimises the cross-entropy of the actions, and the squared error of their returns."""
 
     def __init__(self, settings: OfflineSettings, network: Network) -> None:
         self._settings, self._network = settings, network
         self._optimiser = Optimiser(network, settings.optimiser)
+        self.published, self.saved = network, {"weights": network, "optimiser": self._optimiser}
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         self._network.observe(new_rows)
 
-    def groundwork(self) -> Callable[[Tensors], Tensors]:
-        return dict
-
     def update(
-        self, batch: Tensors, progress: Progress, should_stop: Callable[[], bool] = never
+        self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        follow_schedules(self._settings, progress)
-        inputs = self._network.train().prepare(batch, self._settings.random_shift)
-        means = {name: values.mean() for name, values in self._judge(inputs, batch).items()}
-        loss = means["loss/policy"] + self._settings.value_weight * means["loss/q"]
-        means |= {"loss/total": loss, "loss/gradient_norm": self._optimiser.step(loss, progress)}
+        settings = current_settings(self._settings, progress)
+        inputs = self._network.train().prepare(batch.inputs, settings.random_shift)
+        means = {
+            name: values.mean() for name, values in self._losses(inputs, batch, settings).items()
+        }
+        loss = means["loss/policy"] + settings.value_weight * means["loss/q"]
+        gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
+        means |= {"loss/total": loss, "loss/gradient_norm": gradient_norm}
         return Update({name: mean.detach() for name, mean in means.items()})
 
     @torch.no_grad()
-    def validate(self, batch: Tensors) -> Tensors:
-        metrics = self._judge(self._network.eval().prepare(batch), batch)
+    def validate(self, batch: Batch) -> Tensors:
+        metrics = self._losses(self._network.eval().prepare(batch.inputs), batch, self._settings)
         return {name: metrics[name][0] for name in ("loss/policy", "loss/q", "policy/accuracy")}
 
-    def weights(self) -> Tensors:
-        return self._network.state_dict()
-
-    def load_weights(self, weights: Tensors) -> None:
-        self._network.load_state_dict(weights)
-
-    def state_dict(self) -> Tensors:
-        return with_prefixes(weights=self.weights(), optimiser=self._optimiser.state_dict())
-
-    def load_state_dict(self, state: Tensors) -> None:
-        self.load_weights(strip_prefix(state, "weights"))
-        self._optimiser.load_state_dict(strip_prefix(state, "optimiser"))
-
-    def _judge(self, inputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        """Losses and metrics [1, B]."""
-        outputs, action = self._network(slice_time(inputs, 0, 1)), batch["action"]
+    def _losses(
+        self, inputs: Tensors, batch: Batch, settings: OfflineSettings
+    ) -> dict[str, Tensor]:
+        """Return the losses and metrics [1, B] of a batch."""
+        outputs, action = self._network(slice_time(inputs, 0, 1)), batch.action
         taken = of_action(outputs["q"], action)
         return {
             "loss/policy": -of_action(outputs["logits"].log_softmax(dim=-1), action),
             "loss/q": 0.5 * (taken - self._target(inputs, batch)).square(),
             "policy/accuracy": (outputs["logits"].argmax(dim=-1) == action).float(),
             "value/q": taken,
-            **step_metrics(outputs, self._settings.rbi),
+            **improvement_metrics(outputs, settings.rbi),
         }
 
     @torch.no_grad()
-    def _target(self, inputs: Tensors, batch: Tensors) -> Tensor:
-        """Where an episode was cut off, beta's value there stands in for the rest."""
+    def _target(self, inputs: Tensors, batch: Batch) -> Tensor:
+        """Return Q's targets [1, B]. A truncated episode bootstraps from beta's last value."""
         if all(len(values) == 1 for values in inputs.values()):
-            return batch["return"]
+            return batch.extras["return"]
         last = self._network(slice_time(inputs, 1, 2))
         value = expected_value(last["logits"].softmax(dim=-1), last["q"])
-        return batch["return"] + batch["discount"] * value
+        return batch.extras["return"] + batch.extras["discount"] * value

@@ -1,1 +1,4 @@
-"""The on-policy family: the settings, policy and trainer that its members share."""
+"""On-policy policy-gradient methods: PPO, A2C, A3C and REINFORCE.
+
+`ppo.py` has the equations and the update. The other three are that update with other settings.
+"""

@@ -1,4 +1,4 @@
-"""What a policy head's outputs [..., outputs] mean, for each kind of action."""
+"""Action distributions: what a policy head's outputs mean, for each kind of action space."""
 
 from functools import partial
 from typing import Protocol
@@ -14,16 +14,18 @@ from rbi.networks.network import HeadFactory
 
 
 class ActionDistribution(Protocol):
+    """The policy head for an action space, and the distribution that its outputs describe."""
+
     heads: dict[str, HeadFactory]
 
-    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
-        """Draw actions [E, ...], or with no `rng` take the likeliest."""
+    def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
+        """Sample actions [E, ...], or with no `rng` return the most probable."""
 
-    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions' log-probabilities [...], and the policy's entropy [...]."""
+    def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the actions' log-probabilities [...], and the policy's entropy [...]."""
 
-    def shown(self, outputs: Tensors) -> Tensor:
-        """For the viewer: each choice's chance, or the mean action, as [E, A]."""
+    def probs(self, outputs: Tensors) -> Tensor:
+        """Return each choice's probability, or the mean action, as [E, A], for the viewer."""
 
 
 class CategoricalPolicy:
@@ -33,14 +35,14 @@ class CategoricalPolicy:
         self.heads: dict[str, HeadFactory] = {"logits": partial(Head, outputs=spec.size)}
         self._spec, self._sizes = spec, spec.parts or (spec.size,)
 
-    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
+    def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         logits = outputs["logits"]
-        if rng is not None:  # The largest logit after Gumbel noise is a draw from the softmax.
+        if rng is not None:  # The largest logit after Gumbel noise is a sample from the softmax.
             logits = logits + torch.from_numpy(rng.gumbel(size=logits.shape))
         best = [part.argmax(dim=-1).int() for part in logits.split(self._sizes, dim=-1)]
         return torch.stack(best, dim=-1) if self._spec.parts else best[0]
 
-    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         logits = outputs["logits"].split(self._sizes, dim=-1)
         parts = [Categorical(logits=part, validate_args=False) for part in logits]
         chosen = action.unbind(dim=-1) if self._spec.parts else [action]
@@ -48,28 +50,28 @@ class CategoricalPolicy:
         entropies = [part.entropy() for part in parts]
         return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
 
-    def shown(self, outputs: Tensors) -> Tensor:
+    def probs(self, outputs: Tensors) -> Tensor:
         parts = outputs["logits"].split(self._sizes, dim=-1)
         return torch.cat([part.softmax(dim=-1) for part in parts], dim=-1)
 
 
 class GaussianPolicy:
-    """Independent Gaussians. The environment clips a draw; the ratio is that of the draw itself."""
+    """Independent Gaussians. The environment clips a sample, but PPO's ratio is of the sample."""
 
     def __init__(self, spec: ActionSpec, log_std: float) -> None:
         head = partial(GaussianHead, outputs=spec.size, log_std=log_std)
         self.heads: dict[str, HeadFactory] = {"gaussian": head}
 
-    def choose(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
+    def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         mean, log_std = outputs["gaussian"].chunk(2, dim=-1)
         if rng is None:
             return mean
         return mean + log_std.exp() * torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
 
-    def judge(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = outputs["gaussian"].chunk(2, dim=-1)
         normal = Normal(mean, log_std.exp(), validate_args=False)
         return normal.log_prob(action).sum(dim=-1), normal.entropy().sum(dim=-1)
 
-    def shown(self, outputs: Tensors) -> Tensor:
-        return self.choose(outputs, None)
+    def probs(self, outputs: Tensors) -> Tensor:
+        return self.sample(outputs, None)

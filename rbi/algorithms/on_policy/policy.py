@@ -1,4 +1,4 @@
-"""How an on-policy learner acts."""
+"""How on-policy algorithms act."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from rbi.networks.network import Network
 
 
 class StochasticPolicy:
-    """Stores each action's log-probability."""
+    """Samples from the policy head, and stores each action's log-probability."""
 
     def __init__(
         self,
@@ -35,21 +35,21 @@ class StochasticPolicy:
         return {"return_so_far": np.zeros(count, np.float32), **self._network.initial_state(count)}
 
     @torch.inference_mode()
-    def act(self, seen: Arrays, state: Arrays) -> PolicyOutput:
+    def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
         heads = self._actions.heads if self._explores else None
-        outputs, memory = self._network.step(seen, state, heads)
-        action = self._actions.choose(outputs, self._rng)
-        log_prob, _ = self._actions.judge(outputs, action)
-        fields = {"log_prob": log_prob.numpy(), **{name: state[name] for name in memory}}
-        so_far = self._settings.discount * state["return_so_far"] * ~seen["first"]
-        so_far = so_far + seen["last_reward"]
+        outputs, hidden_state = self._network.step(obs, state, heads)
+        action = self._actions.sample(outputs, self._rng)
+        log_prob, _ = self._actions.log_prob_and_entropy(outputs, action)
+        extras = {"log_prob": log_prob.numpy(), **{name: state[name] for name in hidden_state}}
+        so_far = self._settings.discount * state["return_so_far"] * ~obs["first"]
+        so_far = so_far + obs["last_reward"]
         if self._settings.normalise_rewards:  # Only the actor sees an episode from its start.
-            fields["return_so_far"] = so_far
-        notes = {}
+            extras["return_so_far"] = so_far
+        info = {}
         if not self._explores:
-            shown = self._actions.shown(outputs)
-            notes = {"value": outputs["value"][:, 0].numpy(), "policy": shown.numpy()}
-        return PolicyOutput(action.numpy(), {"return_so_far": so_far, **memory}, fields, notes)
+            probs = self._actions.probs(outputs)
+            info = {"value": outputs["value"][:, 0].numpy(), "policy": probs.numpy()}
+        return PolicyOutput(action.numpy(), {"return_so_far": so_far, **hidden_state}, extras, info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

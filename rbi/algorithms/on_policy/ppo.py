@@ -1,8 +1,75 @@
-"""PPO (Schulman et al. 2017): several passes over each batch, with a clipped objective."""
+"""PPO (Schulman et al. 2017): several epochs over each batch, with a clipped objective.
 
-from rbi.algorithms.on_policy.algorithm import OnPolicy
+With Â the advantage from GAE, standardised within each minibatch, and H the policy's entropy:
+
+    ratio         r = π(a|s) / π_old(a|s)
+    policy loss   -min(r·Â, clip(r, 1 - ε, 1 + ε)·Â), or for A2C and REINFORCE -log π(a|s)·Â
+    value loss    ½(V(s) - V_target)², where V_target = V_old(s) + the advantage as GAE gave it
+    loss          policy loss + value_weight·value loss - entropy_weight·H
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.spec import Preset
+from rbi.algorithms.on_policy.rollout import Rollout
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.algorithms.registry import AlgorithmSpec, Preset
+from rbi.algorithms.on_policy.trainer import OnPolicyTrainer, PolicySteps, update_metrics
+from rbi.interfaces import Batch, Progress, Tensors, Update, never
+from rbi.ops.losses import clipped_policy_loss, clipped_value_loss, standardised
+
+
+class PPOTrainer(OnPolicyTrainer):
+    """Estimates a batch's advantages once, and then takes a gradient step on each minibatch."""
+
+    def update(
+        self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
+    ) -> Update:
+        settings = current_settings(self._settings, progress)
+        if self._extension:
+            self._extension.follow_schedules(progress)
+        rollout, history = self._estimate_advantages(batch), []
+        for minibatch in rollout.minibatches(settings.epochs, settings.minibatches):
+            inputs = self._network.prepare(minibatch.inputs, settings.random_shift)
+            outputs = self._network(inputs, minibatch.hidden_state)
+            loss, metrics = self.loss(outputs, minibatch, settings)
+            gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
+            history.append(metrics | {"loss/gradient_norm": gradient_norm})
+            if should_stop():
+                break
+        self._update_normaliser(rollout, progress)
+        return Update(update_metrics(rollout, history))
+
+    def loss(
+        self, outputs: Tensors, steps: Rollout, settings: OnPolicySettings
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the mean loss of a minibatch's valid steps [T, B], and its metrics."""
+        log_prob, entropy = self._actions.log_prob_and_entropy(outputs, steps.action)
+        log_ratio = torch.where(steps.valid, log_prob - steps.old_log_prob, 0)
+        advantage, value = steps.advantage, outputs["value"][..., 0]
+        if settings.normalise_advantages:
+            advantage = standardised(advantage, steps.valid)
+        metrics = {"policy/entropy": entropy, "policy/kl": log_ratio.expm1() - log_ratio}
+        if settings.objective == "clipped":
+            policy_loss = clipped_policy_loss(log_ratio, advantage, settings.clip_range)
+            metrics["policy/clipped"] = (log_ratio.expm1().abs() > settings.clip_range).float()
+        else:
+            policy_loss = -log_prob * advantage
+        target = steps.value_target
+        value_loss = clipped_value_loss(value, steps.old_value, target, settings.value_clip)
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+
+        if self._extension:
+            terms = (steps.action, log_prob, log_ratio, entropy, advantage, value, target, loss)
+            loss, _, custom_metrics = self._extension.loss(PolicySteps(outputs, *terms))
+            metrics |= custom_metrics
+        metrics |= {"loss/policy": policy_loss, "loss/value": value_loss, "loss/total": loss}
+        weight = steps.valid / steps.valid.sum()
+        return (loss * weight).sum(), {k: (v.detach() * weight).sum() for k, v in metrics.items()}
+
 
 _ALWAYS = {
     "network.head_hidden": [],
@@ -30,7 +97,7 @@ _PAPER_IMAGES = _IMAGES | {
     "network.hidden": [512],
     "optimiser.lr": 2.5e-4,
     "actors.count": 4,
-    "actors.players": 2,
+    "actors.num_envs": 2,
     "actors.chunk_steps": 128,
     "eval.every": 250_000,
     "log.every": 20_000,
@@ -42,7 +109,7 @@ _PAPER_VECTORS = _VECTORS | {
     "value_clip": 0.2,
     "optimiser.lr": 3e-4,
     "actors.count": 1,
-    "actors.players": 1,
+    "actors.num_envs": 1,
     "actors.chunk_steps": 2048,
     "eval.every": 50_000,
 }
@@ -56,7 +123,7 @@ _QUICK_IMAGES = _IMAGES | {
     "network.normalise": "warmup",
     "network.pixel_gain": 8.0,
     "optimiser.lr": 7e-4,
-    "actors.players": 8,
+    "actors.num_envs": 8,
     "actors.chunk_steps": 32,
     "eval.every": 100_000,
 }
@@ -64,17 +131,12 @@ _QUICK_VECTORS = _VECTORS | {
     "steps": 200_000,
     "batch": 1024,
     "optimiser.lr": 1e-3,
-    "actors.players": 16,
+    "actors.num_envs": 16,
     "actors.chunk_steps": 32,
     "eval.every": 20_000,
 }
 
-RECIPE = AlgorithmSpec(
-    settings=OnPolicySettings,
-    build=OnPolicy,
-    presets={
-        "paper": Preset(_PAPER_IMAGES, _PAPER_VECTORS),
-        "quick": Preset(_QUICK_IMAGES, _QUICK_VECTORS),
-    },
-    action_kinds=("Discrete", "MultiDiscrete", "Box"),
-)
+PRESETS = {
+    "paper": Preset(_PAPER_IMAGES, _PAPER_VECTORS),
+    "quick": Preset(_QUICK_IMAGES, _QUICK_VECTORS),
+}

@@ -22,23 +22,23 @@ class OnPolicySettings(AgentSettings):
     """Settings of every on-policy learner."""
 
     batch: Annotated[int, Field(ge=1, le=10**8)] = 1024
-    """Steps, from any actors, that an update waits for. It takes whole chunks."""
+    """Steps, from any actors, that an update waits for. It is rounded up to whole chunks."""
     epochs: Size = 4
-    """Passes over those steps."""
+    """Passes over each batch."""
     minibatches: Size = 4
-    """Gradient steps in a pass. With an LSTM, each takes whole environments."""
+    """Gradient steps in each epoch. With an LSTM, a minibatch is made of whole rollouts."""
     gae_lambda: Fraction = 0.95
-    """0 trusts the value head after one step; 1 sums the rewards to the rollout's end."""
+    """Lambda of GAE: 0 bootstraps after one step, and 1 sums the rewards to the rollout's end."""
     objective: Literal["clipped", "plain"] = "clipped"
-    """PPO's, or the plain policy gradient: the log-probability times the advantage."""
+    """PPO's clipped objective, or the plain policy gradient: log-probability times advantage."""
     baseline: bool = True
-    """Subtract the value from the return. Off, it is still fitted, and follows a time limit."""
+    """Subtract the value from the return. If off, the value still bootstraps at a time limit."""
     whole_episodes: bool = False
     """Train on a step only once its episode has ended, so that its whole return is known."""
     clip_range: Annotated[Positive, SCHEDULED] = 0.2
-    """The clipped objective ignores changes in an action's chance beyond this share."""
+    """Epsilon of the clipped objective, which clips the probability ratio to 1 ± this."""
     value_clip: NonNegative = 0.0
-    """The value loss is no less than that of a value held this near its old one; 0 is off."""
+    """The clip range of the value loss, around the value before the update; 0 is off."""
     value_weight: Annotated[NonNegative, SCHEDULED] = 0.5
     """The weight of the value loss, which is half the squared error."""
     entropy_weight: Annotated[NonNegative, SCHEDULED] = 0.0
@@ -48,10 +48,10 @@ class OnPolicySettings(AgentSettings):
     normalise_rewards: Annotated[bool, FIXED] = False
     """Divide rewards by the running deviation of the discounted return, before reward.clip."""
     max_policy_lag: SizeOrZero = 0
-    """Updates by which an actor's weights may be behind. From 1 on, actors play during updates."""
+    """Updates by which an actor's weights may be behind. From 1 on, actors act during updates."""
     v_trace: bool = False
-    """Correct the advantages and the value targets for that lag."""
+    """Correct the advantages and the value targets for the actors' lag, by V-trace."""
     initial_log_std: Annotated[float, Field(ge=-20, le=5), FIXED] = 0.0
-    """Of continuous actions, whose bounds count as -1 and 1."""
+    """The initial log standard deviation of continuous actions, whose bounds count as ±1."""
     eval_mode: Literal["sampled", "greedy"] = "sampled"
-    """Evaluate the policy as it acts, or its likeliest actions."""
+    """Evaluate with sampled actions, or with the most probable ones."""

@@ -1,68 +1,119 @@
-"""A rule, a network and replay, joined into an algorithm."""
+"""Builds a Q-learner from its settings, and lists the family for the registry."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from rbi.algorithms.extension import Algorithm, with_own_heads
+from rbi.algorithms.common.spec import AlgorithmSpec, Preset
+from rbi.algorithms.extension import Extension
+from rbi.algorithms.q_learning import ape, distributional, dqn, r2d2, rbi, rbi_rnn
 from rbi.algorithms.q_learning.policy import QPolicy
 from rbi.algorithms.q_learning.rule import QRule
-from rbi.algorithms.q_learning.settings import QSettings
+from rbi.algorithms.q_learning.settings import QSettings, RbiSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
-from rbi.algorithms.registry import AlgorithmSpec, Preset
 from rbi.errors import RbiError
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 from rbi.networks.network import Network
 
 
 class QLearning:
-    """A member of the family names its rule, and may add settings."""
+    """Any Q-learner. The settings choose the rule, so `ape` with an LSTM trains as R2D2 does."""
 
-    rule_type: type[QRule] = QRule
     data: DataPlan | None = None
 
     def __init__(
-        self, settings: QSettings, spaces: Spaces, stack: int, own: Algorithm | None = None
+        self, settings: QSettings, spaces: Spaces, stack: int, extension: Extension | None = None
     ) -> None:
-        self._settings, self._spaces, self._stack, self._own = settings, spaces, stack, own
-        self._rule = self.rule_type(settings)
+        self._spaces, self._stack, self._extension = spaces, stack, extension
+        self.batch_spec = _batch_spec(settings)
+        self.replay: ReplayPlan | None = None if self.batch_spec.on_policy else settings.replay_plan
+        self._rule = _rule(settings, on_sequences=self.batch_spec.unrolled)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
-        self.batch_spec, self.replay = _experience(settings)
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> QPolicy:
-        return QPolicy(self._rule, self._network(hardware), mode, rng, self._own)
+        return QPolicy(self._rule, self._network(hardware), mode, rng, self._extension)
 
     def trainer(self, hardware: Hardware) -> QTrainer:
-        return QTrainer(self._rule, self._network(hardware), self.batch_spec, self._own)
+        return QTrainer(self._rule, self._network(hardware), self.batch_spec, self._extension)
 
     def _network(self, hardware: Hardware) -> Network:
         actions = self._spaces.actions.size
-        heads = with_own_heads(self._own, self._rule.heads(actions), actions)
-        return Network(self._spaces, self._stack, self._settings.network, heads, hardware)
+        heads = self._rule.heads(actions)
+        if self._extension:
+            heads = self._extension.add_heads(heads, actions)
+        return Network(self._spaces, self._stack, self._rule.settings.network, heads, hardware)
 
 
-def recipe(presets: Mapping[str, Preset]) -> AlgorithmSpec:
-    """Of a member that is nothing but its presets."""
-    return AlgorithmSpec(settings=QSettings, build=QLearning, presets=presets)
+def _rule(settings: QSettings, on_sequences: bool) -> QRule:
+    if isinstance(settings, RbiSettings):
+        return rbi_rnn.RecurrentRbi(settings) if on_sequences else rbi.Rbi(settings)
+    return r2d2.R2D2(settings) if on_sequences else ape.ApeX(settings)
 
 
-def _experience(settings: QSettings) -> tuple[BatchSpec, ReplayPlan | None]:
+def _batch_spec(settings: QSettings) -> BatchSpec:
     replay, sequence = settings.replay, settings.sequence
-    batch_spec = BatchSpec(batch=settings.batch, n_step=settings.n_step, sampler=replay.draw)
-    unrolled = settings.network.lstm > 0 or sequence.length > 1
-    if replay.hindsight and (unrolled or replay.draw == "fresh"):
+    spec = BatchSpec(batch=settings.batch, n_step=settings.n_step, sampler=replay.draw)
+    unrolled = settings.network.lstm > 0 or sequence.length > 1 or spec.on_policy
+    if replay.hindsight and unrolled:
         raise RbiError(
-            "replay.hindsight relabels single steps in replay. Leave out network.lstm, "
+            "replay.hindsight relabels single steps in a replay buffer. Leave out network.lstm, "
             'sequence.length and replay.draw = "fresh", or set it to 0.'
         )
-    if replay.draw == "fresh":
-        return replace(batch_spec, unrolled=True, max_lag=replay.max_lag), None
-    batch_spec = replace(
-        batch_spec,
+    if spec.on_policy:
+        return replace(spec, unrolled=True, max_lag=replay.max_lag)
+    return replace(
+        spec,
         length=sequence.length,
         unrolled=unrolled,
         burn_in=sequence.burn_in if settings.network.lstm else 0,
         stride=sequence.length - sequence.overlap,
     )
-    return batch_spec, settings.replay_plan
+
+
+def _spec(summary: str, presets: Mapping[str, Preset], settings: type = QSettings) -> AlgorithmSpec:
+    return AlgorithmSpec(summary, settings, QLearning, presets)
+
+
+SPECS = {
+    "rbi": _spec(
+        "RBI (Sarafian, Tamar and Kraus 2020): Q-learning whose policy improves in bounded steps.",
+        rbi.PRESETS,
+        RbiSettings,
+    ),
+    "rbi_rnn": _spec(
+        "Recurrent RBI: the rule of RBI on the sequences of R2D2.", rbi_rnn.PRESETS, RbiSettings
+    ),
+    "ape": _spec(
+        "Ape-X (Horgan et al. 2018): double, dueling, n-step Q-learning from prioritised replay.",
+        ape.PRESETS,
+    ),
+    "r2d2": _spec(
+        "R2D2 (Kapturowski et al. 2019): Ape-X with an LSTM, on overlapping sequences.",
+        r2d2.PRESETS,
+    ),
+    "dqn": _spec(
+        "DQN (Mnih et al. 2015): one-step Q-learning from uniform replay, with a target network.",
+        dqn.PRESETS,
+    ),
+    "c51": _spec(
+        "C51 (Bellemare et al. 2017): DQN that learns the probabilities of 51 fixed returns.",
+        distributional.C51,
+    ),
+    "qr": _spec(
+        "QR-DQN (Dabney et al. 2018): DQN that learns evenly spaced quantiles of the return.",
+        distributional.QR,
+    ),
+    "iqn": _spec(
+        "IQN (Dabney et al. 2018): DQN that learns the return's quantile at any fraction.",
+        distributional.IQN,
+    ),
+    "rainbow": _spec(
+        "Rainbow (Hessel et al. 2018): C51, double, dueling, n-step, prioritised and noisy.",
+        distributional.RAINBOW,
+    ),
+    "iqn_lstm": _spec(
+        "Recurrent IQN (Lieber's rltime): double, dueling IQN after an LSTM, from uniform replay.",
+        distributional.IQN_LSTM,
+    ),
+}

@@ -1,8 +1,37 @@
-"""R2D2 (Kapturowski et al. 2019): Ape-X with an LSTM, on overlapping sequences."""
+"""R2D2 (Kapturowski et al. 2019): Ape-X with an LSTM, trained on overlapping sequences.
 
+Each sequence is stored with the actor's hidden state at its start. The online and the target
+network each burn in from that state, without a gradient. Then, in the notation of ape.py:
+
+    TD target   y = h(R + Γ·h⁻¹(Q⁻(s', argmax Q(s')))), with h(x) = sign(x)(√(|x| + 1) - 1) + εx
+    loss        w·Σₜ ½(Q(sₜ, aₜ) - yₜ)²
+    priority    η·maxₜ|δₜ| + (1 - η)·meanₜ|δₜ|, with δ = y - Q(s, a)
+"""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from rbi.algorithms.common.spec import Preset
 from rbi.algorithms.q_learning import presets as shared
-from rbi.algorithms.q_learning.algorithm import recipe
-from rbi.algorithms.registry import Preset
+from rbi.algorithms.q_learning.ape import ApeX
+from rbi.algorithms.q_learning.batch import QBatch, burn_in, unroll
+from rbi.algorithms.q_learning.rule import QLoss
+from rbi.networks.network import Network
+
+
+class R2D2(ApeX):
+    """Double Q-learning on sequences."""
+
+    def loss(
+        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
+    ) -> QLoss:
+        hidden_state = burn_in(online, batch)
+        outputs, next_outputs = unroll(online, batch, hidden_state, bool(next_heads))
+        td_target = self.td_target(batch, next_outputs)  # This applies h⁻¹,
+        q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
+        return QLoss(outputs, next_outputs, td_target, q_loss)
+
 
 _RESCALED = {"rescale_values": True, "reward.clip": 0.0}
 _PAPER = _RESCALED | {
@@ -55,15 +84,13 @@ _QUICK_VECTORS = {
     "learner.publish_every": 8,
 }
 
-RECIPE = recipe(
-    {
-        "paper": Preset(
-            shared.PAPER_IMAGES | _PAPER | _PAPER_IMAGES,
-            shared.PAPER_VECTORS | _PAPER | _PAPER_VECTORS,
-        ),
-        "quick": Preset(
-            shared.QUICK_IMAGES | _QUICK | _QUICK_IMAGES,
-            shared.QUICK_VECTORS | _QUICK | _QUICK_VECTORS,
-        ),
-    }
-)
+PRESETS = {
+    "paper": Preset(
+        shared.PAPER_IMAGES | _PAPER | _PAPER_IMAGES,
+        shared.PAPER_VECTORS | _PAPER | _PAPER_VECTORS,
+    ),
+    "quick": Preset(
+        shared.QUICK_IMAGES | _QUICK | _QUICK_IMAGES,
+        shared.QUICK_VECTORS | _QUICK | _QUICK_VECTORS,
+    ),
+}

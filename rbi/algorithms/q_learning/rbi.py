@@ -1,127 +1,122 @@
 """RBI (Sarafian, Tamar and Kraus 2020): Q-learning whose policy improves in bounded steps.
 
-Actors follow pi, the best policy by Q that stays within fixed ratios of the policy network's beta.
-The learner fits beta to the stored pi, and Q to its expected n-step return.
+A policy network gives β. Actors follow and store π, the best policy by Q that stays near β. With
+R the discounted sum of n rewards, s' the state after them, Γ = gamma**n (0 after termination),
+Q⁻ the target network and w the importance weight:
+
+    reroute     argmax Σ π·Q, subject to c_min·β ≤ π ≤ c_max·β
+    policy      π = (1 - c_greedy)·reroute + c_greedy·greedy(Q), under epsilon-greedy
+    TD target   y = R + Γ·Σ π(a|s')·Q⁻(s', a)
+    loss        w·[½(Q(s, a) - y)² + policy_weight·KL(π‖β(s))]
+    priority    |y - Q(s, a)|
 """
 
-from dataclasses import field
+from collections.abc import Collection
 from functools import partial
-from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
 
-from rbi.algorithms.common.policy_improvement import StepSettings, policy_of, step_metrics
+from rbi.algorithms.common.policy_improvement import improved_policy, improvement_metrics
+from rbi.algorithms.common.spec import Preset
 from rbi.algorithms.q_learning import presets as shared
-from rbi.algorithms.q_learning.algorithm import QLearning
-from rbi.algorithms.q_learning.rule import Bootstrap, QRule
-from rbi.algorithms.q_learning.settings import QSettings
-from rbi.algorithms.registry import AlgorithmSpec, Preset
+from rbi.algorithms.q_learning.batch import QBatch, forward_next
+from rbi.algorithms.q_learning.rule import QLoss, QRule
+from rbi.algorithms.q_learning.settings import RbiSettings
 from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Progress, Tensors
 from rbi.networks.heads import Head
-from rbi.networks.network import HeadFactory
+from rbi.networks.network import HeadFactory, Network
+from rbi.ops import losses
 from rbi.ops.distributional import ValueDistribution
-from rbi.ops.distributions import kl_to_logits
 from rbi.ops.values import expected_value
-from rbi.settings import SCHEDULED, NonNegative, settings
 
 
-@settings
-class RuleSettings(StepSettings):
-    """RBI's step from beta to pi, and the points on which its paper and its code differ."""
+class Rbi(QRule):
+    """RBI on n-step transitions. The settings `rbi.*` choose between its paper and its code."""
 
-    policy_weight: Annotated[NonNegative, SCHEDULED] = 1.0
-    """The weight of the policy loss against the Q loss."""
-    target_policy: Literal["network", "stored", "rerouted"] = "network"
-    """Pi in the Q target: the target net's beta, the actor's pi, or the target nets' step."""
-    priority: Literal["td", "relative", "smaller"] = "td"
-    """|TD error|, that over |V|, or the smaller of the two."""
-    policy_weighting: Literal["importance", "value_gap"] = "importance"
-    """Weigh the policy loss like the Q loss, or by the value at stake between beta and pi."""
-    explore_above_score: bool = False
-    """The ladder applies only once an episode scores 1 - rank times the evaluations' high score."""
-
-
-@settings
-class RbiSettings(QSettings):
-    """Settings of RBI."""
-
-    rbi: RuleSettings = field(default_factory=RuleSettings)
-
-    def __post_init__(self) -> None:
-        if not self.double:
-            raise ValueError(
-                "RBI's target has no maximum for `double` to change. See rbi.target_policy"
-            )
-
-
-class RbiRule(QRule):
     settings: RbiSettings
-    online_bootstrap_heads = ()
 
     def __init__(self, settings: RbiSettings) -> None:
         super().__init__(settings)
         self.eval_modes = settings.rbi.eval_modes
 
+    def loss(
+        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
+    ) -> QLoss:
+        next_outputs = forward_next(online, batch, next_heads)
+        outputs = online(batch.inputs)
+        td_target = self.td_target(batch)
+        q_loss = self.values.loss(outputs, batch.action, td_target)
+        policy_loss, metrics = self.policy_loss(outputs, batch, weight)
+        return QLoss(outputs, next_outputs, td_target, q_loss, policy_loss, metrics)
+
+    def td_target(self, batch: QBatch) -> ValueDistribution:
+        """Return y [L, B, A * N], under the policy that `rbi.target_policy` names."""
+        next_values = self.values.distribution(batch.next_target_outputs)
+        next_pi = self._next_policy(batch)
+        return losses.expected_q_target(batch.reward, batch.discount, next_pi, next_values)
+
+    def policy_loss(
+        self, outputs: Tensors, batch: QBatch, weight: Tensor
+    ) -> tuple[Tensor, Tensors]:
+        """Return the weighted KL(π‖β) [L, B], and metrics of the improvement step."""
+        rbi = self.settings.rbi
+        kl = losses.rbi_policy_loss(batch.extras["pi"], outputs["logits"])
+        if rbi.policy_weighting == "value_gap":
+            weight = self._value_gap_weight(outputs, batch)
+        metrics = improvement_metrics(self._in_reward_units(outputs), rbi)
+        return rbi.policy_weight * weight * kl, {"loss/policy": kl, **metrics}
+
+    def policy(self, outputs: Tensors, mode: str) -> Tensor:
+        return improved_policy(self._in_reward_units(outputs), mode, self.settings.rbi)
+
+    def step_priority(self, td_error: Tensor, value: Tensor) -> Tensor:
+        floor = self.settings.replay.priority_floor
+        if self.settings.rbi.priority == "relative":
+            return losses.relative_priority(td_error, value, floor)
+        if self.settings.rbi.priority == "smaller":
+            return losses.smaller_priority(td_error, value, floor)
+        return losses.td_priority(td_error, floor)
+
+    def state_value(self, q: Tensor, extras: Tensors) -> Tensor:
+        return expected_value(extras["pi"], q)
+
     def heads(self, actions: int) -> dict[str, HeadFactory]:
         return super().heads(actions) | {"logits": partial(Head, outputs=actions)}
 
-    def policy(self, outputs: Tensors, mode: str) -> Tensor:
-        return policy_of(self._in_reward_units(outputs), mode, self.settings.rbi)
-
-    def stored_fields(self, pi: Array) -> Arrays:
+    def extras(self, pi: Array) -> Arrays:
         return {"pi": pi}
 
     def explores(self, score: Array, rank: Array, progress: Progress) -> Array | bool:
         if not self.settings.rbi.explore_above_score or progress.high_score is None:
             return True
-        return score >= (1 - rank) * progress.high_score
+        # Not (1 - rank)·high_score, which would reverse the order of the ranks below 0.
+        return score >= progress.high_score - rank * abs(progress.high_score)
 
-    def bootstrap(self, later: Bootstrap, steps: Tensors) -> ValueDistribution:
+    def _next_policy(self, batch: QBatch) -> Tensor:
+        """Return the policy [L, B, A] that the TD target takes at the bootstrap state."""
         source = self.settings.rbi.target_policy
-        mode = BEHAVIOURAL if source == "network" else EXPLORE
-        pi = self.policy(later.target, mode)
-        if source == "stored":
-            # No pi is stored with a cut-off episode's last observation.
-            place = later.place[..., None]
-            acted = steps["valid"][..., None].take_along_dim(place, dim=0)
-            pi = torch.where(acted, steps["pi"].take_along_dim(place, dim=0), pi)
-        return later.returns.under(pi)
+        pi = self.policy(batch.next_target_outputs, BEHAVIOURAL if source == "network" else EXPLORE)
+        if source != "stored":
+            return pi
+        # No π is stored with the last observation of a truncated episode.
+        time = batch.bootstrap_index[..., None]
+        is_stored = batch.raw.valid[..., None].take_along_dim(time, dim=0)
+        return torch.where(is_stored, batch.raw.extras["pi"].take_along_dim(time, dim=0), pi)
 
-    def acting_value(self, q: Tensor, steps: Tensors) -> Tensor:
-        return expected_value(steps["pi"], q)
-
-    def priority(self, error: Tensor, value: Tensor) -> Tensor:
-        if self.settings.rbi.priority == "td":
-            return super().priority(error, value)
-        if self.settings.rbi.priority == "relative":
-            return super().priority(error, value) / super().priority(value, value)
-        return self._smaller(error, value)
-
-    def extra_loss(self, outputs: Tensors, steps: Tensors) -> tuple[Tensor, Tensors]:
-        pi, beta = steps["pi"], outputs["logits"].detach().softmax(dim=-1)
-        loss = kl_to_logits(pi, outputs["logits"])
-        weight = steps["weight"]
-        if self.settings.rbi.policy_weighting == "value_gap":
-            q = outputs["q"].detach()
-            at_stake = self._smaller((q * (beta - pi)).abs().sum(dim=-1), expected_value(pi, q))
-            weight = (
-                at_stake / steps.get("priority", 1.0)
-            ) ** self.settings.replay.priority_exponent
-            weight = weight / (weight * steps["valid"]).max()
-        metrics = step_metrics(self._in_reward_units(outputs), self.settings.rbi)
-        return self.settings.rbi.policy_weight * weight * loss, {"loss/policy": loss, **metrics}
+    @torch.no_grad()
+    def _value_gap_weight(self, outputs: Tensors, batch: QBatch) -> Tensor:
+        """Return weights [L, B] as if steps were sampled by the value at stake between β and π."""
+        replay, beta = self.settings.replay, outputs["logits"].softmax(dim=-1)
+        gap = losses.value_gap(batch.extras["pi"], beta, outputs["q"], replay.priority_floor)
+        if replay.draw == "prioritised":  # Undo the sampling that did take place.
+            assert batch.raw.priority is not None
+            gap = gap / batch.raw.priority
+        weight = gap**replay.priority_exponent
+        return weight / (weight * batch.valid).max().clamp(min=torch.finfo(weight.dtype).tiny)
 
     def _in_reward_units(self, outputs: Tensors) -> Tensors:
-        return {**outputs, "q": self.units.inverse(outputs["q"].detach())}
-
-    def _smaller(self, error: Tensor, value: Tensor) -> Tensor:
-        """min(|error|, |error| / |value|), in a form that is safe where the value is 0."""
-        return super().priority(error, value) / value.abs().clamp(min=1)
-
-
-class Rbi(QLearning):
-    rule_type = RbiRule
+        return {**outputs, "q": self.transform.inverse(outputs["q"].detach())}
 
 
 _PAPER = {
@@ -132,20 +127,15 @@ _PAPER = {
     "exploration.random_updates": 2500,
 }
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
-# Beta learns from the stored pi, so it improves by one bounded step for each turnover of replay.
+# Beta learns from the stored pi, so it improves by one bounded step each time that the replay
+# buffer is refilled. So a short run needs a small buffer.
 QUICK_RULE = {
     "rbi.policy_weight": 0.05,
     "rbi.target_policy": "rerouted",
     "replay.capacity": 30_000,
 }
 
-RECIPE = AlgorithmSpec(
-    settings=RbiSettings,
-    build=Rbi,
-    presets={
-        "paper": Preset(
-            _PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS
-        ),
-        "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, shared.QUICK_VECTORS | QUICK_RULE),
-    },
-)
+PRESETS = {
+    "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
+    "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, shared.QUICK_VECTORS | QUICK_RULE),
+}

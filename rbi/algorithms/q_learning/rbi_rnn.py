@@ -1,10 +1,39 @@
-"""Recurrent RBI: the rule of RBI on the sequences of R2D2."""
+"""Recurrent RBI: the rule of rbi.py on the sequences of r2d2.py. It has no paper.
+
+The policy and the Q network burn in from the actor's stored hidden states. Then:
+
+    TD target   y = h(R + Γ·Σ π(a|s')·h⁻¹(Q⁻(s', a)))
+    loss        w·Σₜ [½(Q(sₜ, aₜ) - yₜ)² + policy_weight·KL(πₜ‖β(sₜ))]
+    priority    η·maxₜ|δₜ| + (1 - η)·meanₜ|δₜ|, with δ = y - Q(s, a)
+
+The mean over actions is taken in the units of the rewards, since h is not linear.
+"""
+
+from collections.abc import Collection
+
+from torch import Tensor
 
 from rbi.algorithms.q_learning import r2d2
-from rbi.algorithms.q_learning.rbi import QUICK_RULE, Rbi, RbiSettings
-from rbi.algorithms.registry import AlgorithmSpec
+from rbi.algorithms.q_learning.batch import QBatch, burn_in, unroll
+from rbi.algorithms.q_learning.rbi import QUICK_RULE, Rbi
+from rbi.algorithms.q_learning.rule import QLoss
+from rbi.networks.network import Network
 
-_PAPER, _QUICK = r2d2.RECIPE.presets["paper"], r2d2.RECIPE.presets["quick"]
+
+class RecurrentRbi(Rbi):
+    """RBI on sequences."""
+
+    def loss(
+        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
+    ) -> QLoss:
+        hidden_state = burn_in(online, batch)
+        outputs, next_outputs = unroll(online, batch, hidden_state, bool(next_heads))
+        td_target = self.td_target(batch)  # This applies h⁻¹,
+        q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
+        policy_loss, metrics = self.policy_loss(outputs, batch, weight)
+        return QLoss(outputs, next_outputs, td_target, q_loss, policy_loss, metrics)
+
+
 _PAPER_IMAGES = {
     "batch": 32,
     "n_step": 6,
@@ -15,11 +44,7 @@ _PAPER_IMAGES = {
     "exploration.random_updates": 2500,
 }
 
-RECIPE = AlgorithmSpec(
-    settings=RbiSettings,
-    build=Rbi,
-    presets={
-        "paper": _PAPER.but(images=_PAPER_IMAGES),
-        "quick": _QUICK.but(QUICK_RULE),
-    },
-)
+PRESETS = {
+    "paper": r2d2.PRESETS["paper"].override(images=_PAPER_IMAGES),
+    "quick": r2d2.PRESETS["quick"].override(QUICK_RULE),
+}

@@ -1,52 +1,77 @@
-"""What sets one Q-learner apart from another. The defaults are double Q-learning."""
+"""What a Q-learner has to define, and what all of them share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.common.rewards import shape_rewards
-from rbi.algorithms.common.value_losses import KINDS, ValueTransform
+from rbi.algorithms.common.value_losses import VALUE_KINDS
+from rbi.algorithms.q_learning.batch import QBatch
 from rbi.algorithms.q_learning.settings import QSettings
-from rbi.interfaces import Array, Arrays, Progress, Tensors
+from rbi.interfaces import Array, Arrays, Batch, Progress, Tensors
 from rbi.networks.heads import DuelingHead, Head
-from rbi.networks.network import HeadFactory
+from rbi.networks.network import HeadFactory, Network
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.distributional import ValueDistribution
-from rbi.ops.improvement import greedy
+from rbi.ops.losses import sequence_priority
 from rbi.ops.returns import NStep, n_step_return
+from rbi.ops.values import ValueTransform
 
 
 @dataclass(frozen=True)
-class Bootstrap:
-    """The networks' outputs [L, B, ...] at the steps that the targets bootstrap from."""
+class QLoss:
+    """A Q-learner's losses on a batch, and what they were computed from. All are [L, B, ...]."""
 
-    online: Tensors
-    target: Tensors
-    returns: ValueDistribution
-    """[L, B, A, N], the target network's, in the units of the rewards."""
-    place: Tensor
-    """[L, B], those steps' places in the window."""
+    outputs: Tensors
+    next_outputs: Tensors
+    td_target: ValueDistribution
+    """In the units of the rewards."""
+    q_loss: Tensor
+    """Before importance weights."""
+    weighted_policy_loss: Tensor | float = 0.0
+    metrics: Tensors = field(default_factory=dict)
 
 
-class QRule:
-    """Stateless, so that actors and the learner apply the very same rule."""
+class QRule(ABC):
+    """A Q-learner's heads, policy, loss and priorities, for the settings of one point in a run.
+
+    It has no state, so actors and the learner apply the very same rule.
+    """
 
     eval_modes: tuple[str, ...] = ("greedy",)
+    next_heads: Collection[str] = ()
+    """The online network's heads that the loss reads at the bootstrap state."""
 
     def __init__(self, settings: QSettings) -> None:
         self.settings = settings
-        self.units = ValueTransform(settings.rescale_eps if settings.rescale_values else None)
-        self.values = KINDS[settings.value.kind](settings.value, self.units, settings.loss)
+        self.transform = ValueTransform(settings.rescale_eps * settings.rescale_values)
+        self.values = VALUE_KINDS[settings.value.kind](
+            settings.value, self.transform, settings.loss
+        )
 
-    @property
-    def online_bootstrap_heads(self) -> Collection[str]:
-        """The online network's heads that `bootstrap` reads."""
-        return ("q",) if self.settings.double else ()
+    @abstractmethod
+    def loss(
+        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
+    ) -> QLoss:
+        """Compute the losses of a batch whose importance weights are `weight` [B]."""
+
+    @abstractmethod
+    def policy(self, outputs: Tensors, mode: str) -> Tensor:
+        """Return the action probabilities [..., A], before epsilon-greedy exploration."""
+
+    @abstractmethod
+    def state_value(self, q: Tensor, extras: Tensors) -> Tensor:
+        """Return the value [T, B] of stored steps' states, given their Q-values [T, B, A]."""
+
+    @abstractmethod
+    def step_priority(self, td_error: Tensor, value: Tensor) -> Tensor:
+        """Return the priority [L, B] of steps with this TD error and state value."""
 
     def heads(self, actions: int) -> dict[str, HeadFactory]:
+        """Return the factories of the network's heads, by the names of their outputs."""
         noise = self.settings.noisy_scale * self.settings.noisy
 
         def body(size: int, settings: NetworkSettings, atoms: int) -> nn.Module:
@@ -56,43 +81,23 @@ class QRule:
 
         return {"q": lambda size, settings: self.values.head(partial(body, size, settings), size)}
 
-    def policy(self, outputs: Tensors, mode: str) -> Tensor:
-        """Action probabilities [..., A] before exploration."""
-        return greedy(outputs["q"])
-
-    def stored_fields(self, pi: Array) -> Arrays:
-        """What an actor stores of the policy `pi` [E, A] that it followed."""
+    def extras(self, pi: Array) -> Arrays:
+        """Return what an actor stores of the policy `pi` [E, A] that it followed."""
         return {}
 
     def explores(self, score: Array, rank: Array, progress: Progress) -> Array | bool:
-        """Whether the ladder applies in environments whose episodes stand at `score` [E]."""
+        """Return whether epsilon-greedy applies in episodes whose scores so far are `score` [E]."""
         return True
 
-    def n_step(self, steps: Tensors) -> NStep:
-        reward, ends = shape_rewards(steps, self.settings.reward)
-        return n_step_return(
-            reward, ends, steps["valid"], self.settings.discount, self.settings.n_step
+    def n_step_return(self, batch: Batch) -> NStep:
+        """Shape a batch's rewards, and sum n of them from each trained step."""
+        settings = self.settings
+        reward, ends = shape_rewards(
+            batch.reward, batch.terminated, batch.life_lost, settings.reward
         )
+        return n_step_return(reward, ends, batch.valid, settings.discount, settings.n_step)
 
-    def bootstrap(self, later: Bootstrap, steps: Tensors) -> ValueDistribution:
-        """The returns [L, B, M] that follow the n rewards."""
-        chooser = later.online if self.settings.double else later.target
-        return later.returns.of_action(chooser["q"].argmax(dim=-1))
-
-    def acting_value(self, q: Tensor, steps: Tensors) -> Tensor:
-        """The value [T, B] that action values `q` [T, B, A] give to the stored steps' states."""
-        return q.amax(dim=-1)
-
-    def priority(self, error: Tensor, value: Tensor) -> Tensor:
-        """The priority [L, B] of steps with this TD error and state value."""
-        return error.abs() + self.settings.replay.priority_floor
-
-    def window_priority(self, error: Tensor, value: Tensor, valid: Tensor) -> Tensor:
-        """The priority [B] of windows, from their valid steps [L, B] alone."""
-        priority = torch.where(valid, self.priority(error, value), 0)
-        mean = priority.sum(dim=0) / valid.sum(dim=0).clamp(min=1)
-        return mean.lerp(priority.amax(dim=0), self.settings.sequence.priority_mix)
-
-    def extra_loss(self, outputs: Tensors, steps: Tensors) -> tuple[Tensor, Tensors]:
-        """A weighted loss [L, B] on top of the TD loss, and metrics [L, B] to log."""
-        return torch.zeros_like(steps["reward"]), {}
+    def priority(self, td_error: Tensor, value: Tensor, valid: Tensor) -> Tensor:
+        """Return the replay priority [B] of windows, from their valid steps [L, B]."""
+        eta = self.settings.sequence.priority_mix
+        return sequence_priority(self.step_priority(td_error, value), valid, eta)

@@ -22,19 +22,19 @@ from rbi.store.store import Slot, Store
 _DEFAULT_ROLE = Role(name=ACTOR)
 
 
-def actor_generator(session: Session, slot: int, earlier_holders: int) -> np.random.Generator:
+def actor_generator(session: Session, slot: int, restarts: int) -> np.random.Generator:
     """Return an actor's random generator, which differs for each launch, slot and restart."""
-    key = (session.launch, session.generation, slot, earlier_holders)
+    key = (session.launch, session.generation, slot, restarts)
     return generator(session.config["seed"], ACTOR, *key)
 
 
 class RolloutWorker:
     """Creates an actor and its environments from a run's config, and steps them into chunks."""
 
-    def __init__(self, session: Session, role: Role, slot: int, earlier_holders: int) -> None:
+    def __init__(self, session: Session, role: Role, slot: int, restarts: int) -> None:
         values = session.config | json.loads(role.exploration)
         config = Config.from_values(session.algorithm, session.game_id, values)
-        settings, rng = config.run.actors, actor_generator(session, slot, earlier_holders)
+        settings, rng = config.run.actors, actor_generator(session, slot, restarts)
         count = role.num_envs or settings.num_envs
         self._envs = make_envs(config.game, count, config.run.env)
         spaces = self._envs.spaces
@@ -69,7 +69,7 @@ class ActorWorker:
     def __init__(
         self, store: Store, session: Session, slot: Slot, role: Role = _DEFAULT_ROLE
     ) -> None:
-        self._rollout = RolloutWorker(session, role, slot.number, slot.earlier_holders)
+        self._rollout = RolloutWorker(session, role, slot.number, slot.restarts)
         self._channel = ActorChannel(
             store, session, self._rollout.source, WeightsCache(store, unpack)
         )

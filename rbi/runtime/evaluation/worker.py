@@ -24,7 +24,7 @@ class EvaluatorWorker:
         self.has_delivered = False
 
     @property
-    def is_playing(self) -> bool:
+    def is_busy(self) -> bool:
         """Whether a job is in progress."""
         return self._current is not None
 
@@ -73,7 +73,7 @@ class EvaluatorWorker:
         if self._store.holds("jobs", name):  # The snapshot of a finished job may be gone.
             weights = read_packed(self._run.snapshots / job.snapshot)
             # A retry uses other seeds, or a rare fault of the environment would always recur.
-            retries = self._claim.earlier_holders if self._claim else 0
+            retries = self._claim.restarts if self._claim else 0
             seed_key = job.step + _RETRY_SEED_OFFSET * retries
             self._current = (name, job, Evaluator(config, weights, job.mode, seed_key))
         else:

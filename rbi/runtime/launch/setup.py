@@ -11,7 +11,7 @@ from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
 from rbi.config.settings import RunSettings
 from rbi.envs.games import Game, find_game, probe_spaces
-from rbi.envs.goals import GoalRules
+from rbi.envs.goals import GoalFunctions
 from rbi.errors import RbiError
 from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
 from rbi.runs.data_sets import DataSet
@@ -71,7 +71,7 @@ def set_up(config: Config) -> ResolvedConfig:
     if algorithm.data:
         _require_fitting_data(algorithm.data, spaces)
     if algorithm.replay and algorithm.replay.hindsight:
-        with closing(GoalRules(config.game, config.run.env)) as goals:
+        with closing(GoalFunctions(config.game, config.run.env)) as goals:
             goals.require_consistent_rewards()
     has_actors = takes_experience(algorithm) and not config.game.startswith(OUTSIDE)
     if not has_actors and config.run.actors.count != "auto":

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rbi.config.config import Config
 from rbi.errors import RbiError
-from rbi.experience.chunk import MOST_BYTES
+from rbi.experience.chunk import MAX_CHUNK_BYTES
 from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.runtime.system.resources import tightest_memory
 from rbi.text import in_bytes
@@ -44,10 +44,12 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
         require_memory(
             capacity * _SLOT_BYTES, "The replay buffer's index", "Lower replay.capacity."
         )
-    if (chunk_bytes := actors.num_envs * actors.chunk_steps * observation_bytes) > MOST_BYTES // 2:
+    if (
+        chunk_bytes := actors.num_envs * actors.chunk_steps * observation_bytes
+    ) > MAX_CHUNK_BYTES // 2:
         raise RbiError(
             f"A chunk would hold {in_bytes(chunk_bytes)}, and the limit is "
-            f"{in_bytes(MOST_BYTES // 2)}. Lower --n-envs or actors.chunk_steps."
+            f"{in_bytes(MAX_CHUNK_BYTES // 2)}. Lower --n-envs or actors.chunk_steps."
         )
     if batch_spec.on_policy:
         states_per_sample = 1

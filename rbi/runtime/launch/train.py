@@ -23,7 +23,6 @@ from rbi.runtime.launch.console import (
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_plan import PreparedRun, prepare_run
 from rbi.runtime.learner.autoscaler import ActorAutoscaler
-from rbi.runtime.learner.batch_sources import ReplaySource
 from rbi.runtime.learner.channel import LearnerChannel
 from rbi.runtime.learner.checkpointer import Checkpointer
 from rbi.runtime.learner.eval_scheduler import EvalScheduler
@@ -138,7 +137,7 @@ def _assemble(
         metrics_logger,
         options.on_evaluation,
     )
-    evaluations.drop_unplayable(run)
+    evaluations.drop_damaged(run)
     has_evaluators = options.workers != "serial" and session.evaluators() > 0
     on_policy = algorithm.batch_spec.on_policy
     quotas = Quotas(algorithm.batch_spec, timed=options.workers != "serial") if on_policy else None
@@ -151,7 +150,7 @@ def _assemble(
     supervisor = pool if isinstance(pool, Supervisor) and starts_local_actors else None
     advice = how_to_add_actors(run, session, options)
     memory_guard = None
-    if isinstance(learner.source, ReplaySource):
+    if learner.source.replay:
         memory_guard = ReplayMemoryGuard(
             learner.source.replay, run.replay if settings.checkpoint.replay else None
         )
@@ -159,7 +158,8 @@ def _assemble(
         settings=settings,
         learner=learner,
         store=store,
-        exchange=LearnerChannel(store, session, learner, settings.learner.publish_every, quotas),
+        channel=LearnerChannel(store, session),
+        quotas=quotas,
         metrics_logger=metrics_logger,
         evaluations=evaluations,
         inline_evaluator=parts.enter_context(watchdog.closing(inline_evaluator, timeout)),

@@ -1,4 +1,4 @@
-"""Moves cores from the learner to the actors, as far as the run shows that it needs."""
+"""Starts more actors, and gives them the learner's cores, while the learner waits for them."""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -17,29 +17,37 @@ _log = logging.getLogger(__name__)
 
 
 class ActorAutoscaler:
-    """Only what an environment costs in a real run tells how many actors a learner needs."""
+    """Scales by measured waiting, since only a real run shows what an environment costs."""
 
-    def __init__(self, allocation: CoreAllocation, store: Store, own: Supervisor | None) -> None:
-        """With no workers of its `own`, the learner only leaves cores to those that come."""
-        self._allocation, self._store, self._own = allocation, store, own
-        self._hired = allocation.first_actors
+    def __init__(
+        self, allocation: CoreAllocation, store: Store, supervisor: Supervisor | None
+    ) -> None:
+        """Without a `supervisor`, the learner only leaves cores to the actors that join it."""
+        self._allocation, self._store, self._supervisor = allocation, store, supervisor
+        self._started = allocation.first_actors
         self._since: Mapping[str, float] | None = None
 
-    def look(self, seconds: Mapping[str, float], is_warm: bool) -> None:
-        """`seconds` are the learner's so far: at work as "learner", and waiting for "actors"."""
+    def update(self, seconds: Mapping[str, float], is_warm: bool) -> None:
+        """Scale, if a period has passed. `seconds` are the totals of `Monitor.seconds`."""
         busy, waited = (seconds[name] for name in ("learner", "actors"))
         actors = set(self._store.workers(ACTOR).values())  # A relay takes one core for many.
-        if self._since is None or not is_warm or len(actors) < (self._hired if self._own else 1):
+        if (
+            self._since is None
+            or not is_warm
+            or len(actors) < (self._started if self._supervisor else 1)
+        ):
             self._since = {"learner": busy, "actors": waited}
             return
         busy, waited = busy - self._since["learner"], waited - self._since["actors"]
         if busy + waited < _PERIOD_SECONDS:
             return
         self._since, waiting = None, waited / (busy + waited)
-        more = self._allocation.actors(len(actors), waiting) - len(actors) if self._own else 0
-        if self._own and (more := min(more, _room_for(actors))):
-            self._own.spawn(Role(name=ACTOR), more)
-            self._hired += more
+        more = (
+            self._allocation.actors(len(actors), waiting) - len(actors) if self._supervisor else 0
+        )
+        if self._supervisor and (more := min(more, _room_for(actors))):
+            self._supervisor.spawn(Role(name=ACTOR), more)
+            self._started += more
             message = "The learner waits %.0f%% of its time, so %d more actor(s) start."
             _log.info(message, 100 * waiting, more)
         if (threads := self._allocation.threads(len(actors) + more)) != torch.get_num_threads():
@@ -47,7 +55,7 @@ class ActorAutoscaler:
 
 
 def _room_for(actors: Collection[int]) -> int:
-    """How many more like these processes fit half of the free memory."""
+    """Return how many more processes like these would fit half of the free memory."""
     try:
         each = max(psutil.Process(pid).memory_info().rss for pid in actors)
     except psutil.Error:

@@ -1,4 +1,4 @@
-"""A learner's state, to and from the run directory."""
+"""Saves a learner's state in the run directory, and restores it."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from rbi.store.files import write_whole
 
 
 class Checkpointer:
+    """Writes one launch's checkpoints and snapshots."""
+
     def __init__(self, run: RunDirectory, launch: int, learner: Learner, with_replay: bool) -> None:
         self._run, self._launch, self._learner = run, launch, learner
         self._with_replay = with_replay
@@ -25,7 +27,9 @@ class Checkpointer:
         manifest, state = checkpoint
         held = set(state.values["chunks"])
         self._learner.restore(state, self._replay_files.load(manifest.replay, held))
-        if not self._with_replay:  # On a disk that replay has filled, no save could free it.
+        if (
+            not self._with_replay
+        ):  # On a disk that the replay buffer has filled, no save could free it.
             self._replay_files.remove_all()
         self._checkpoints.prune()
         rewind_logs(self._run, manifest.log_sizes)
@@ -46,9 +50,9 @@ class Checkpointer:
         log_sizes: dict[str, int],
         deadline: Callable[[], float] = lambda: math.inf,
     ) -> Manifest:
-        """Write the model's state, then new replay until the deadline, and commit them.
+        """Write the learner's state, then new chunks until the deadline, and commit them.
 
-        If only the replay does not fit the disk, the rest is committed before that is raised.
+        If only the replay buffer does not fit the disk, the rest is committed before raising.
         """
         chunks, full = self._learner.source.chunks if self._with_replay else (), None
         try:

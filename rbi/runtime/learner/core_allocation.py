@@ -9,12 +9,15 @@ from rbi.interfaces import BatchSpec
 _CORES_BESIDE_A_GPU = 2
 """One issues the updates, and one decodes frames."""
 _WAITS_TOO_LONG = 0.15
-_HEAVY, _MOST_FOR_VECTORS = 256, 2
+"""Actors are added once the learner waits for this fraction of its time."""
+_HEAVY = 256
+"""From this replay ratio and batch on, even a small network gains from a second thread."""
+_MOST_FOR_VECTORS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class CoreAllocation:
-    """A setting that is not "auto" always stands."""
+    """Chooses the numbers of actors and of learner threads, where the settings say "auto"."""
 
     settings: RunSettings
     batch_spec: BatchSpec
@@ -26,7 +29,7 @@ class CoreAllocation:
 
     @property
     def first_actors(self) -> int:
-        """On a CPU the learner is usually the bottleneck, so it starts with most of the cores."""
+        """The actors to start with. On a CPU, the learner is usually the bottleneck, so few."""
         if not self.has_actors:
             return 0
         if self.settings.actors.count != "auto":
@@ -35,6 +38,7 @@ class CoreAllocation:
         return max(1, min(wanted, self._most_actors))
 
     def threads(self, actors: int) -> int:
+        """Return the learner's threads beside this many actors."""
         if self.settings.learner.threads != "auto":
             return self.settings.learner.threads
         if not self._can_use_threads:
@@ -42,7 +46,7 @@ class CoreAllocation:
         return self.cores if self._takes_turns else max(1, self.cores - actors)
 
     def actors(self, now: int, waiting: float) -> int:
-        """The actors to have, if with `now` of them the learner waits this share of its time.
+        """Return the actors to have, if with `now` the learner waits this fraction of its time.
 
         It is never fewer: an actor that is ahead sleeps, and so costs no core.
         """
@@ -59,17 +63,17 @@ class CoreAllocation:
 
     @property
     def _can_use_threads(self) -> bool:
-        """Small networks lose more to synchronisation than they gain."""
+        """Whether threads help. Small networks lose more to synchronisation than they gain."""
         return self.has_images and not self.on_gpu
 
     @property
     def _is_all_learning(self) -> bool:
-        """Actors sleep nearly always, and the batches are large enough to share out."""
+        """Whether actors sleep nearly always, and batches are large enough for two threads."""
         return min(self.replay_ratio, self.batch_spec.batch) >= _HEAVY and not self.on_gpu
 
     @property
     def _takes_turns(self) -> bool:
-        """Actors rest during an update, so each side can have every core."""
+        """Whether actors are idle during an update, so that each side can have every core."""
         return self.batch_spec.on_policy and self.batch_spec.max_lag == 0
 
     @property

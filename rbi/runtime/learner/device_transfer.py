@@ -1,69 +1,46 @@
-"""Batches to the learner's device, and results back, without the host waiting for a GPU."""
+"""Copies batches to the learner's device and results back, without the host waiting for a GPU."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple, Protocol
 
 import torch
 
 from rbi.experience.blocks import decoded
-from rbi.experience.windows import Gathered
-from rbi.interfaces import Array, Arrays, BatchSpec, Tensors
+from rbi.experience.windows import CompressedBatch
+from rbi.interfaces import Array, Arrays, Batch, BatchSpec, Tensors
 from rbi.runtime.common.weights import to_arrays, to_tensors
 
 
-class PendingBatch(NamedTuple):
-    """A batch on its way."""
+class DeviceTransfer:
+    """The transfer for a learner on the CPU, which copies nothing."""
 
-    tensors: Tensors
-    copied: "torch.cuda.Event | None" = None
-
-
-class DeviceTransfer(Protocol):
-    lag: int
-    """Updates by which results are best left behind."""
-
-    def send(self, batch: Gathered) -> PendingBatch:
-        """Decode a batch and start its copy. Any thread may call this."""
-
-    def receive(self, pending: PendingBatch) -> Tensors:
-        """The batch, for the operations that follow."""
-
-    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
-        """Start copying results back. The function that is returned waits for them."""
-
-
-def make_transfer(device: torch.device, batch_spec: BatchSpec) -> DeviceTransfer:
-    if device.type != "cuda":
-        return HostTransfer()
-    # The host cuts an LSTM's windows at `first`. Fresh batches are shuffled on the device.
-    return CudaTransfer(device, stays=() if batch_spec.on_policy else ("first",))
-
-
-class HostTransfer:
     lag = 0
+    """Updates after which an update's results are read."""
 
-    def send(self, batch: Gathered) -> PendingBatch:
-        return PendingBatch(to_tensors(decoded(batch)))
+    def to_device(self, fields: CompressedBatch) -> Callable[[], Tensors]:
+        """Decode a batch and start its copy, in any thread. The function returned waits for it."""
+        tensors = to_tensors(decoded(fields))
+        return lambda: tensors
 
-    def receive(self, pending: PendingBatch) -> Tensors:
-        return pending.tensors
-
-    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
+    def to_host(self, results: Tensors) -> Callable[[], Arrays]:
+        """Start copying results back. The function returned waits for them."""
         return lambda: to_arrays(results)
 
+    def load(self, fields: CompressedBatch) -> Batch:
+        """Decode a batch and copy it to the device."""
+        return Batch.from_fields(self.to_device(fields)())
 
-class CudaTransfer:
-    """Frames are decoded straight into pinned memory, and cross as uint8 on a stream of their own.
+
+class CudaTransfer(DeviceTransfer):
+    """Decodes frames straight into pinned memory, and copies them as uint8 on a separate stream.
 
     Torch keeps pinned blocks for reuse, and hands none out again before its copy is done.
     """
 
-    lag = 2
+    def __init__(self, device: torch.device, lag: int, kept_on_host: Collection[str]) -> None:
+        self.lag, self._kept_on_host = lag, kept_on_host
+        self._device, self._copy_stream = device, torch.cuda.Stream(device)
 
-    def __init__(self, device: torch.device, stays: Collection[str]) -> None:
-        self._device, self._copies, self._stays = device, torch.cuda.Stream(device), stays
-
-    def send(self, batch: Gathered) -> PendingBatch:
+    def to_device(self, fields: CompressedBatch) -> Callable[[], Tensors]:
         pinned: dict[int, torch.Tensor] = {}
 
         def allocate(shape: tuple[int, ...], dtype: str) -> Array:
@@ -73,29 +50,28 @@ class CudaTransfer:
 
         def upload(values: torch.Tensor) -> torch.Tensor:
             # The allocator has to see its own tensor copied, to know when the block is free.
-            own = pinned.get(values.data_ptr())
-            values = (
-                values.pin_memory()
-                if own is None
-                else own.as_strided(values.shape, values.stride())
-            )
+            block = pinned.get(values.data_ptr())
+            if block is None:
+                return values.pin_memory().to(self._device, non_blocking=True)
+            values = block.as_strided(values.shape, values.stride())
             return values.to(self._device, non_blocking=True)
 
-        with torch.cuda.stream(self._copies):
-            host = to_tensors(decoded(batch, allocate))
-            tensors = {name: v if name in self._stays else upload(v) for name, v in host.items()}
-            return PendingBatch(tensors, self._copies.record_event())
+        with torch.cuda.stream(self._copy_stream):
+            host = to_tensors(decoded(fields, allocate))
+            tensors = {k: v if k in self._kept_on_host else upload(v) for k, v in host.items()}
+            copied = self._copy_stream.record_event()
 
-    def receive(self, pending: PendingBatch) -> Tensors:
-        compute = torch.cuda.current_stream(self._device)
-        assert pending.copied is not None
-        compute.wait_event(pending.copied)
-        for tensor in pending.tensors.values():
-            if tensor.is_cuda:
-                tensor.record_stream(compute)
-        return pending.tensors
+        def wait() -> Tensors:
+            compute_stream = torch.cuda.current_stream(self._device)
+            compute_stream.wait_event(copied)
+            for tensor in tensors.values():
+                if tensor.is_cuda:
+                    tensor.record_stream(compute_stream)
+            return tensors
 
-    def fetch(self, results: Tensors) -> Callable[[], Arrays]:
+        return wait
+
+    def to_host(self, results: Tensors) -> Callable[[], Arrays]:
         host = {name: values.to("cpu", non_blocking=True) for name, values in results.items()}
         copied = torch.cuda.current_stream(self._device).record_event()
 
@@ -104,3 +80,13 @@ class CudaTransfer:
             return to_arrays(host)
 
         return wait
+
+
+def make_transfer(device: torch.device, batch_spec: BatchSpec) -> DeviceTransfer:
+    """Return the transfer for this device and this kind of batch."""
+    if device.type != "cuda":
+        return DeviceTransfer()
+    if batch_spec.on_policy:  # The actors wait for each update anyway.
+        return CudaTransfer(device, lag=0, kept_on_host=())
+    # The host splits an LSTM's sequences at `first`.
+    return CudaTransfer(device, lag=2, kept_on_host=("first",))

@@ -1,4 +1,4 @@
-"""The learner's side of evaluation: putting weights up, and gathering the scores in order."""
+"""The learner's side of evaluation: it queues snapshots, and logs their scores in order."""
 
 import logging
 import math
@@ -23,7 +23,10 @@ _log = logging.getLogger(__name__)
 
 
 class EvalScheduler:
-    """Weights wait for their players on disk, so no evaluation is lost to a stop or a wipe."""
+    """Sends a job for each snapshot and mode to the evaluators, and gathers their results.
+
+    The snapshots wait on disk, so no evaluation is lost to a stop or to a wiped store.
+    """
 
     def __init__(
         self,
@@ -32,30 +35,31 @@ class EvalScheduler:
         modes: Sequence[str],
         store: Store,
         metrics_logger: MetricsLogger,
-        announce: Callable[[Evaluation], None],
+        on_evaluation: Callable[[Evaluation], None],
     ) -> None:
         self.eval_state = eval_state
-        self.last_news = time.monotonic()
+        self.last_activity = time.monotonic()
         self._modes, self._store, self._metrics_logger = modes, store, metrics_logger
-        self._announce = announce
+        self._on_evaluation = on_evaluation
         snapshots = settings.checkpoint.snapshots
         self._keep_every = max(settings.steps // snapshots, 1) if snapshots else math.inf
         self._results: dict[tuple[str, str], Result] = {}
 
     def covers(self, moment: Counters) -> bool:
-        """Whether the weights of this moment were already put up."""
+        """Return whether the weights of this step and update have been queued already."""
         newest = [self.eval_state.last, *self.eval_state.pending][-1]
         return newest is not None and newest.moment[:2] == moment[:2]
 
     def request(self, moment: Counters, snapshot: str) -> None:
-        """The snapshot stays for good if it is the first in its share of the run."""
+        """Queue an evaluation. Keep the first snapshot of each interval of steps / snapshots."""
         kept, period = self.eval_state.kept, self._keep_every
         if moment.step // period > (kept[-1].moment.step if kept else 0) // period:
             kept.append(EvalSnapshot(moment=moment, snapshot=snapshot))
         self.eval_state.pending.append(EvalSnapshot(moment=moment, snapshot=snapshot))
-        self._post(self.eval_state.pending[-1])
+        self._send_jobs_for(self.eval_state.pending[-1])
 
-    def drop_unplayable(self, run: RunDirectory) -> None:
+    def drop_damaged(self, run: RunDirectory) -> None:
+        """Drop the pending evaluations whose snapshots can't be read."""
         for evaluation in list(self.eval_state.pending):
             try:
                 read_packed(run.snapshots / evaluation.snapshot)
@@ -63,15 +67,15 @@ class EvalScheduler:
                 _log.warning("%s. Its evaluation is left out.", error)
                 self.eval_state.pending.remove(evaluation)
 
-    def post_all(self) -> None:
-        """For a store that has no job."""
+    def send_jobs(self) -> None:
+        """Send the jobs of all pending evaluations, to a store that has none."""
         for evaluation in self.eval_state.pending:
-            self._post(evaluation)
+            self._send_jobs_for(evaluation)
 
     def receive(self, result: Result) -> float | None:
-        """Log every evaluation that is now complete. Returns the newest one's high score."""
+        """Log every evaluation that is now complete. Return the newest one's high score."""
         eval_state, high_score = self.eval_state, None
-        self.last_news = time.monotonic()
+        self.last_activity = time.monotonic()
         if not result.episodes:  # No thin client has finished one yet.
             unscored = result.job.snapshot
             eval_state.pending = [one for one in eval_state.pending if one.snapshot != unscored]
@@ -94,18 +98,19 @@ class EvalScheduler:
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
             high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
             by_mode = {one.job.mode: one.scores for one in results}
-            self._announce(Evaluation(*evaluation.moment, evaluation.score, by_mode))
+            self._on_evaluation(Evaluation(*evaluation.moment, evaluation.score, by_mode))
         return high_score
 
     def _missing_modes(self, evaluation: EvalSnapshot) -> list[str]:
         return [mode for mode in self._modes if (evaluation.snapshot, mode) not in self._results]
 
-    def _post(self, evaluation: EvalSnapshot) -> None:
-        self.last_news = time.monotonic()
+    def _send_jobs_for(self, evaluation: EvalSnapshot) -> None:
+        self.last_activity = time.monotonic()
         for mode in self._missing_modes(evaluation):
             job = Job(step=evaluation.moment.step, snapshot=evaluation.snapshot, mode=mode)
             self._store.send("jobs", job.encode())
 
 
 def describe_result(result: Result) -> str:
+    """Return a mode's name with the mean and deviation of its scores."""
     return f"{result.job.mode} {np.mean(result.scores):,.1f} ± {np.std(result.scores):,.1f}"

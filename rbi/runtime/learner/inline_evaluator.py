@@ -1,4 +1,4 @@
-"""The learner as an evaluation player, when it would otherwise only wait for one."""
+"""Evaluation within the learner's process, for when it would otherwise wait for evaluators."""
 
 import math
 from contextlib import suppress
@@ -14,8 +14,10 @@ from rbi.store.store import Store
 
 
 class LearnerEvaluator(Protocol):
+    """Works on evaluation jobs in small steps, so that the learner's loop stays responsive."""
+
     @property
-    def is_playing(self) -> bool: ...
+    def is_busy(self) -> bool: ...
 
     def work(self, even_if_claimed: bool) -> bool:
         """Do a little of a job. False if there is none."""
@@ -24,18 +26,18 @@ class LearnerEvaluator(Protocol):
 
 
 class InlineEvaluator:
-    """A fault of its environment counts as it would in a worker, and does not end the learner."""
+    """Plays evaluation episodes. If an environment fails, it restarts as a worker would."""
 
     def __init__(self, worker: EvaluatorWorker, watchdog: Watchdog, timeout: float) -> None:
         self._worker, self._watchdog, self._timeout = worker, watchdog, timeout
-        self._failures = RestartPolicy("The learner's own evaluation")
+        self._restarts = RestartPolicy("The learner's own evaluation")
 
     @property
-    def is_playing(self) -> bool:
-        return self._worker.is_playing
+    def is_busy(self) -> bool:
+        return self._worker.is_busy
 
     def work(self, even_if_claimed: bool) -> bool:
-        if not self._failures.may_start:
+        if not self._restarts.may_start:
             return False
         try:
             with self._watchdog.guard(self._timeout):
@@ -48,7 +50,7 @@ class InlineEvaluator:
             return self._fail(f"failed:\n{explain(error)}")
         if self._worker.has_delivered:
             self._worker.has_delivered = False
-            self._failures.forget()
+            self._restarts.forget()
         return worked
 
     def close(self) -> None:
@@ -57,18 +59,18 @@ class InlineEvaluator:
     def _fail(self, fault: str) -> bool:
         with suppress(Exception, Hung), self._watchdog.guard(self._timeout):
             self._worker.close()
-        self._failures.add(fault)
+        self._restarts.add(fault)
         return False
 
 
 CLIENTS = "clients"
-"""The one mode of such a run."""
+"""The one evaluation mode of a run that has no environment to evaluate on."""
 
 
 class ClientScoreEvaluator:
     """Answers each evaluation job with the episodes that the thin clients played last."""
 
-    is_playing = False
+    is_busy = False
 
     def __init__(self, store: Store, metrics_logger: MetricsLogger, episodes: int) -> None:
         self._store, self._metrics_logger, self._episodes = store, metrics_logger, episodes

@@ -1,4 +1,4 @@
-"""The learner: a trainer, the feed of its batches, and the counters of the run."""
+"""The learner: an algorithm's trainer, the source of its batches, and the run's counters."""
 
 import logging
 import math
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
-from rbi.algorithms.common.schedules import follow_schedules, working_copy
+from rbi.algorithms.common.schedules import scheduled_values
 from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
 from rbi.aliases import schedule_metrics
 from rbi.config.config import Config
-from rbi.envs.goals import GoalRules
+from rbi.envs.goals import GoalFunctions
 from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import (
@@ -22,6 +22,7 @@ from rbi.interfaces import (
     Arrays,
     DataTrainer,
     Hardware,
+    Preprocess,
     Progress,
     Tensors,
     never,
@@ -31,45 +32,46 @@ from rbi.runs.packing import Packed, pack
 from rbi.runtime.common.policy_runner import OVERFLOW_REMEDY
 from rbi.runtime.common.seeds import generator
 from rbi.runtime.common.weights import pack_weights, to_arrays, to_tensors
-from rbi.runtime.learner.batch_sources import BatchSource, OnPolicySource, ReplaySource
+from rbi.runtime.learner.batch_sources import BatchSource, OnPolicySource
 from rbi.runtime.learner.dataset_source import DatasetSource, ImitationSource
 from rbi.runtime.learner.device_transfer import DeviceTransfer, make_transfer
+from rbi.runtime.learner.replay_source import ReplaySource
 from rbi.runtime.system.devices import decoder_threads
 
-_FAULT_LIMIT = 10.0
-_FAULT_FORGIVEN = 0.1
+_MOST_OVERFLOWS = 10.0
+"""The run ends when its count of updates that overflowed reaches this."""
+_OVERFLOW_DECAY = 0.1
+"""Each finite update lowers that count by this."""
 _log = logging.getLogger(__name__)
 
 
-class _UnderWay(NamedTuple):
+class _PendingUpdate(NamedTuple):
     """An update that the device may still be working on."""
 
     number: int
     metric_names: list[str]
-    keys: Array
-    fetched: Callable[[], Arrays]
+    keys: Array | None
+    results: Callable[[], Arrays]
 
 
 class Learner:
-    """It knows no store and no clock: it is given chunks, and asked to train."""
+    """Is given chunks and asked to train. It knows no store and no clock."""
 
     def __init__(self, config: Config, algorithm: AlgorithmBuilder, hardware: Hardware) -> None:
-        self._run, self._device = config.run, hardware.device
-        self._scheduled = working_copy(config.agent)
-        self._transfer = transfer = make_transfer(hardware.device, algorithm.batch_spec)
-        self._lag = 0 if algorithm.batch_spec.on_policy else transfer.lag
-        self._under_way: deque[_UnderWay] = deque()
+        self._run, self._agent_settings, self._device = config.run, config.agent, hardware.device
+        self._transfer = make_transfer(hardware.device, algorithm.batch_spec)
+        self._pending: deque[_PendingUpdate] = deque()
         rng = generator(config.seed, "learner")
         torch.manual_seed(int(rng.integers(2**62)))
         self.trainer = algorithm.trainer(hardware)
-        self.source = _make_source(config, algorithm, hardware, rng, transfer)
-        for chunk in self.source.typical if isinstance(self.source, DatasetSource) else ():
+        self.source = _make_source(config, algorithm, hardware, rng, self._transfer)
+        for chunk in self.source.initial_chunks:
             self.trainer.observe(chunk, Progress())
         self.steps = self.updates = 0
         self.samples = 0
         """Steps trained on in this launch."""
         self.high_score: float | None = None
-        self._faults = 0.0
+        self._overflows = 0.0
 
     @property
     def progress(self) -> Progress:
@@ -79,6 +81,7 @@ class Learner:
 
     @property
     def wants_chunk(self) -> bool:
+        """Whether the run has steps left, and the updates have caught up with those so far."""
         return self.steps < self._run.steps and not self.source.must_train
 
     @property
@@ -87,69 +90,58 @@ class Learner:
             return True
         return self.steps >= self._run.steps and not self.source.must_train
 
-    @property
-    def _has_helper(self) -> bool:
-        """A second thread gains more by other work than by a share of each small operation."""
-        on_one_core = self._device.type == "cpu" and torch.get_num_threads() == 1
-        return on_one_core and self._run.learner.prefetch and self.updates > 0
-
     def add_chunk(self, chunk: Chunk) -> Chunk:
         """Take in as much of a chunk as the run has steps left for, and return that part."""
         if chunk.steps > self._run.steps - self.steps:
             chunk = chunk.head(self._run.steps - self.steps)
         self.source.add(chunk, lag=self.updates - chunk.origin.updates)
-        if self._has_helper:
-            self.source.pause()  # The normalisers may change.
         self.trainer.observe(chunk, self.progress)
         self.steps += chunk.steps
         return chunk
 
     def step(self, should_stop: Callable[[], bool] = never) -> dict[str, float]:
         """Make one update, and return its metrics; on a GPU, those of one that is done by now."""
-        batch, steps, keys = self.source.serve(
-            self.trainer.groundwork() if self._has_helper else None
-        )
+        batch, steps, keys = self.source.sample(self._preprocessor)
         update = self.trainer.update(batch, self.progress, should_stop)
         self.samples, self.updates = self.samples + steps, self.updates + 1
-        if isinstance(self.source, DatasetSource):
+        if self.source.counts_trained_steps:
             self.steps = min(self.steps + steps, self._run.steps)
         results = {"metrics": torch.stack(list(update.metrics.values()))}
         results |= {} if update.priorities is None else {"priorities": update.priorities}
-        fetched = self._transfer.fetch(results)
-        self._under_way.append(_UnderWay(self.updates, list(update.metrics), keys, fetched))
-        return self._conclude() if len(self._under_way) > self._lag else {}
+        wait = self._transfer.to_host(results)
+        self._pending.append(_PendingUpdate(self.updates, list(update.metrics), keys, wait))
+        return self._collect_result() if len(self._pending) > self._transfer.lag else {}
 
     def gauges(self) -> dict[str, float]:
-        """The feed's, the schedules', and how the trainer does on the steps that are held out."""
-        batches = self.source.held_out() if isinstance(self.source, DatasetSource) else ()
-        found = [cast(DataTrainer, self.trainer).validate(batch) for batch in batches]
-        scheduled = follow_schedules(self._scheduled, self.progress)
+        """Return the source's metrics, the scheduled settings, and the validation losses."""
+        scheduled = scheduled_values(self._agent_settings, self.progress)
         gauges = self.source.gauges() | schedule_metrics(scheduled)
-        return gauges | {
-            f"validation/{name.replace('/', '_')}": float(
-                torch.cat([one[name] for one in found]).mean()
-            )
-            for name in (found[0] if found else ())
-        }
+        trainer = cast(DataTrainer, self.trainer)
+        results = [trainer.validate(batch) for batch in self.source.validation_batches()]
+        for name in results[0] if results else ():
+            mean = torch.cat([result[name] for result in results]).mean()
+            gauges[f"validation/{name.replace('/', '_')}"] = float(mean)
+        return gauges
 
     def weights(self) -> bytes:
-        return pack_weights(_sound(self.trainer.weights()), self.progress)
+        """Return the policy's weights and the run's progress, packed for actors or a snapshot."""
+        return pack_weights(_require_finite(self.trainer.weights()), self.progress)
 
     def state(self) -> bytes:
-        """Everything but the replay's chunks."""
-        while self._under_way:
-            self._conclude()
+        """Return everything that a checkpoint holds, but for the replay buffer's chunks."""
+        while self._pending:
+            self._collect_result()
         source = self.source.state()
         random = {"cpu": torch.get_rng_state()}
         if self._device.type == "cuda":
             random["cuda"] = torch.cuda.get_rng_state(self._device)
-        arrays = _sound(with_prefixes(trainer=self.trainer.state_dict(), random=random))
+        arrays = _require_finite(with_prefixes(trainer=self.trainer.state_dict(), random=random))
         values: dict[str, Any] = {
             "steps": self.steps,
             "updates": self.updates,
             "high_score": self.high_score,
+            "chunks": [chunk.number for chunk in self.source.chunks],
         }
-        values |= {"chunks": [held.number for held in self.source.chunks]}
         return pack(arrays | source.arrays, values | source.values)
 
     def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
@@ -166,19 +158,27 @@ class Learner:
     def close(self) -> None:
         self.source.close()
 
-    def _conclude(self) -> dict[str, float]:
-        """Take in the oldest update's results. Too many that are not finite end the run."""
-        number, names, keys, fetched = self._under_way.popleft()
-        results = fetched()
-        if "priorities" in results:
-            self.source.update_priorities(keys, results["priorities"])
+    def _preprocessor(self, ahead: int) -> Preprocess | None:
+        """Return the work for a prefetching thread, where updates themselves use only one core.
+
+        A second core gains more from that work than from a share of each small operation.
+        """
+        on_one_core = self._device.type == "cpu" and torch.get_num_threads() == 1
+        return self.trainer.preprocessor(self.progress, ahead) if on_one_core else None
+
+    def _collect_result(self) -> dict[str, float]:
+        """Apply the oldest pending update's priorities, and return its metrics if finite."""
+        number, names, keys, wait = self._pending.popleft()
+        results = wait()
+        if self.source.replay and keys is not None and "priorities" in results:
+            self.source.replay.update_priorities(keys, results["priorities"])
         metrics = dict(zip(names, results["metrics"].tolist(), strict=True))
         faulty = ", ".join(name for name, value in metrics.items() if not math.isfinite(value))
         if not faulty:
-            self._faults = max(self._faults - _FAULT_FORGIVEN, 0.0)
+            self._overflows = max(self._overflows - _OVERFLOW_DECAY, 0.0)
             return metrics
-        self._faults += 1
-        if self._faults >= _FAULT_LIMIT:
+        self._overflows += 1
+        if self._overflows >= _MOST_OVERFLOWS:
             raise RbiError(
                 f"Updates keep giving NaN or infinity, in {faulty}. They were not applied. "
                 f"{OVERFLOW_REMEDY}"
@@ -194,19 +194,20 @@ def _make_source(
     rng: np.random.Generator,
     transfer: DeviceTransfer,
 ) -> BatchSource:
-    run, batch_spec, stack = config.run, algorithm.batch_spec, config.run.env.stack
+    """Return the source of the batches that the algorithm asks for."""
+    run, spec, stack = config.run, algorithm.batch_spec, config.run.env.stack
     if algorithm.data:
-        data = DatasetSource(batch_spec, algorithm.data, stack, rng, transfer)
-        return ImitationSource(batch_spec, stack, transfer, data) if batch_spec.on_policy else data
+        data = DatasetSource(spec, algorithm.data, stack, rng, transfer)
+        return ImitationSource(spec, stack, transfer, data) if spec.on_policy else data
     if algorithm.replay:
-        decoders = decoder_threads(run, hardware)
-        goals = GoalRules(config.game, run.env) if algorithm.replay.hindsight else None
-        return ReplaySource(batch_spec, algorithm.replay, stack, rng, transfer, decoders, goals)
-    return OnPolicySource(batch_spec, stack, transfer)
+        threads = decoder_threads(run, hardware)
+        goals = GoalFunctions(config.game, run.env) if algorithm.replay.hindsight else None
+        return ReplaySource(spec, algorithm.replay, stack, rng, transfer, threads, goals)
+    return OnPolicySource(spec, stack, transfer)
 
 
-def _sound(tensors: Tensors) -> dict[str, Array]:
-    """The last check before weights reach an actor or the disk."""
+def _require_finite(tensors: Tensors) -> dict[str, Array]:
+    """Return tensors as arrays. This is the last check before they reach an actor or the disk."""
     arrays = to_arrays(tensors)
     if name := not_finite(arrays):
         raise RbiError(

@@ -1,4 +1,4 @@
-"""The learner's one loop: read, train, evaluate, log and save, until the run ends."""
+"""The learner's main loop: receive, update, publish, log, evaluate and save."""
 
 import logging
 import math
@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rbi.config.settings import RunSettings
-from rbi.errors import FailedError, RbiError
+from rbi.errors import DamagedError, FailedError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters
 from rbi.runtime.common.messages import ACTOR, ClientStats, Result
+from rbi.runtime.common.quotas import Quotas
 from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.channel import LearnerChannel
 from rbi.runtime.learner.checkpointer import Checkpointer
@@ -27,24 +28,31 @@ from rbi.runtime.system.watchdog import StopInterrupt
 from rbi.runtime.workers.serial import WorkerPool
 from rbi.store.store import Store
 
-_UPDATE_SECONDS, _STOP_SECONDS = 1.0, 5.5
-"""After a signal, an update may go on for the first, and new replay is written until the second."""
-_PLAYER_PATIENCE = 30.0
-"""A waiting learner then plays a job itself, though a slow player has claimed it."""
+_UPDATE_SECONDS = 1.0
+"""After a request to stop, an update of several gradient steps may go on for this long."""
+_SAVE_SECONDS = 5.5
+"""The replay buffer's new chunks are written until this long after a request to stop."""
+_TAKEOVER_SECONDS = 30.0
+"""Seconds without a result before a waiting learner takes over a claimed evaluation."""
+_WARMUP_PUBLICATIONS = 20
 _log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
 class LearnerLoop:
+    """Drives the learner and its parts, in one thread, until the run finishes or is stopped."""
+
     settings: RunSettings
     learner: Learner
     store: Store
-    exchange: LearnerChannel
+    channel: LearnerChannel
+    quotas: Quotas | None
+    """For on-policy actors, which get every update's weights and send only what is asked for."""
     metrics_logger: MetricsLogger
     evaluations: EvalScheduler
     inline_evaluator: LearnerEvaluator
     backlog: int
-    """Evaluations that may wait. Beyond that, the learner pauses and helps to play them."""
+    """Evaluations that may be pending. Beyond that, the learner pauses and helps with them."""
     checkpointer: Checkpointer
     pool: WorkerPool
     stop: StopRequest
@@ -59,25 +67,21 @@ class LearnerLoop:
         self._clock_offset = self.metrics_logger.period_start.seconds - time.monotonic()
         self._save_timer = Every(60 * self.settings.checkpoint.minutes)
         self._upkeep_timer, self._flush_timer = Every(0.2), Every(5.0)
+        self._published = self.learner.progress
         self._is_ending = False
-        self._is_learning = False  # An unforeseen error then leaves the state half changed.
+        self._is_training = False  # An unexpected error then leaves the state half changed.
         self._samples_logged = 0
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
-        self._next_period = self._next_multiple(self.settings.log.every)
-
-    @property
-    def now(self) -> Counters:
-        seconds = time.monotonic() + self._clock_offset
-        return Counters(self.learner.steps, self.learner.updates, seconds)
+        self._next_log = self._next_multiple(self.settings.log.every)
 
     def run(self) -> bool:
-        """True if the run finished, false if it was stopped. Either way it is saved."""
+        """Return true if the run finished, and false if it was stopped. Either way it is saved."""
         try:
             finished = self._loop()
         except StopInterrupt:
             finished = False
         except Exception as error:
-            if isinstance(error, RbiError) or not self._is_learning:
+            if isinstance(error, RbiError) or not self._is_training:
                 with suppress(RbiError):
                     self._save()
             raise
@@ -93,65 +97,86 @@ class LearnerLoop:
                 self.learner.is_finished or time.monotonic() > self.deadline
             ):
                 self._is_ending = True
-                self._end_period()
+                self._log_metrics()
                 self._request_evaluation()
             pending = len(self.evaluations.eval_state.pending)
-            if self.inline_evaluator.is_playing or pending > (
-                0 if self._is_ending else self.backlog
-            ):
-                backoff.after(self._evaluate())
+            if self.inline_evaluator.is_busy or pending > (0 if self._is_ending else self.backlog):
+                backoff.after(self._help_evaluate())
                 self.monitor.spent_on("evaluation")
             elif self._is_ending:
                 return True
             else:
-                self._is_learning = True
-                learnt, self._is_learning = self._learn(), False
-                backoff.after(learnt or self.pool.work())
-                self.monitor.spent_on("learner" if learnt else "actors")
+                worked = self._train()
+                backoff.after(worked or self.pool.work())
+                self.monitor.spent_on("learner" if worked else "actors")
             if self._upkeep_timer.due():
-                self._keep_up()
+                self._upkeep()
         return self._is_ending and not self.evaluations.eval_state.pending
 
-    def _learn(self) -> bool:
-        learner = self.learner
-        worked = self.exchange.read_chunks(self._note_chunk)
-        if learner.source.can_train:
+    def _train(self) -> bool:
+        """Receive, update, publish, log and evaluate, as each is due. False if none was."""
+        learner, self._is_training = self.learner, True
+        received = learner.wants_chunk and self._receive()
+        if updated := learner.source.can_train:
             self.metrics_logger.add_metrics(learner.step(should_stop=self._is_overdue))
-            self.exchange.publish_weights()
-            every = self.settings.checkpoint.updates
-            if every and learner.updates % every == 0:
+            self._publish()
+            if (every := self.settings.checkpoint.updates) and learner.updates % every == 0:
                 self._save()
-            worked = True
-        if learner.wants_chunk:  # It has caught up with the steps that it has read.
-            if learner.steps >= self._next_period:
-                self._end_period()
+        if learner.wants_chunk:  # The updates have caught up with the steps received.
+            if learner.steps >= self._next_log:
+                self._log_metrics()
             if learner.steps >= self._next_evaluation:
                 self._request_evaluation()
-        return worked
+        self._is_training = False
+        return received or updated
 
-    def _note_chunk(self, chunk: Chunk) -> None:
-        self.metrics_logger.add_chunk(chunk, self.now)
-        self.monitor.count(chunk)
+    def _receive(self) -> bool:
+        """Give the learner the unread chunks that it wants. False if there was none."""
+        names = self.channel.unread_chunks()
+        if not names:
+            if self.quotas:
+                self.quotas.drop_stragglers(time.monotonic())
+                self._publish()
+            return False
+        while names and self.learner.wants_chunk:
+            name = names.popleft()
+            try:
+                if (chunk := self.channel.read_chunk(name)) is not None:
+                    self._add_chunk(chunk, self.store.sent_at(name))
+            except DamagedError as error:
+                _log.warning("The chunk %s is left out: %s.", name, error)
+            self._publish()  # First, so that the actor starts its next chunk with new weights.
+            self.channel.discard_chunk(name)
+        return True
+
+    def _add_chunk(self, chunk: Chunk, sent_at: float) -> None:
+        taken = self.learner.add_chunk(chunk)
+        self.metrics_logger.add_chunk(taken, self._now)
+        self.monitor.count(taken)
         if self.memory_guard:
             self.memory_guard.check(self.settings.steps - self.learner.steps)
+        if self.quotas and chunk.steps:
+            self.quotas.receive(chunk, sent_at)
 
-    def _request_evaluation(self) -> None:
-        now = self.now
-        self._next_evaluation = self._next_multiple(self.settings.eval.every)
-        if not self.evaluations.covers(now):
-            self.evaluations.request(now, self.checkpointer.snapshot())
-            self.metrics_logger.add_histograms(self.learner.trainer.weights(), now)
+    def _publish(self) -> None:
+        """Publish the weights if they are due, and then the quotas for those weights."""
+        source, now, then = self.learner.source, self.learner.progress, self._published
+        every = 1 if self.quotas else self.settings.learner.publish_every
+        # The normalisers and the schedules change during the warm-up too.
+        warming_up = not source.is_warm or now.updates == 0
+        if now.updates >= then.updates + every or (
+            warming_up and now.steps > then.steps + source.warmup // _WARMUP_PUBLICATIONS
+        ):
+            self.channel.publish_weights(self.learner.weights())
+            self._published = now
+        if self.quotas:
+            self.quotas.grant(source.fresh_steps, time.monotonic())
+            self.channel.publish_quotas(self.quotas.encode())
 
-    def _evaluate(self) -> bool:
-        overdue = time.monotonic() > self.evaluations.last_news + _PLAYER_PATIENCE
-        worked = self.inline_evaluator.work(even_if_claimed=overdue)
-        if not self.inline_evaluator.is_playing:
-            self._read_reports()
-        return worked
-
-    def _end_period(self) -> None:
-        now, then = self.now, self.metrics_logger.period_start
-        self._next_period = self._next_multiple(self.settings.log.every)
+    def _log_metrics(self) -> None:
+        """End the logging period, and write its row of each metric."""
+        now, then = self._now, self.metrics_logger.period_start
+        self._next_log = self._next_multiple(self.settings.log.every)
         if steps := now.step - then.step:
             seconds = now.seconds - then.seconds
             gauges = {
@@ -163,15 +188,43 @@ class LearnerLoop:
             self.metrics_logger.end_period(now, gauges | self.learner.gauges())
             self._samples_logged = self.learner.samples
 
-    def _keep_up(self) -> None:
+    def _request_evaluation(self) -> None:
+        """Take a snapshot of the weights, and queue its evaluation."""
+        now = self._now
+        self._next_evaluation = self._next_multiple(self.settings.eval.every)
+        if not self.evaluations.covers(now):
+            self.evaluations.request(now, self.checkpointer.snapshot())
+            self.metrics_logger.add_histograms(self.learner.trainer.weights(), now)
+
+    def _help_evaluate(self) -> bool:
+        """Do a little of a pending evaluation in this process. False if there was none to take."""
+        overdue = time.monotonic() > self.evaluations.last_activity + _TAKEOVER_SECONDS
+        worked = self.inline_evaluator.work(even_if_claimed=overdue)
+        if not self.inline_evaluator.is_busy:
+            self._read_reports()
+        return worked
+
+    def _save(self) -> None:
+        """Write a checkpoint. After a request to stop, the replay buffer gets limited time."""
+
+        def deadline() -> float:
+            return self.stop.since + _SAVE_SECONDS if self.stop.reason else math.inf
+
+        log_sizes = self.metrics_logger.sync()
+        self.checkpointer.save(self._now, self.evaluations.eval_state, log_sizes, deadline)
+        self.metrics_logger.commit()
+        self._save_timer.restart()
+
+    def _upkeep(self) -> None:
+        """Look after the store, the workers, the status and the timers, a few times a second."""
         if not self.store.is_intact:
             _log.warning("The store %s was wiped or altered. It is made again.", self.store.path)
             self._open_store()
         self.pool.poll()
         self._read_reports()
-        self.monitor.report(self.now, self.deadline, self.metrics_logger.recent_score)
+        self.monitor.report(self._now, self.deadline, self.metrics_logger.recent_score)
         if self.autoscaler:
-            self.autoscaler.look(self.monitor.seconds, self.learner.source.is_warm)
+            self.autoscaler.update(self.monitor.seconds, self.learner.source.is_warm)
         if self.run_directory.take_stop_request():
             self.stop.request("`rbi stop`")
         if self._flush_timer.due():
@@ -179,34 +232,30 @@ class LearnerLoop:
         if self._save_timer.due():
             self._save()
 
-    def _open_store(self) -> None:
-        self.exchange.open()
-        self.evaluations.post_all()
-
     def _read_reports(self) -> None:
-        all_played = not self.store.waiting("jobs")  # A player reports before it removes its job.
-        for report in self.exchange.reports():
+        """Take in evaluation results, thin clients' statistics and launchers' failures."""
+        no_jobs = not self.store.waiting("jobs")  # An evaluator reports before it removes its job.
+        for report in self.channel.reports():
             if isinstance(report, Result):
                 if (high_score := self.evaluations.receive(report)) is not None:
                     self.learner.high_score = high_score
             elif isinstance(report, ClientStats):
-                self.metrics_logger.add_client_stats(report, self.now)
+                self.metrics_logger.add_client_stats(report, self._now)
             elif self.store.workers(ACTOR):
                 _log.warning("Training goes on without one launcher's actors. %s", report.text)
             else:
                 raise FailedError(report.text)
-        if all_played:  # Whatever is still pending has lost its job or its report.
-            self.evaluations.post_all()
+        if no_jobs:  # Whatever is still pending has lost its job or its report.
+            self.evaluations.send_jobs()
 
-    def _save(self) -> None:
-        def deadline() -> float:
-            return self.stop.since + _STOP_SECONDS if self.stop.reason else math.inf
+    def _open_store(self) -> None:
+        self.channel.open(self.learner.weights())
+        self.evaluations.send_jobs()
 
-        self.checkpointer.save(
-            self.now, self.evaluations.eval_state, self.metrics_logger.settle(), deadline
-        )
-        self.metrics_logger.commit()
-        self._save_timer.restart()
+    @property
+    def _now(self) -> Counters:
+        seconds = time.monotonic() + self._clock_offset
+        return Counters(self.learner.steps, self.learner.updates, seconds)
 
     def _is_overdue(self) -> bool:
         return bool(self.stop.reason) and time.monotonic() > self.stop.since + _UPDATE_SECONDS

@@ -1,4 +1,4 @@
-"""Whether replay will fit the memory and the disk, going by the steps that it holds so far."""
+"""Warns when the replay buffer will outgrow the memory or the disk."""
 
 import logging
 import shutil
@@ -11,30 +11,30 @@ from rbi.runtime.system.resources import tightest_memory
 from rbi.text import in_bytes
 
 _ENOUGH_ROWS = 1000
-_LOOK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 _RESERVE = 2**28
 """With less memory left than this, a run saves and ends before the kernel kills it."""
 _log = logging.getLogger(__name__)
 
 
 class ReplayMemoryGuard:
-    """It looks again and again, since a game's frames grow costlier as the agent gets further."""
+    """Extrapolates from the steps held, repeatedly: frames compress worse as an agent improves."""
 
     def __init__(self, replay: ReplayBuffer, folder: Path | None) -> None:
-        """`folder` is where replay is saved, if it is."""
+        """`folder` is where the buffer is saved, if it is."""
         self._replay, self._folder = replay, folder
         self._warned: set[str] = set()
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def check(self, steps_left: int) -> None:
-        """Call this after each chunk."""
+        """Warn, or raise if memory is nearly gone. Call this after each chunk."""
         ring = self._replay.ring
         rows_to_come = min(ring.capacity - ring.rows, steps_left)
         if ring.rows < _ENOUGH_ROWS or rows_to_come < ring.capacity // 100:
             return
-        if time.monotonic() < self._next_look:
+        if time.monotonic() < self._next_check:
             return
-        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._next_check = time.monotonic() + _CHECK_SECONDS
         each, memory = self._replay.nbytes / ring.rows, tightest_memory()
         if each * rows_to_come > memory.free:
             fitting = ring.rows + memory.free / each

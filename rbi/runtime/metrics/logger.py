@@ -139,7 +139,7 @@ class MetricsLogger:
         for writer in self._writers:
             writer.flush()
 
-    def settle(self) -> dict[str, int]:
+    def sync(self) -> dict[str, int]:
         """Sync all logs to disk, and return their sizes for a checkpoint's manifest."""
         self.flush()
         return settle_logs(self._run)

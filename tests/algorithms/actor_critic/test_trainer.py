@@ -1,6 +1,7 @@
 """Targets against values worked by hand, and policies against problems of known optimum."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,14 +15,15 @@ from tests.support.commands import ENVS, train
 from tests.support.continuous import Bare, steps
 
 
-def goal_of(algorithm, values, weights, batch):
+def td_target_of(algorithm, values, weights, batch):
     """With no hidden layer, a critic is `weight * action + bias`, and the actor is its bias."""
     bare = Bare(algorithm, {"network.hidden": [], "discount": 0.5} | values)
     state = {name: torch.zeros_like(value) for name, value in bare.trainer.state_dict().items()}
     for name, value in weights.items():
         state[name] += torch.tensor(value)
     bare.trainer.load_state_dict(state)
-    return bare.trainer.goal(batch, {"observation": torch.zeros(1, len(batch["weight"]), 1)})
+    next_inputs = {"observation": torch.zeros(1, len(batch.weight), 1)}
+    return bare.trainer.td_target(batch, next_inputs, bare.settings)
 
 
 TD3 = {
@@ -34,15 +36,15 @@ TD3 = {
 
 
 def test_the_target_of_td3_is_the_lower_target_critic_at_the_target_action():
-    goal = goal_of("td3", {"critics.smoothing": 0}, TD3, steps([1, 1], [False, True]))
-    assert goal.mean.tolist() == pytest.approx([1 + 0.5 * min(8 * 0.5, 9 - 4 * 0.5), 1])
+    target = td_target_of("td3", {"critics.smoothing": 0}, TD3, steps([1, 1], [False, True]))
+    assert target.mean.tolist() == pytest.approx([1 + 0.5 * min(8 * 0.5, 9 - 4 * 0.5), 1])
 
 
 def test_the_noise_on_that_action_is_limited():
     values = {"critics.smoothing": 1e6, "critics.smoothing_limit": 0.4}
-    goal = goal_of("td3", values, TD3, steps([1] * 50))
+    target = td_target_of("td3", values, TD3, steps([1] * 50))
     # The action is 0.1 or 0.9, where the critics say 0.8 and 8.6, or 7.2 and 5.4.
-    assert set(goal.mean.double().round(decimals=4).tolist()) == {1.4, 3.7}
+    assert set(target.mean.double().round(decimals=4).tolist()) == {1.4, 3.7}
 
 
 def test_the_target_of_tqc_is_truncated_and_holds_the_entropy():
@@ -51,11 +53,13 @@ def test_the_target_of_tqc_is_truncated_and_holds_the_entropy():
         "online.actor.heads.gaussian.layers.output.bias": [0.0, -10.0],
         "online.actor.heads.gaussian.log_temperature": math.log(0.1),
     }
-    goal = goal_of("tqc", {"value.atoms": 3, "critics.drop": 1}, weights, steps([1] * 20_000))
+    target = td_target_of(
+        "tqc", {"value.atoms": 3, "critics.drop": 1}, weights, steps([1] * 20_000)
+    )
 
     entropy = -10 + 0.5 * math.log(2 * math.pi * math.e)  # So narrow that tanh does not bend it.
     expected = [1 + 0.5 * (atom + 0.1 * entropy) for atom in (1, 2, 3, 4)]
-    assert goal.atoms.mean(dim=0).tolist() == pytest.approx(expected, abs=2e-3)
+    assert target.atoms.mean(dim=0).tolist() == pytest.approx(expected, abs=2e-3)
 
 
 def trained_on_a_bandit(algorithm, values=()):
@@ -70,9 +74,9 @@ def trained_on_a_bandit(algorithm, values=()):
 
 @pytest.mark.parametrize("algorithm", ACTOR_CRITICS)
 def test_each_finds_the_best_action_and_its_value(algorithm):
-    decision = trained_on_a_bandit(algorithm)[0].play("greedy")[0]
-    assert decision.action.item() == pytest.approx(0.4, abs=0.15)
-    assert decision.info["value"].item() == pytest.approx(1, abs=0.25)
+    output = trained_on_a_bandit(algorithm)[0].play("greedy")[0]
+    assert output.action.item() == pytest.approx(0.4, abs=0.15)
+    assert output.info["value"].item() == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "sde"])
@@ -106,7 +110,7 @@ def test_td3_moves_its_policy_and_its_targets_at_every_second_update():
 
 def test_priorities_are_the_td_errors_and_weights_scale_the_loss():
     values = {"replay.draw": "prioritised", "replay.weight_exponent": 0.5}
-    batch = steps([3, -1], True) | {"weight": torch.tensor([1, 0.25])}
+    batch = replace(steps([3, -1], True), weight=torch.tensor([1, 0.25]))
     trainer = Bare("ddpg", values | {"network.output_gain": 1e-9}).trainer
     update = trainer.update(batch, Progress())
     np.testing.assert_allclose(update.priorities, [3, 1], rtol=1e-5)

@@ -7,8 +7,8 @@ from scipy.stats import chisquare
 from rbi.algorithms.common.exploration import (
     ExplorationSettings,
     apex_epsilon,
-    draw_actions,
-    explore,
+    epsilon_greedy,
+    sample_actions,
 )
 from rbi.interfaces import Progress
 
@@ -20,7 +20,7 @@ def test_the_ladder_is_that_of_ape_x_under_a_falling_floor():
 
 
 def test_actions_are_drawn_by_their_probability():
-    actions = draw_actions(np.tile([0.0, 0.2, 0.8, 0.0], (5000, 1)), np.random.default_rng(0))
+    actions = sample_actions(np.tile([0.0, 0.2, 0.8, 0.0], (5000, 1)), np.random.default_rng(0))
     assert set(actions) == {1, 2}
     assert chisquare(np.bincount(actions)[1:], [1000, 4000]).pvalue > 0.01
 
@@ -33,7 +33,7 @@ def explored(epsilon, longest, allowed_at, steps=400, count=500):
     for step in range(steps):
         uniform = np.tile(allowed_at(step) / allowed_at(step).sum(), (count, 1))
         chance = np.full(count, epsilon)
-        action, repeats = explore(pi, uniform, chance, action, repeats, longest, rng)
+        action, repeats = epsilon_greedy(pi, uniform, chance, action, repeats, longest, rng)
         actions.append(action)
     return np.stack(actions, axis=1)
 

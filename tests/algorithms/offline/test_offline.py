@@ -23,18 +23,18 @@ def data(tmp_path):
     return doors_data(tmp_path / "données", PICKS)
 
 
-def thoughts():
+def learnt_beta_and_q():
     stored = SavedAgent.of_run(runs()[-1], "last")
     spaces = DataSet(stored.config.agent.data.path).contents.setting.spaces
     policy = loaded_policy(stored.config, spaces, stored.weights, None, np.random.default_rng(0))
-    seen = {"observation": np.ones((1, 1), np.float32)}
-    notes = PolicyRunner(policy, 1, spaces.actions, np.ones(1), seen).act().info
-    return notes["beta"][0], notes["value"] + notes["advantage"][0]
+    obs = {"observation": np.ones((1, 1), np.float32)}
+    info = PolicyRunner(policy, 1, spaces.actions, np.ones(1), obs).act().info
+    return info["beta"][0], info["value"] + info["advantage"][0]
 
 
 def test_beta_is_cloned_q_is_fitted_and_each_step_is_worth_what_it_should_be(data, capsys):
     assert rbi(f"offline demo {data} {FIT} --set data.validation=0") == 0
-    beta, q = thoughts()
+    beta, q = learnt_beta_and_q()
     assert (beta, q) == (
         pytest.approx([0.5, 0.3, 0.2], abs=0.03),
         pytest.approx([0, 1, 2], abs=0.03),
@@ -58,7 +58,7 @@ def test_beta_is_cloned_q_is_fitted_and_each_step_is_worth_what_it_should_be(dat
 def test_a_cut_off_episode_does_not_count_as_ended(tmp_path):
     data = doors_data(tmp_path / "data", [[1, 1, 1]] * 10, endless=True)
     assert rbi(f"offline demo {data} {FIT} --set discount=0.5 --set eval.max_frames=3") == 0
-    assert thoughts()[1][1] == pytest.approx(1 / (1 - 0.5), abs=0.02)
+    assert learnt_beta_and_q()[1][1] == pytest.approx(1 / (1 - 0.5), abs=0.02)
 
 
 def test_held_out_episodes_are_never_trained_on(tmp_path):
@@ -113,7 +113,7 @@ def test_a_study_compares_sizes_of_data(data, tmp_path):
     assert metric(runs()[0], "data/episodes").tolist() == [9]
 
 
-def test_a_strangers_data_set_runs_no_code_unasked(data, tmp_path, monkeypatch, capsys):
+def test_another_users_data_set_runs_no_code_unasked(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "someone else"))
     for command in (f"offline demo {data}", f"train offline demo {DOORS} --set data.path={data}"):
         assert rbi(command) == 2

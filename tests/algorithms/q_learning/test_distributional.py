@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import norm
 
-from rbi.interfaces import Progress
+from rbi.interfaces import Batch, Progress
 from rbi.networks.value_heads import ImplicitHead
 from tests.support.building import Bench
 
@@ -16,9 +16,9 @@ LAST_REWARD = norm(2, 1)
 FIRST_RETURN = norm(1 + 0.5 * 2, 0.5 * 1)
 
 
-def batch_of(rng):
+def random_batch(rng):
     is_last = np.arange(BATCH) % 2 == 1
-    seen = np.stack([np.where(is_last, LAST, FIRST), np.full(BATCH, LAST)])
+    obs = np.stack([np.where(is_last, LAST, FIRST), np.full(BATCH, LAST)])
     steps = {
         "action": rng.integers(4, size=BATCH),
         "reward": np.where(is_last, LAST_REWARD.rvs(BATCH, rng), 1).astype(np.float32),
@@ -28,8 +28,8 @@ def batch_of(rng):
         "pi": np.full((BATCH, 4), 0.25, np.float32),
     }
     batch = {name: torch.tensor(np.stack([values] * 2)) for name, values in steps.items()}
-    observation = torch.tensor(seen, dtype=torch.float32)[..., None, None]
-    return batch | {"observation": observation, "weight": torch.ones(BATCH)}
+    observation = torch.tensor(obs, dtype=torch.float32)[..., None, None]
+    return Batch.from_fields(batch | {"observation": observation, "weight": torch.ones(BATCH)})
 
 
 def learnt_outputs(algorithm, values):
@@ -38,7 +38,7 @@ def learnt_outputs(algorithm, values):
     plain |= {"network.hidden": [32], "network.layer_norm": False, "value.huber": 0}
     trainer, rng = Bench(algorithm, plain | values).learner.trainer, np.random.default_rng(0)
     for update in range(UPDATES):
-        trainer.update(batch_of(rng), Progress(updates=update, fraction=update / UPDATES))
+        trainer.update(random_batch(rng), Progress(updates=update, fraction=update / UPDATES))
     with torch.no_grad():
         outputs = trainer._online({"observation": torch.tensor([[[FIRST], [LAST]]])})
     return {name: values[0].numpy() for name, values in outputs.items()}

@@ -30,12 +30,15 @@ def restored(bench, state, with_replay=True):
 
 
 @pytest.mark.parametrize("algorithm", Q_LEARNERS)
-@pytest.mark.parametrize("optimiser, images", [("adam", True), ("rmsprop", False)])
+@pytest.mark.parametrize(
+    "optimiser, images", [("adam", True), ("rmsprop", False), ("NAdam", False)]
+)
 def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     algorithm, optimiser, images
 ):
     values = {"replay.capacity": 250, "target_every": 7, "env.stack": 3, "steps": 1000}
     values |= {"optimiser.kind": optimiser, "network.normalise": "warmup"}
+    values |= {"replay.lookahead": 3, "learner.prefetch": True} if images else {}
     assert_resumes_exactly(Bench(algorithm, PACED | values, images))
 
 
@@ -47,6 +50,8 @@ def test_so_are_those_of_an_actor_critic(algorithm):
 
 def assert_resumes_exactly(bench):
     feed(bench.learner, bench.chunks(12))
+    # This drops steps from the buffer that the pending batches hold.
+    bench.learner.add_chunk(next(bench.chunks(1, steps=40, first_stream=10)))
     state = bench.learner.state()
     # One after the other, since the learners of a process share torch's random numbers.
     unstopped = [bench.learner.step() for _ in range(10)]
@@ -55,6 +60,59 @@ def assert_resumes_exactly(bench):
     assert [twin.step() for _ in range(10)] == unstopped
     found, expected = twin.trainer.state_dict(), bench.learner.trainer.state_dict()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_resume_with_another_batch_size_drops_the_pending_batches():
+    bench = Bench("ape", PACED | {"replay.lookahead": 3})
+    feed(bench.learner, bench.chunks(3))
+    resumed = Bench("ape", PACED | {"replay.lookahead": 3, "batch": 5}).learner
+    chunks = [(one.number, Chunk(one.data)) for one in bench.learner.source.chunks]
+    resumed.restore(unpack(bench.learner.state()), chunks)
+    assert resumed.source.sample(lambda _: None).batch.action.shape[1] == 5
+
+
+@pytest.mark.parametrize(
+    "algorithm, values",
+    [
+        ("rbi", {}),
+        ("r2d2", {}),
+        ("rainbow", {"random_shift": 2}),
+        ("iqn", {"target_every": 1}),
+        ("ape", {"network.normalise": "running"}),
+    ],
+)
+def test_prefetching_changes_no_update(algorithm, values):
+    def trained(prefetch):
+        common = {"replay.lookahead": 3, "target_every": 7, "learner.prefetch": prefetch}
+        bench = Bench(algorithm, PACED | {"replay_ratio": 8.0} | common | values, images=True)
+        feed(bench.learner, bench.chunks(8))
+        assert bench.learner.updates > 10
+        return bench.learner.trainer.state_dict()
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=0, atol=0)
+
+
+def test_only_batches_that_no_target_copy_precedes_are_preprocessed_early():
+    bench = Bench(
+        "ape", PACED | {"replay.lookahead": 2, "target_every": 5, "learner.prefetch": True}
+    )
+    for chunk in bench.chunks(2):
+        bench.learner.add_chunk(chunk)
+    update, early = bench.learner.trainer.update, []
+
+    def spy(batch, *others):
+        early.append(batch.preprocessed is not None)
+        return update(batch, *others)
+
+    bench.learner.trainer.update = spy
+    for _ in range(10):
+        bench.learner.step()
+    assert early == [False, False, False, True, True] * 2
+
+
+def test_prefetching_without_a_lookahead_gets_a_warning(caplog):
+    Bench("ape", {"replay.lookahead": 0, "learner.prefetch": True})
+    assert "learner.prefetch has no effect" in caplog.text
 
 
 def test_updates_keep_the_replay_ratio_from_the_end_of_the_warm_up():
@@ -89,7 +147,7 @@ def test_updates_that_keep_overflowing_end_the_run():
     assert all(tensor.isfinite().all() for tensor in bench.learner.trainer.state_dict().values())
 
 
-def test_more_actors_fill_the_ladder_in_evenly():
+def test_more_actors_fill_in_the_exploration_ranks_evenly():
     ranks = np.concatenate([exploration_ranks(slot, 2) for slot in range(7)])
     assert sorted(16 * ranks) == [number for number in range(16) if number % 8]
 

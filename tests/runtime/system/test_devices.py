@@ -5,9 +5,8 @@ import torch
 
 from rbi.interfaces import Progress
 from rbi.runs.packing import unpack
-from rbi.runtime.common.weights import to_tensors
-from rbi.runtime.learner.device_transfer import HostTransfer
-from tests.support.building import Bench
+from rbi.runtime.learner.device_transfer import DeviceTransfer
+from tests.support.building import Bench, batch_of
 from tests.support.commands import rbi
 
 VALUES = {"batch": 8, "replay_ratio": 4.0, "replay.warmup": 30, "target_every": 3, "env.stack": 2}
@@ -42,31 +41,22 @@ def test_an_update_never_reads_a_value_back(algorithm, optimiser):
     bench = Bench(algorithm, VALUES | {"optimiser.kind": optimiser, "random_shift": 1}, images=True)
     for chunk in bench.chunks(4):
         bench.learner.add_chunk(chunk)
-    batch = to_tensors(bench.learner.source.replay.sample().batch)
+    batch = batch_of(bench.learner.source.replay.sample().batch)
     with Readings() as readings:
         bench.learner.trainer.update(batch, Progress())
-    # The seed of the shifts, RMSprop's counts, and `first` in each run of an LSTM are on the host.
-    expected = {"__int__"} | ({"nonzero", "tolist"} if "first" in batch else set())
+    # The optimiser's count of steps, and `first` in each run of an LSTM, are on the host.
+    expected = {"__int__"} | ({"nonzero", "tolist"} if "first" in batch.inputs else set())
     assert readings.names - ({"item"} if optimiser == "rmsprop" else set()) == expected
 
 
 def test_late_results_all_arrive_before_a_checkpoint(monkeypatch):
     _, prompt = trained({"replay.update_priorities": False})
-    monkeypatch.setattr(HostTransfer, "lag", 2)
+    monkeypatch.setattr(DeviceTransfer, "lag", 2)
     assert trained({"replay.update_priorities": False})[1] == [{}, {}, *prompt[:-2]]
 
     learner, _ = trained({}, updates=1)
     before = learner.source.state().arrays["priorities"]
     assert (unpack(learner.state()).arrays["priorities"] != before).any()
-
-
-@pytest.mark.parametrize("algorithm", ["rbi", "r2d2"])
-def test_groundwork_in_another_thread_changes_no_update(algorithm):
-    still = {"replay.update_priorities": False, "target_every": 1000}
-    with_helper, without = (
-        trained(still | {"learner.prefetch": on}, algorithm=algorithm)[1] for on in (True, False)
-    )
-    assert with_helper == without
 
 
 def test_a_device_that_is_not_there_is_refused_for_actors_too(capsys):

@@ -1,0 +1,188 @@
+"""The update rules behind `Optimiser`, each for a group of parameters with one learning rate.
+
+Adam and RMSProp call torch's functional forms. Those skip an overflowing step on the device, so a
+GPU never waits for the host, and they avoid the seconds that torch.optim's classes take to load.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from rbi.errors import did_you_mean
+from rbi.interfaces import Tensors
+
+if TYPE_CHECKING:
+    from rbi.algorithms.common.optimiser import OptimiserSettings
+
+_NEGLIGIBLE = 1e-30
+_FLUSH_EVERY = 32
+_UNSUPPORTED = ("Optimizer", "LBFGS", "SparseAdam", "Muon")
+"""The base class, and those that need a closure, sparse gradients, or only matrices."""
+
+
+class Adam:
+    """Fused Adam with decoupled weight decay. The other backends have the same interface."""
+
+    _moments = ("exp_avg", "exp_avg_sq")
+    _counts_on_device = True
+
+    def __init__(self, parameters: Tensors, settings: OptimiserSettings) -> None:
+        self._parameters, self._settings = parameters, settings
+        self.state = {
+            name: {key: torch.zeros_like(parameter) for key in self._moments}
+            | {
+                "step": torch.zeros(
+                    (), device=parameter.device if self._counts_on_device else "cpu"
+                )
+            }
+            for name, parameter in parameters.items()
+        }
+        """The tensors of each parameter, by its name and theirs."""
+
+    def step(self, lr: float, clip_divisor: Tensor | None, is_finite: Tensor) -> None:
+        """Apply the parameters' gradients, divided by `clip_divisor`, if they are finite."""
+        gradients = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
+        if not gradients:
+            return
+        parameters = [self._parameters[name] for name in gradients]
+        means, squares, steps = (
+            [self.state[name][key] for name in gradients] for key in (*self._moments, "step")
+        )
+        if parameters[0].is_cpu and int(steps[0]) % _FLUSH_EVERY == 0:
+            _flush_subnormals(means, squares)
+        tensors = (parameters, list(gradients.values()), means, squares, steps)
+        self._apply(tensors, lr, clip_divisor, is_finite)
+
+    def load(self, state: Mapping[str, Tensors]) -> None:
+        """Take this group's part of a saved `state`."""
+        for name in self.state.keys() & state.keys():
+            for key, value in state[name].items():
+                self.state[name][key].copy_(value)
+
+    def _apply(
+        self,
+        tensors: tuple[list[Tensor], ...],
+        lr: float,
+        clip_divisor: Tensor | None,
+        is_finite: Tensor,
+    ) -> None:
+        parameters, gradients, means, squares, steps = tensors
+        adam(
+            *(parameters, gradients, means, squares, [], steps),
+            fused=True,
+            grad_scale=clip_divisor,
+            found_inf=(~is_finite).float(),
+            amsgrad=False,
+            beta1=self._settings.betas[0],
+            beta2=self._settings.betas[1],
+            lr=lr,
+            weight_decay=self._settings.weight_decay,
+            decoupled_weight_decay=True,
+            eps=self._settings.eps,
+            maximize=False,
+        )
+
+
+class RmsProp(Adam):
+    """RMSProp without momentum. An overflowing gradient is replaced by zeros."""
+
+    _moments = ("grad_avg", "square_avg")
+    _counts_on_device = False
+
+    def _apply(
+        self,
+        tensors: tuple[list[Tensor], ...],
+        lr: float,
+        clip_divisor: Tensor | None,
+        is_finite: Tensor,
+    ) -> None:
+        parameters, gradients, means, squares, steps = tensors
+        gradients = [torch.where(is_finite, gradient, 0) for gradient in gradients]
+        if clip_divisor is not None:
+            torch._foreach_div_(gradients, clip_divisor.nan_to_num(1))
+        if decay := self._settings.weight_decay:
+            torch._foreach_mul_(parameters, 1 - lr * decay * is_finite)
+        rmsprop(
+            *(parameters, gradients, squares, means, [], steps),
+            lr=lr,
+            alpha=self._settings.rmsprop_decay,
+            eps=self._settings.eps,
+            weight_decay=0,
+            momentum=0,
+            centered=self._settings.rmsprop_centred,
+        )
+
+
+class TorchOptimiser:
+    """Any class of torch.optim. On a GPU, the host waits for each gradient to be checked."""
+
+    def __init__(self, parameters: Tensors, settings: OptimiserSettings) -> None:
+        self._parameters, self._weight_decay = parameters, settings.weight_decay
+        self._optimiser = torch_optimiser(parameters.values(), settings)
+
+    @property
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        by_parameter = self._optimiser.state
+        return {name: by_parameter.get(one, {}) for name, one in self._parameters.items()}
+
+    def step(self, lr: float, clip_divisor: Tensor | None, is_finite: Tensor) -> None:
+        if not is_finite:
+            return
+        for parameter in self._parameters.values():
+            if parameter.grad is not None:
+                parameter.grad /= 1 if clip_divisor is None else clip_divisor
+                parameter *= 1 - lr * self._weight_decay
+        self._optimiser.param_groups[0]["lr"] = lr
+        self._optimiser.step()
+
+    def load(self, state: Mapping[str, Tensors]) -> None:
+        numbered = {
+            number: {key: value.clone() for key, value in state[name].items()}
+            for number, name in enumerate(self._parameters)
+            if name in state
+        }
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": numbered})
+
+
+BUILT_IN: dict[str, Any] = {"adam": Adam, "rmsprop": RmsProp}
+
+
+def torch_optimiser(parameters: Iterable[Tensor], settings: OptimiserSettings) -> Any:
+    """Build the class of torch.optim that the settings name, or raise a ValueError."""
+    kind = settings.kind
+    names = [one for one in torch.optim.__all__ if one[0].isupper() and one not in _UNSUPPORTED]
+    if kind not in names:
+        raise ValueError(
+            f"optimiser.kind can't be {kind!r}.{did_you_mean(kind, names)} Use adam, rmsprop, or "
+            f"one of torch.optim's {', '.join(names)}"
+        )
+    cls = getattr(torch.optim, kind)
+    # The config's values go to a class that has such an argument, of the same type.
+    offered = {"eps": settings.eps, "betas": settings.betas, "weight_decay": 0.0}
+    arguments = {
+        name: offered[name]
+        for name, one in inspect.signature(cls).parameters.items()
+        if name in offered and isinstance(one.default, type(offered[name]))
+    }
+    try:
+        return cls(parameters, lr=settings.lr, **arguments | settings.kwargs)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"torch.optim.{kind} refuses its arguments: {error}") from error
+
+
+def _flush_subnormals(means: list[Tensor], squares: list[Tensor]) -> None:
+    """Keep the moments of dead units from decaying into subnormal floats, and staying there.
+
+    Some CPUs take many times as long over those. Their flush-to-zero mode is no remedy: it is set
+    for each thread, and would change the arithmetic of a user's own code.
+    """
+    for mean, square in zip(means, squares, strict=True):
+        mean.masked_fill_(mean.abs() < _NEGLIGIBLE, 0)
+        square.clamp_(min=_NEGLIGIBLE)  # At 0, centred RMSProp's variance could be negative.

@@ -1,0 +1,60 @@
+"""The offline update against its equations, one sample at a time."""
+
+import numpy as np
+import pytest
+
+from rbi.interfaces import ActionSpec, ObservationSpec, Progress, Spaces
+from tests.support.building import FLOAT32, batch_of, config_of
+from tests.support.oracle import SGD, Weights, assert_metrics, mean, randomised
+
+SPACES = Spaces({"observation": ObservationSpec((2,), "float32")}, ActionSpec(3))
+
+
+def forward(weights, observation):
+    x = weights.linear("torsos.shared.hidden.0", weights.normalised(observation)).tanh()
+    advantage = weights.linear("heads.q.advantage.output", x)
+    q = weights.linear("heads.q.value.output", x) + advantage - advantage.mean()
+    return q, weights.linear("heads.logits.output", x).softmax(0)
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_the_update_is_that_of_the_equations(truncated):
+    values = SGD | {"value_weight": 0.7, "network.shared_torso": True, "rbi.step": "greedy"}
+    trainer, rng = (
+        config_of("offline", values).build(SPACES).trainer(FLOAT32),
+        np.random.default_rng(0),
+    )
+    trainer.observe({"observation": rng.normal(1, 2, (9, 2))}, Progress())
+    weights = Weights(randomised(trainer), "weights.")
+    assert weights["inputs.0.moments.count"] == 9
+    observations = rng.normal(size=(1 + truncated, 10, 2, 1)).astype(np.float32)
+    returns, discounts = rng.random((2, 1, 10), np.float32)
+    fields = dict.fromkeys(["reward", "terminated", "life_lost", "valid"], np.zeros((1, 10)))
+    fields |= {"observation": observations, "action": rng.integers(3, size=(1, 10))}
+    batch = batch_of(fields | {"return": returns, "discount": discounts * truncated})
+
+    validation = trainer.validate(batch)
+    update = trainer.update(batch, Progress())
+
+    steps = []
+    for b, action in enumerate(fields["action"][0]):
+        (q, beta), (last_q, last_beta) = (forward(weights, observations[t, b]) for t in (0, -1))
+        target = returns[0, b] + truncated * discounts[0, b] * (last_beta @ last_q).item()
+        steps.append(
+            {
+                "loss/policy": -beta[action].log(),
+                "loss/q": (q[action] - target) ** 2 / 2,
+                "policy/accuracy": float(beta.argmax() == action),
+                "value/q": q[action],
+                "policy/beta_entropy": -beta @ beta.log(),
+                "step/distance": 1 - beta[q.argmax()],
+                "step/predicted_gain": q.max() - beta @ q,
+            }
+        )
+    expected = {name: mean([step[name] for step in steps]) for name in steps[0]}
+    loss = expected["loss/policy"] + 0.7 * expected["loss/q"]
+    norm = weights.assert_descended(loss, trainer.state_dict())
+    assert_metrics(update.metrics, expected | {"loss/total": loss, "loss/gradient_norm": norm})
+    for b, step in enumerate(steps):
+        held_out = {name: step[name] for name in ("loss/policy", "loss/q", "policy/accuracy")}
+        assert_metrics({name: values[b] for name, values in validation.items()}, held_out)
