@@ -20,8 +20,11 @@ class Evaluation:
     """The scores of the weights that a run had at `step`."""
 
     step: int
+    """The agent steps that the run had made when the weights were taken."""
     updates: int
+    """The updates that it had made by then."""
     seconds: float
+    """The time that it had trained for by then, over all launches."""
     score: float
     """The mean score of the algorithm's first evaluation mode."""
     scores: dict[str, list[float]]
