@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from rbi.envs import extras, minatar
-from rbi.envs.external import ExternalEnv
 from rbi.envs.settings import EnvSettings
+from rbi.envs.suites import extras, minatar
+from rbi.envs.suites.external import ExternalEnv
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import import_source, require_fit
 from rbi.interfaces import OUTSIDE

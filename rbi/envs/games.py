@@ -6,15 +6,15 @@ from typing import Any
 import gymnasium
 from ale_py import roms
 
-from rbi.envs import minatar
-from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs
-from rbi.envs.external import require_name
-from rbi.envs.extras import BULLET_IDS
 from rbi.envs.factory import make_gym_env
 from rbi.envs.gym import GymEnvs
 from rbi.envs.settings import EnvSettings
-from rbi.envs.single_atari import SingleAtari
+from rbi.envs.suites import minatar
+from rbi.envs.suites.atari import AtariEnvs
+from rbi.envs.suites.external import require_name
+from rbi.envs.suites.extras import BULLET_IDS
+from rbi.envs.suites.single_atari import SingleAtari
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference, short_reference
 from rbi.interfaces import OUTSIDE, Spaces

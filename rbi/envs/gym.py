@@ -8,9 +8,10 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.base import TimeStep
-from rbi.envs.masks import checked_mask, find_mask
+from rbi.envs.conversion.actions import action_spec, to_env_action
+from rbi.envs.conversion.masks import checked_mask, find_mask
+from rbi.envs.conversion.observations import observation_specs, to_arrays
 from rbi.envs.settings import EnvSettings
-from rbi.envs.spaces import action_spec, observation_specs, to_arrays, to_env_action
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array, Arrays, Spaces, not_finite
 

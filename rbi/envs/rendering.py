@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from rbi.envs.atari import AtariEnvs
 from rbi.envs.base import Envs, TimeStep
 from rbi.envs.factory import make_gym_env
 from rbi.envs.games import find_game
 from rbi.envs.gym import GymEnvs
 from rbi.envs.settings import EnvSettings
+from rbi.envs.suites.atari import AtariEnvs
 from rbi.errors import RbiError
 from rbi.imports import WrongArgumentsError
 from rbi.interfaces import OBSERVATION, Array, Arrays

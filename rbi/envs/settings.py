@@ -50,3 +50,6 @@ class EnvSettings:
     """Press FIRE at the start of an episode, in games that have it."""
     max_frames: Frames = 108_000
     """A training episode is truncated after this many frames."""
+    version: Annotated[int, Field(ge=1, le=2)] = 2
+    """How spaces are read. Runs and data sets of rbi 0.3 have 1, which keeps their networks,
+    and applies the keys from `frame_skip` to `max_frames` to Atari only."""

@@ -8,10 +8,11 @@ from gymnasium import spaces
 
 from rbi.config.config import Config
 from rbi.envs.base import TimeStep
+from rbi.envs.conversion.actions import to_env_action
+from rbi.envs.conversion.masks import checked_mask
+from rbi.envs.conversion.observations import to_arrays
 from rbi.envs.games import make_single_env, probe_spaces
 from rbi.envs.gym import info_numbers
-from rbi.envs.masks import checked_mask
-from rbi.envs.spaces import to_arrays, to_env_action
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, OBSERVATION, Array, Arrays, not_finite
 from rbi.remote.wire import Step

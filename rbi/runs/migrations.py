@@ -82,10 +82,16 @@ def _add_lookahead_and_optimiser_keys(config: Values) -> Values:
     return added | config
 
 
+def _add_env_version(config: Values) -> Values:
+    """Version 4: add `env.version`, which keeps the way that the run read its spaces."""
+    return {"env.version": 1} | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
     _add_lookahead_and_optimiser_keys,
+    _add_env_version,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -10,10 +10,11 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.base import TimeStep
+from rbi.envs.conversion.actions import to_env_action
+from rbi.envs.conversion.masks import checked_mask
+from rbi.envs.conversion.observations import to_arrays
 from rbi.envs.games import find_game, make_single_env, probe_spaces
-from rbi.envs.masks import checked_mask
-from rbi.envs.single_atari import to_greyscale_frame
-from rbi.envs.spaces import to_arrays, to_env_action
+from rbi.envs.suites.single_atari import to_greyscale_frame
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
 from rbi.runtime.common.policy_runner import PolicyRunner

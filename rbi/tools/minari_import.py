@@ -13,9 +13,10 @@ from rbi.algorithms.registry import OFFLINE
 from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
+from rbi.envs.conversion.actions import action_spec, from_env_action
+from rbi.envs.conversion.observations import observation_specs, to_arrays
 from rbi.envs.games import Game, find_game, probe_spaces
-from rbi.envs.single_atari import to_greyscale_frame
-from rbi.envs.spaces import action_spec, from_env_action, observation_specs, to_arrays
+from rbi.envs.suites.single_atari import to_greyscale_frame
 from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
 from rbi.interfaces import MASK, OBSERVATION, Arrays, Spaces, not_finite

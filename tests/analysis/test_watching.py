@@ -11,7 +11,7 @@ import rbi
 from rbi.analysis.video import tile
 from rbi.envs.rendering import make_rendered_envs
 from rbi.envs.settings import EnvSettings
-from rbi.envs.single_atari import to_greyscale_frame
+from rbi.envs.suites.single_atari import to_greyscale_frame
 from tests.support import commands
 from tests.support.commands import CHECKOUT, ENVS, KINDS, runs, small, wait_until
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rbi.envs.games import make_envs
-from rbi.envs.minatar import GAMES
 from rbi.envs.settings import EnvSettings
+from rbi.envs.suites.minatar import GAMES
 from tests.support.commands import rbi
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import rbi
+from rbi.envs.conversion.actions import to_env_action
 from rbi.envs.games import make_envs, probe_spaces
 from rbi.envs.settings import EnvSettings
-from rbi.envs.spaces import to_env_action
 from rbi.interfaces import Progress
 from rbi.runtime.common.weights import to_tensors
 from tests.support import commands

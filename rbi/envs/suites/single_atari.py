@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from rbi.envs.atari import AtariEnvs
 from rbi.envs.settings import EnvSettings
+from rbi.envs.suites.atari import AtariEnvs
 from rbi.interfaces import OBSERVATION, Array
 
 
