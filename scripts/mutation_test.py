@@ -41,7 +41,8 @@ SOURCES = (
     "algorithms/on_policy/rollout.py",
     *(f"algorithms/q_learning/{name}.py" for name in ("ape", "batch", "r2d2", "rbi*", "rule")),
 )
-TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py", "-m", "not slow"]
+TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py"]
+TESTS += ["-k", "not slow or test_learner.py"]
 _TEST_SECONDS = 60
 _KILLED = 3
 

@@ -106,6 +106,7 @@ def test_the_former_flags_work_and_are_not_advertised(capsys):
     assert "--n-players" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_old_and_new_runs_pool_and_messages_name_the_current_key_once(tmp_path, capsys, caplog):
     old = rbi.Run(shutil.copytree(RELEASE / "rbi", tmp_path / "base/results/old"))
     new = rbi.train("rbi", "pong", old.config, serial=True, identifier="demo", seed=1)

@@ -35,6 +35,7 @@ def surroundings():
     )
 
 
+@pytest.mark.slow
 def test_training_twice_in_one_process_leaves_nothing_behind(capsys):
     before, seen = surroundings(), []
     first = train(steps=np.int64(512), on_eval=seen.append)
@@ -91,6 +92,7 @@ if {guard}:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "guard, in_file, serial, expected",
     [

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
 import yaml
 
 from tests.support.commands import CHECKOUT, SMALL
@@ -17,6 +18,7 @@ def test_the_conda_environment_lists_the_packages_dependencies():
     assert {*pip["pip"], torch.replace("pytorch-cpu", "torch")} == set(project["dependencies"])
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]

@@ -22,6 +22,7 @@ def options_for(algorithm, folder):
     return f"{TINY if algorithm == OFFLINE else small(algorithm)} --data {folder}/data"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALL_NAMES)
 def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
     options, game = options_for(algorithm, tmp_path), game_for(algorithm)

@@ -23,12 +23,14 @@ def train(algorithm, steps, seed=0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["r2d2", "rbi_rnn", "ppo"])
 def test_a_recurrent_agent_names_a_cue_eleven_steps_later(algorithm):
     assert train(algorithm, 40_000).score > 0.9
 
 
-def test_ape_stays_at_chance():
+@pytest.mark.slow
+def test_ape_stays_at_random_play():
     means = train("ape", 20_000).evaluations().groupby("step")["score"].mean()
     assert len(means) == 10
     assert means.abs().max() < 0.36  # Four standard errors.

@@ -72,6 +72,8 @@ def pairwise(switches):
 )
 def test_every_weight_is_trained_and_saved(case):
     values = case | {"batch": 24, "env.stack": 2, "network.impala_channels": [4]}
+    # Only two pixels are ever lit, so a few ReLU filters could all be dead from the start.
+    values["network.convolutions"] = [[16, 4, 4]]
     algorithm, dtype = values.pop("algorithm"), torch.bfloat16 if values.pop("bfloat16") else None
     if algorithm == "ppo":
         values |= {"max_policy_lag": 99, "epochs": 1}

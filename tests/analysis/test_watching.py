@@ -21,6 +21,7 @@ def train(algorithm="ape", game="CartPole-v1", options=""):
     assert commands.rbi(command) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, game",
     [*((name, "CartPole-v1") for name in KINDS), ("ppo", "Pendulum-v1"), ("rbi", f"{ENVS}:Cue")],
@@ -92,6 +93,7 @@ def test_the_colour_screen_matches_the_agents_observation():
     envs.close()
 
 
+@pytest.mark.slow
 def test_a_video_decodes_to_changing_frames(tmp_path, capsys):
     train("ape", "pong", "--set eval.max_frames=4 --n-envs 1")
     for name in ("a b.gif", "-a.mp4"):

@@ -15,6 +15,7 @@ from rbi.runs.tables import read_table
 from tests.support.commands import ENVS, board, metric, rbi, runs, saved_steps, stores, train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", NAMES)
 def test_one_seed_gives_identical_weights(algorithm):
     for seed in (5, 5, 6):
@@ -142,7 +143,7 @@ def test_a_random_seed_is_recorded():
         ("train ape demo pong --frobnicate", "--frobnicate"),
         ("train ape =1+1 pong", "can't be an identifier"),
         ("train ape a$b_c pong", "can't be an identifier"),
-        (f"train ape demo {ENVS}:Continuous", "Box action space. Use ppo, reinforce"),
+        (f"train ape demo {ENVS}:Continuous", "Box action spaces. Use ppo, reinforce"),
         ("learner ape demo pong 3", "no experiment"),
         ("learner ape demo pong soon", "new, a number"),
         ("resume nothing", "neither a run's path"),

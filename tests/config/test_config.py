@@ -9,6 +9,7 @@ from rbi.errors import RbiError
 from tests.support.building import config_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALL_NAMES)
 @pytest.mark.parametrize("game", ["pong", "CartPole-v1"])
 @pytest.mark.parametrize("preset", ["paper", "quick"])
@@ -126,6 +127,7 @@ def test_files_that_multiply_each_other_are_refused_at_once(tmp_path):
         read_file(tmp_path / "0.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALL_NAMES)
 def test_no_changed_number_or_switch_is_ignored_on_a_resume(algorithm):
     before, outcomes = config_of(algorithm), set()

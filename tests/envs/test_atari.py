@@ -14,6 +14,7 @@ def start(game, **settings):
     return closing(envs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["Pong", "Qbert", "Seaquest"])
 def test_frames_rewards_and_lives_match_gymnasiums_preprocessing(game):
     twin = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(f"{game}NoFrameskip-v4"), 0)

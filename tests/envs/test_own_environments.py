@@ -21,6 +21,7 @@ def train(algorithm, game, options=""):
     return commands.rbi(f"train {algorithm} demo {game} {small(algorithm)} {TINY} {options}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, options",
     [
@@ -67,6 +68,7 @@ def test_a_masked_actions_value_never_enters_a_td_target(algorithm):
     assert update.priorities.item() == pytest.approx(1 if algorithm == "ape" else 0.955, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", KINDS)
 def test_arguments_wrappers_and_another_environment_for_evaluation(algorithm, tmp_path):
     (tmp_path / "c.toml").write_text(
@@ -89,7 +91,7 @@ def test_arguments_wrappers_and_another_environment_for_evaluation(algorithm, tm
         ("CartPole-v1", "--set 'env.wrappers=[\"gymnasium.wrappers:TimeLimit\"]'", "missing"),
         ("CartPole-v1", "--set eval.env=Acrobot-v1", "same spaces"),
         ("pong", "--set env.kwargs.mode=1", "do not apply to Atari"),
-        (f"{ENVS}:Masked", "--set env.kwargs.parts=[2,2]", "MultiDiscrete action space. Use ppo"),
+        (f"{ENVS}:Masked", "--set env.kwargs.parts=[2,2]", "MultiDiscrete action spaces. Use ppo"),
     ],
 )
 def test_a_setting_that_does_not_fit_the_environment_is_explained(game, options, message, capsys):

@@ -13,6 +13,7 @@ from rbi.runtime.actor.actor import Actor
 from tests.support.building import FLOAT32, config_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["pong", "qbert", "seaquest"])
 def test_a_step_costs_at_most_700_bytes_all_included(game):
     rng, chunks = np.random.default_rng(0), []

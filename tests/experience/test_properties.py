@@ -33,6 +33,7 @@ def contents(draw):
     return segments, rows
 
 
+@pytest.mark.slow
 @given(contents(), st.data())
 def test_any_chunk_and_any_head_of_it_come_back_as_they_went_in(content, data):
     segments, rows = content
@@ -159,6 +160,7 @@ def test_the_tree_finds_what_a_search_of_running_sums_does(size, data):
         assert tree.find(quantiles).tolist() == expected.tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     capacity=st.integers(60, 200),
@@ -178,6 +180,6 @@ def test_any_accepted_replay_size_warm_up_and_ratio_makes_progress(
         else:
             assert learner.source.can_train
         if learner.source.can_train:
-            learner.source.serve()
+            learner.source.sample(lambda _: None)
             learner.updates += 1
     assert learner.updates >= max(1, (360 - values["replay.warmup"]) * ratio // batch)

@@ -14,6 +14,7 @@ from tests.support.damage import cut_short, flip_a_bit
 either_damage = pytest.mark.parametrize("damage", [flip_a_bit, cut_short])
 
 
+@pytest.mark.slow
 @either_damage
 @pytest.mark.parametrize("suffix", ["json", "safetensors"])
 def test_a_damaged_checkpoint_falls_back_and_no_step_is_logged_twice(suffix, damage, capsys):
@@ -43,6 +44,7 @@ def test_with_no_intact_checkpoint_nothing_is_removed(capsys):
     assert {path: path.read_bytes() for path in run.path.rglob("*.*")} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage, left", [(flip_a_bit, 576), (cut_short, 320), (Path.unlink, 0)])
 def test_a_damaged_replay_file_costs_only_the_chunks_that_are_hit(damage, left, capsys):
     train(steps=640)

@@ -54,6 +54,7 @@ def as_of_release_0_1(_record, launch):
     launch["versions"]["rbi"] = "0.1.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game, options",
     [

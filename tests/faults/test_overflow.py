@@ -28,6 +28,7 @@ def test_a_reward_that_is_always_nan_ends_the_run_and_names_the_actor(shell):
     assert_all_that_is_stored_is_finite(runs()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, game, options",
     [

@@ -123,6 +123,7 @@ def test_an_evaluation_that_fails_is_retried_with_other_seeds(tmp_path, monkeypa
     assert len(read_table(runs()[0], "evaluations")) == 2
 
 
+@pytest.mark.slow
 def test_a_hang_within_the_learner_is_named_and_costs_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     game = f"{FAULTY}:Hangs"

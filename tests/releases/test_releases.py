@@ -59,6 +59,7 @@ def test_every_config_key_is_accepted_with_its_value(pinned):
             assert with_former_keys(config.values()).items() >= group["values"].items(), algorithm
 
 
+@pytest.mark.slow
 def test_a_printed_config_gives_the_same_settings(release):
     given = release / "config.toml"
     options = "--serial --steps 1 --set eval.max_frames=8 --set eval.episodes=1"

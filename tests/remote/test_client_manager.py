@@ -247,6 +247,7 @@ def test_a_tuple_of_discrete_observations_is_one_hot_encoded(tmp_path):
     assert np.flatnonzero(run.read()[0]["observation"][0]).tolist() == [14, 32 + 10, 32 + 11]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     ["rbi", "rbi_rnn", "r2d2", "iqn_lstm", "ppo", "reinforce", "a3c", "sac", "ensemble"],

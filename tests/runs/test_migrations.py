@@ -22,8 +22,15 @@ def test_only_the_migrations_after_the_stored_version_run():
         migrated_config({"config": config} | version, Path("run"))
         for version in ({}, {"config_version": 1})
     )
-    assert later == {"gae_lambda": 0.9, "baseline": False, "actors.num_envs": 2}
+    assert later.items() >= {"gae_lambda": 0.9, "baseline": False, "actors.num_envs": 2}.items()
+    assert not later.keys() & {"actors.players", "objective", "whole_episodes"}
     assert old == later | {"objective": "clipped", "whole_episodes": False}
+
+
+@pytest.mark.parametrize("prefetch, lookahead", [(True, 3), (False, 0)])
+def test_an_old_run_samples_as_far_ahead_as_it_did(prefetch, lookahead):
+    config = {"replay.capacity": 100, "learner.prefetch": prefetch}
+    assert migrated_config({"config": config}, Path("run"))["replay.lookahead"] == lookahead
 
 
 def test_a_config_of_a_later_version_asks_for_an_upgrade():

@@ -65,6 +65,7 @@ def test_a_study_file_may_have_any_encoding_and_number_format(encoding, study):
     assert (len(jobs), values) == (4, [1000, 0.5, 1000])
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported(study, capsys):
     text = STUDY.replace("CartPole-v1", f"{ENVS}:Countdown")
     study.write_text(text.replace("workers = 0", f"workers = 0, env = '{ENVS}:Raises'"))

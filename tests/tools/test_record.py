@@ -77,6 +77,7 @@ def test_a_signal_keeps_the_finished_rounds(shell, tmp_path):
     assert (count > 0, count % 16) == (True, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game, shape", [("breakout", (84, 84)), ("MinAtar/Space-Invaders", (10, 10, 6))]
 )

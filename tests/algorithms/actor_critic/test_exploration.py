@@ -14,7 +14,7 @@ def correlation(actions):
     return (centred[1:] * centred[:-1]).mean(axis=0) / centred.var(axis=0)
 
 
-def test_each_kind_of_noise_gets_a_whole_ladder():
+def test_each_kind_of_noise_gets_all_the_scales():
     values = {"exploration.kinds": ["gaussian", "ou"], "exploration.ou_pull": 0.3}
     values |= {"exploration.scale": 0.2, "exploration.lowest_share": 1 / 16}
     actions = Bare("ddpg", values).actions(4, 3000)
@@ -53,6 +53,7 @@ def test_noise_that_is_kept_gives_one_state_one_action(algorithm, values, change
         assert (np.flatnonzero(np.diff(own)) + 1).tolist() == changes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.02, 0.1])
 def test_noise_on_the_weights_adapts_until_it_moves_the_actions_by_its_scale(scale):
     values = {"exploration.kinds": ["parameter"], "exploration.scale": scale}

@@ -72,6 +72,7 @@ def trained_on_a_bandit(algorithm, values=()):
     return bare, metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ACTOR_CRITICS)
 def test_each_finds_the_best_action_and_its_value(algorithm):
     output = trained_on_a_bandit(algorithm)[0].play("greedy")[0]
@@ -79,6 +80,7 @@ def test_each_finds_the_best_action_and_its_value(algorithm):
     assert output.info["value"].item() == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussian", "sde"])
 def test_a_soft_policy_is_as_wide_as_its_temperature_says(kind):
     values = {"policy.kind": kind, "policy.sde_log_std": -2, "entropy.learn": False}
@@ -87,6 +89,7 @@ def test_a_soft_policy_is_as_wide_as_its_temperature_says(kind):
     assert bare.actions(2000).std() == pytest.approx(0.2, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target, rises", [(0.69, True), (-5, False)])
 def test_the_temperature_moves_towards_the_entropy_that_is_wanted(target, rises):
     metrics = trained_on_a_bandit("sac", {"entropy.target": target})[1]

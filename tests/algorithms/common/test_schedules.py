@@ -51,7 +51,7 @@ def test_a_presets_schedule_can_be_removed_for_good(key, value, tmp_path):
     [
         ("batch", [[1, 64]], "These can: .*optimiser.lr"),
         ("optimiser.lr", [[1, -1]], "optimiser.lr"),
-        ("optimiser.lr", [[0.5, 1], [0.5, 2]], "shares rising"),
+        ("optimiser.lr", [[0.5, 1], [0.5, 2]], "fractions rising"),
         ("optimiser.lr", [[10_000, 1]], "schedule"),
         ("optimiser.lr", 0.1, "schedule"),
     ],

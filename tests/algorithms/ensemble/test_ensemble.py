@@ -39,6 +39,7 @@ def test_the_environments_are_divided_among_the_members():
     np.testing.assert_allclose(bare.actions(1, 2), [[own[1]]] * 2, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_each_member_is_scored_and_plotted(tmp_path, capsys):
     for seed in (1, 2):
         options = f"""--seed {seed} --set 'members=["sac", "td3"]'"""

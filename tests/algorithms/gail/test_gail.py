@@ -29,6 +29,7 @@ def test_an_ending_earns_what_an_endless_absorbing_state_would():
     assert imitation_reward(log_odds, ends, None, 0.9).tolist() == pytest.approx([step, step])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("door", [0, 1])
 def test_it_copies_the_data_and_not_what_pays(door, tmp_path):
     data = doors_data(tmp_path / "data", [[door]] * 20)
@@ -37,6 +38,7 @@ def test_it_copies_the_data_and_not_what_pays(door, tmp_path):
     assert rbi.Run("demo").score == door
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lstm", [0, 4])
 def test_the_games_reward_leaves_no_trace_in_the_weights(lstm, tmp_path):
     game = f"{ENVS}:Countdown"

@@ -102,6 +102,7 @@ def test_it_survives_a_kill_and_a_signal_and_takes_no_actors(data, shell, capsys
     assert (second.finish(), runs()[0].state) == (3, "stopped")
 
 
+@pytest.mark.slow
 def test_a_study_compares_sizes_of_data(data, tmp_path):
     (tmp_path / "sizes.toml").write_text(
         f'preset = "quick"\ngames = "{DOORS}"\nalgorithms = "offline"\n'
@@ -145,6 +146,7 @@ def test_a_damaged_data_set_is_named(data, name, capsys):
     assert f"{name} is " in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, step", [("rbi", "tv"), ("rbi", "greedy"), ("rbi_rnn", "kl"), ("rbi_rnn", "ppo")]
 )

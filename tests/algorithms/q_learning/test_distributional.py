@@ -44,6 +44,7 @@ def learnt_outputs(algorithm, values):
     return {name: values[0].numpy() for name, values in outputs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, values",
     [
@@ -62,6 +63,7 @@ def test_quantile_heads_recover_the_distribution(algorithm, values):
     np.testing.assert_allclose(atoms, np.broadcast_to(expected[:, None], atoms.shape), atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_categorical_head_recovers_the_distribution():
     outputs = learnt_outputs("c51", {"value.min": -2, "value.max": 6, "value.atoms": 33})
     below = torch.tensor(outputs["q/logits"]).softmax(dim=-1).cumsum(dim=-1)

@@ -29,6 +29,7 @@ def restored(bench, state, with_replay=True):
     return twin
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", Q_LEARNERS)
 @pytest.mark.parametrize(
     "optimiser, images", [("adam", True), ("rmsprop", False), ("NAdam", False)]
@@ -42,6 +43,7 @@ def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     assert_resumes_exactly(Bench(algorithm, PACED | values, images))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", CONTINUOUS)
 def test_so_are_those_of_an_actor_critic(algorithm):
     values = {"replay.capacity": 250, "replay.draw": "prioritised", "network.normalise": "min_max"}
