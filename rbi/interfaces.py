@@ -22,7 +22,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 Tensors: TypeAlias = Mapping[str, "Tensor"]
 LearntRewards: TypeAlias = Callable[[Arrays], tuple[Array, Array]]
 """Maps raw steps to the rewards and the discounts that the value function is trained on."""
-ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box"]
+ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box", "Mixed"]
 ImprovementKind: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
 
 OBSERVATION = "observation"
@@ -37,6 +37,8 @@ EXPLORE = "explore"
 """The mode of the policy in actors, whose steps are trained on."""
 BEHAVIOURAL = "behavioural"
 """The evaluation mode of RBI's beta, the policy that the first mode is meant to improve on."""
+UNBOUNDED = 1e9
+"""A bound of a continuous action that is this far from 0, or further, stands for no bound."""
 
 
 def never() -> bool:
@@ -64,20 +66,34 @@ class ObservationSpec:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """An action: one of `size` choices, one choice from each of `parts`, or `size` numbers."""
+    """An action: one of `size` choices, one choice from each of `parts`, `size` numbers, or a mix.
+
+    Every space of several choices is "MultiDiscrete" here, and every space of numbers is a "Box".
+    A "Mixed" action is stored as floats: the choices, and then the numbers.
+    """
 
     size: int
-    """For several choices, the sum of `parts`. Numbers are scaled from [-1, 1] to their bounds."""
+    """`choices + numbers`. Numbers are scaled from [-1, 1] to their bounds."""
     kind: ActionKind = "Discrete"
     parts: tuple[int, ...] = ()
     masked: bool = False
     names: tuple[str, ...] = field(default=(), compare=False)
     bounded: bool = field(default=True, compare=False)
 
+    @property
+    def choices(self) -> int:
+        """The number of choices in all parts together, which is the length of an action mask."""
+        return self.size if self.kind == "Discrete" else sum(self.parts)
+
+    @property
+    def numbers(self) -> int:
+        """The number of continuous dimensions."""
+        return self.size - self.choices
+
     def blank(self, count: int) -> Array:
         """Return actions [E, ...] of the right shape and type, all zero."""
-        if self.kind == "Box":
-            return np.zeros((count, self.size), np.float32)
+        if self.numbers:
+            return np.zeros((count, len(self.parts) + self.numbers), np.float32)
         return np.zeros((count, len(self.parts)) if self.parts else count, np.int32)
 
 

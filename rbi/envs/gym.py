@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.base import TimeStep
-from rbi.envs.conversion.actions import action_spec, to_env_action
+from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask, find_mask
 from rbi.envs.conversion.observations import observation_specs, to_arrays
 from rbi.envs.settings import EnvSettings
@@ -30,10 +30,11 @@ class GymEnvs:
         self._info_keys = settings.info_keys
         self._read_mask = find_mask(self._envs[0]) if settings.action_mask else None
         self._observation_space = self._envs[0].observation_space
-        self._action_space = self._envs[0].action_space
+        masked = self._read_mask is not None
+        self._actions = ActionCodec(self._envs[0].action_space, settings, masked)
         self.spaces = Spaces(
             observation_specs(self._observation_space),
-            action_spec(self._action_space, masked=self._read_mask is not None),
+            self._actions.spec,
         )
 
     def reset(self, seeds: Array) -> Arrays:
@@ -46,7 +47,7 @@ class GymEnvs:
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         final_observation, observation, episode_infos = [], [], {}
         for i, env in enumerate(self._envs):
-            action = to_env_action(self._action_space, actions[i])
+            action = self._actions.to_env(actions[i])
             value, reward[i], terminated[i], truncated[i], info = env.step(action)
             final_observation.append(self._convert(env, value, info, terminated[i]))
             if terminated[i] or truncated[i]:
@@ -80,7 +81,7 @@ class GymEnvs:
         arrays = to_arrays(self._observation_space, value)
         if self._read_mask:
             mask = self._read_mask(env, value, info)
-            arrays[MASK] = checked_mask(mask, self.spaces.actions, terminated)
+            arrays[MASK] = checked_mask(mask, self._actions, terminated)
         return arrays
 
 

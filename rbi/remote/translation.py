@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rbi.config.config import Config
 from rbi.envs.base import TimeStep
-from rbi.envs.conversion.actions import to_env_action
+from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask
 from rbi.envs.conversion.observations import to_arrays
 from rbi.envs.games import make_single_env, probe_spaces
@@ -24,7 +24,9 @@ class Translator:
     def __init__(self, config: Config) -> None:
         self.spaces = probe_spaces(config.game, config.run.env)
         with closing(make_single_env(config.game, config.run.env)) as env:
-            self._observation_space, self._action_space = env.observation_space, env.action_space
+            self._observation_space = env.observation_space
+            masked = self.spaces.actions.masked
+            self._actions = ActionCodec(env.action_space, config.run.env, masked)
         self._info_keys = config.run.env.info_keys
 
     def observation(self, received: Arrays, terminated: bool) -> Arrays:
@@ -35,7 +37,7 @@ class Translator:
         _require_finite(arrays)
         if self.spaces.actions.masked:
             mask = received.get(f"{OBSERVATION}/{MASK}", received.get(MASK))
-            arrays[MASK] = checked_mask(mask, self.spaces.actions, terminated)
+            arrays[MASK] = checked_mask(mask, self._actions, terminated)
         return {name: values[None] for name, values in arrays.items()}
 
     def time_step(self, observation: Arrays, step: Step) -> TimeStep:
@@ -51,7 +53,7 @@ class Translator:
 
     def action(self, action: Array) -> Array:
         """Convert the policy's action [1, ...] to the environment's own action space."""
-        return np.asarray(to_env_action(self._action_space, action[0]))
+        return np.asarray(self._actions.to_env(action[0]))
 
 
 def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:

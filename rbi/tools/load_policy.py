@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.base import TimeStep
-from rbi.envs.conversion.actions import to_env_action
+from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask
 from rbi.envs.conversion.observations import to_arrays
 from rbi.envs.games import find_game, make_single_env, probe_spaces
@@ -82,7 +82,9 @@ class TrainedPolicy:
         rng = np.random.default_rng(seed)
         self._policy = loaded_policy(self._config, self._spaces, saved.weights, mode, rng)
         with closing(self.make_env()) as env:
-            self._observation_space, self._action_space = env.observation_space, env.action_space
+            self._observation_space = env.observation_space
+            masked = self._spaces.actions.masked
+            self._actions = ActionCodec(env.action_space, self._config.run.env, masked)
         self._episode: tuple[PolicyRunner, Array] | None = None  # With the last action.
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
@@ -121,7 +123,7 @@ class TrainedPolicy:
                 action_mask = observation.get(MASK)
             if action_mask is None:
                 raise RbiError("This policy was trained with an action mask. Pass action_mask=.")
-            arrays[MASK] = checked_mask(action_mask, self._spaces.actions, terminated=False)
+            arrays[MASK] = checked_mask(action_mask, self._actions, terminated=False)
         inputs = {name: values[None] for name, values in arrays.items()}
         if self._episode is None:
             stack = self._config.run.env.stack
@@ -132,4 +134,4 @@ class TrainedPolicy:
             runner.observe(last_action, TimeStep(inputs, inputs, rewards, false, false, false))
         action = runner.act().action
         self._episode = runner, action
-        return to_env_action(self._action_space, action[0])
+        return self._actions.to_env(action[0])

@@ -13,7 +13,7 @@ from rbi.algorithms.registry import OFFLINE
 from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
-from rbi.envs.conversion.actions import action_spec, from_env_action
+from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.observations import observation_specs, to_arrays
 from rbi.envs.games import Game, find_game, probe_spaces
 from rbi.envs.suites.single_atari import to_greyscale_frame
@@ -45,7 +45,7 @@ def import_minari(
     defaults = Config.from_values(OFFLINE, game.id, {"preset": ""})
     config = overridden(defaults, [*([] if game_name else _env_overrides(spec, game)), *overrides])
     spaces = probe_spaces(game.id, config.run.env)
-    _require_same_spaces(dataset, game, spaces)
+    _require_same_spaces(dataset, game, config, spaces)
     with DataSetWriter(out, Setting.of(game.id, config.values(), spaces), [dataset.id]) as writer:
         for number, episode in enumerate(_episodes(dataset, folder)):
             if len(episode):
@@ -131,15 +131,14 @@ def _env_overrides(spec: Mapping[str, Any], game: Game) -> list[Override]:
     return [Override(key, value, "The data set's environment") for key, value in values.items()]
 
 
-def _require_same_spaces(dataset: Any, game: Game, spaces: Spaces) -> None:
+def _require_same_spaces(dataset: Any, game: Game, config: Config, spaces: Spaces) -> None:
     """Raise `RbiError` unless the data set has the environment's observation and action spaces."""
     space = dataset.observation_space
     is_screen = game.is_atari and len(space.shape or ()) > 1 and space.shape[2:] in ((), (3,))
     observations = spaces.observations if is_screen else observation_specs(space)
     has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK in space.spaces
-    found = Spaces(
-        observations, action_spec(dataset.action_space, has_mask and spaces.actions.masked)
-    )
+    actions = ActionCodec(dataset.action_space, config.run.env, has_mask and spaces.actions.masked)
+    found = Spaces(observations, actions.spec)
     if found != spaces:
         raise RbiError(
             f"The data set has {found}, but {game.name} has {spaces}. Make them agree with --game, "
@@ -166,14 +165,14 @@ def _convert_episode(
         return row
 
     writer = EpisodeWriter(number, require_finite(observation(0)))
+    try:
+        codec = ActionCodec(dataset.action_space, config.run.env, masked=False)
+        actions, _ = codec.from_env_batched(episode.actions)
+    except RbiError as error:
+        raise RbiError(f"Episode {number}: {error} The episodes before it were kept.") from error
     for t in range(len(episode)):
-        space, action = dataset.action_space, episode.actions[t]
-        if not isinstance(space, gymnasium.spaces.Box) and action not in space:
-            raise RbiError(
-                f"Episode {number} has the action {action}, which {space} lacks. {_REMEDY}"
-            )
         step = {
-            "action": from_env_action(space, action),
+            "action": actions[t, ...],
             "reward": np.array(episode.rewards[t], np.float32),
             "terminated": np.array(episode.terminations[t], bool),
             "life_lost": np.array(False),

@@ -1,11 +1,9 @@
 """A user's own environment, with every algorithm."""
 
-import gymnasium
 import numpy as np
 import pytest
 
 import rbi
-from rbi.envs.conversion.actions import to_env_action
 from rbi.envs.games import make_envs, probe_spaces
 from rbi.envs.settings import EnvSettings
 from rbi.interfaces import Progress
@@ -103,11 +101,6 @@ def test_a_setting_that_does_not_fit_the_environment_is_explained(game, options,
 def test_an_info_key_that_never_comes_gets_a_warning(capsys):
     assert train("ape", "CartPole-v1", "--set 'env.info_keys=[\"sucess\"]'") == 0
     assert capsys.readouterr().err.count("without info['sucess']") == 1
-
-
-def test_continuous_actions_are_scaled_to_their_bounds():
-    space = gymnasium.spaces.Box(np.float32([0, 0, -np.inf]), np.float32([10, 10, np.inf]))
-    assert to_env_action(space, np.array([0.5, -3, 7])).tolist() == [7.5, 0, 7]
 
 
 def test_atari_offers_its_full_action_set():

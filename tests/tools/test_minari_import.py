@@ -75,7 +75,7 @@ def test_colour_screens_are_preprocessed_as_in_training():
 
 @pytest.mark.parametrize(
     "field, value, message",
-    [("rewards", np.nan, "NaN or infinity"), ("actions", 7, "the action 7")],
+    [("rewards", np.nan, "NaN or infinity"), ("actions", 7, "The action 7")],
 )
 def test_an_invalid_value_is_named(field, value, message, tmp_path, capsys):
     create(gym.make("CartPole-v1"), corrupt=lambda steps: steps[field].__setitem__(2, value))

@@ -1,57 +1,116 @@
-"""Converts actions between an environment's action space and the arrays of a policy."""
+"""Converts actions between an environment's action space and the arrays of a policy.
 
+A policy's action is flat, whatever the space: first its choices, each counted from 0, and then its
+numbers, whose bounds are at -1 and 1. The parts of a Tuple or a Dict follow in the space's order.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rbi.envs.conversion.action_parts import Choices, Numbers, part_of
+from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
-from rbi.interfaces import ActionSpec, Array
+from rbi.interfaces import ActionKind, ActionSpec, Array
 
 
-def action_spec(space: spaces.Space[Any], masked: bool) -> ActionSpec:
-    """Return the `ActionSpec` of an action space, or raise an error if it is not supported."""
-    if isinstance(space, spaces.Discrete):
-        return ActionSpec(int(space.n), masked=masked)
-    if isinstance(space, spaces.MultiDiscrete):
-        parts = tuple(space.nvec.ravel().tolist())
-        return ActionSpec(sum(parts), "MultiDiscrete", parts, masked)
-    if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
-        return ActionSpec(space.low.size, "Box", bounded=space.is_bounded())
-    raise RbiError(
-        f"No algorithm supports the action space {space}. Wrap the environment so that it takes "
-        "a Discrete, a MultiDiscrete or a Box of floats."
-    )
+class ActionCodec:
+    """Converts the actions of one space, or raises RbiError if no algorithm can act in it."""
+
+    def __init__(self, space: spaces.Space[Any], settings: EnvSettings, masked: bool) -> None:
+        self.space = space
+        leaves = named_leaves(space, None, "action")
+        self._parts = [part_of(leaf, name, settings.version) for name, leaf, _ in leaves]
+        choices = [part for part in self._parts if isinstance(part, Choices)]
+        numbers = [part for part in self._parts if isinstance(part, Numbers)]
+        self._columns: dict[Choices | Numbers, slice] = {}
+        self._width = 0
+        for part in sorted(self._parts, key=lambda part: isinstance(part, Numbers)):
+            start, self._width = self._width, self._width + math.prod(part.shape)
+            self._columns[part] = slice(start, self._width)
+        if not self._width:
+            raise RbiError(f"The action space {space} is empty. Give it something to choose.")
+        sizes = tuple(size for part in choices for size in part.sizes.tolist())
+        count = self._width - len(sizes)
+        kind: ActionKind = "Mixed" if sizes and count else "MultiDiscrete" if sizes else "Box"
+        if isinstance(space, spaces.Discrete):
+            self.spec = ActionSpec(sizes[0], masked=masked)
+        else:
+            bounded = all(part.bounded for part in numbers)
+            self.spec = ActionSpec(sum(sizes) + count, kind, sizes, masked, bounded=bounded)
+
+    def to_env(self, action: Array) -> Any:
+        """Convert one of a policy's actions to a member of the space. Numbers are clipped."""
+        if isinstance(self.space, spaces.Discrete):
+            return int(self.space.start) + int(action)
+        return self._nested(action)
+
+    def to_env_batched(self, actions: Array) -> Any:
+        """Convert a policy's actions [N, ...] to the batched form that a `VectorEnv` takes."""
+        return self._nested(actions.reshape(len(actions), self._width))
+
+    def from_env_batched(self, actions: Any) -> tuple[Array, int]:
+        """Convert N logged actions, in Gymnasium's batched form, to a policy's [N, ...].
+
+        Returns:
+            The actions, and how many of them lay outside the bounds of a Box and were clipped.
+
+        Raises:
+            RbiError: If a type or a shape is wrong, a number is not finite, or a choice is not in
+                its space.
+        """
+        if actions is None:
+            raise RbiError(f"There are no actions. Give members of {self.space}.")
+        leaves = named_leaves(self.space, actions, "action")
+        results = [part.from_env(leaf[2]) for part, leaf in zip(self._parts, leaves, strict=True)]
+        if len(counts := {len(values) for values, _ in results}) > 1:
+            raise RbiError(
+                f"The parts of the actions have {sorted(counts)} rows. Give one for each step."
+            )
+        converted = self.spec.blank(count := counts.pop())
+        columns, clipped = converted.reshape(count, self._width), np.zeros(count, bool)
+        for part, (values, outside) in zip(self._parts, results, strict=True):
+            columns[:, self._columns[part]] = values
+            clipped |= outside
+        return converted, int(clipped.sum())
+
+    def _nested(self, actions: Array) -> Any:
+        """Convert flat actions [..., width] to the space's own tuples, dicts and arrays."""
+        values = [part.to_env(actions[..., self._columns[part]]) for part in self._parts]
+        return _nest(self.space, iter(values))
 
 
-def to_env_action(space: spaces.Space[Any], action: Array) -> Any:
-    """Convert a policy's action to the environment's.
+def named_leaves(
+    space: spaces.Space[Any], value: Any, name: str
+) -> Iterator[tuple[str, spaces.Space[Any], Any]]:
+    """Yield the name, the space and the value of each part of nested Tuples and Dicts.
 
-    A Box's is scaled from [-1, 1] and clipped.
+    A `value` of None is None in every part. Any other has to be nested as the space is.
     """
-    if isinstance(space, spaces.Discrete):
-        return int(space.start + action)
-    if isinstance(space, spaces.MultiDiscrete):
-        return (space.start + action.reshape(space.shape)).astype(space.dtype)
-    assert isinstance(space, spaces.Box)
-    centre, half_width = _centre_and_half_width(space)
-    scaled = centre + action.reshape(space.shape) * half_width
-    return scaled.clip(space.low, space.high).astype(space.dtype)
+    if isinstance(space, spaces.Dict):
+        parts: Mapping[Any, spaces.Space[Any]] = space.spaces
+        fits = isinstance(value, Mapping) and value.keys() == parts.keys()
+        form = f"a dict with the keys {list(parts)}"
+    elif isinstance(space, spaces.Tuple):
+        parts = dict(enumerate(space.spaces))
+        fits = isinstance(value, tuple | list) and len(value) == len(parts)
+        form = f"a tuple of {len(parts)} parts"
+    else:
+        yield name, space, value
+        return
+    if value is not None and not fits:
+        raise RbiError(f"The {name} does not have the parts of {space}. Give {form}.")
+    for key, part in parts.items():
+        yield from named_leaves(part, None if value is None else value[key], f"{name}/{key}")
 
 
-def from_env_action(space: spaces.Space[Any], action: Any) -> Array:
-    """Convert an environment's action to the policy's: the inverse of `to_env_action`."""
-    if isinstance(space, spaces.Discrete):
-        return np.array(np.reshape(action, ()) - space.start, np.int32)
-    if isinstance(space, spaces.MultiDiscrete):
-        return np.ravel(action - space.start).astype(np.int32)
-    assert isinstance(space, spaces.Box)
-    centre, half_width = _centre_and_half_width(space)
-    return np.ravel((action - centre) / np.where(half_width > 0, half_width, 1)).astype(np.float32)
-
-
-def _centre_and_half_width(space: spaces.Box) -> tuple[Array, Array]:
-    """Return the centre and half the width of a Box. Unbounded dimensions get 0 and 1."""
-    bounded = space.bounded_below & space.bounded_above
-    low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
-    return (low + high) / 2, (high - low) / 2
+def _nest(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:
+    """Arrange the values of a space's parts in its tuples and dicts: `named_leaves` in reverse."""
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, leaves) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, leaves) for part in space.spaces)
+    return next(leaves)

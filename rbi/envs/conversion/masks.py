@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rbi.envs.conversion.actions import ActionCodec, named_leaves
 from rbi.errors import RbiError
-from rbi.interfaces import MASK, ActionSpec, Array
+from rbi.interfaces import MASK, Array
 
 MaskReader: TypeAlias = Callable[[gymnasium.Env[Any, Any], Any, Mapping[str, Any]], Any]
 """Returns the action mask, given the environment, its observation and its `info`."""
@@ -20,7 +21,7 @@ def find_mask(env: gymnasium.Env[Any, Any]) -> MaskReader | None:
     The mask is looked for in a Dict observation, then in a method `action_masks` (as in
     sb3-contrib), then in `info`.
     """
-    if not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
+    if all(_is_continuous(part) for _, part, _ in named_leaves(env.action_space, None, "action")):
         return None
     if isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.spaces:
         return lambda _, observation, __: observation[MASK]
@@ -31,23 +32,39 @@ def find_mask(env: gymnasium.Env[Any, Any]) -> MaskReader | None:
     return None
 
 
-def checked_mask(given: Any, actions: ActionSpec, terminated: bool) -> Array:
-    """Check an environment's mask, and return it as booleans [A], true for allowed actions.
+def checked_mask(given: Any, actions: ActionCodec, terminated: bool) -> Array:
+    """Check an environment's mask, and return it as booleans [A], true for allowed choices.
 
     No action follows a terminal state, so there the mask is ignored and all are allowed.
     """
+    spec = actions.spec
     if terminated:
-        return np.ones(actions.size, bool)
-    flat = [np.ravel(part) for part in given] if isinstance(given, tuple) else [np.ravel(given)]
-    mask = np.concatenate(flat).astype(bool)
-    if given is None or len(mask) != actions.size:
+        return np.ones(spec.choices, bool)
+    mask = _flat(given, actions.space)
+    if given is None or len(mask) != spec.choices or mask.dtype.kind not in "biuf":
         raise RbiError(
-            f"The environment's action mask is {given!r}. Give one of {actions.size} entries with "
+            f"The environment's action mask is {given!r}. Give one of {spec.choices} entries with "
             "every observation, or set env.action_mask = false."
         )
-    if not all(part.any() for part in np.split(mask, np.cumsum(actions.parts[:-1], dtype=int))):
+    mask = mask.astype(bool)
+    if not np.logical_or.reduceat(mask, np.cumsum([0, *spec.parts[:-1]])).all():
         raise RbiError(
             "The environment's action mask allows no action, but its episode has not terminated. "
             "Allow one, or end the episode."
         )
     return mask
+
+
+def _flat(given: Any, space: spaces.Space[Any] | None) -> Array:
+    """Flatten a mask, which may be nested as Gymnasium's `space.sample` takes it."""
+    if isinstance(space, spaces.Tuple | spaces.Dict) and isinstance(given, tuple | Mapping):
+        leaves = named_leaves(space, given, "action mask")
+        parts = [_flat(mask, part) for _, part, mask in leaves if not _is_continuous(part)]
+        return np.concatenate(parts)
+    if isinstance(given, tuple) and given:
+        return np.concatenate([_flat(part, None) for part in given])
+    return np.ravel(given)
+
+
+def _is_continuous(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"
