@@ -12,6 +12,7 @@ dependencies:
   - pip
   - pip:
       - ale-py>=0.12.1
+      - cloudpickle>=3.0
       - gymnasium>=1.2
       - lz4>=4.3
       - matplotlib>=3.9

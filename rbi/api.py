@@ -3,12 +3,12 @@
 import logging
 import os
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gymnasium
 import torch
 
 from rbi.config.keys import canonical
@@ -17,6 +17,7 @@ from rbi.errors import RbiError, StoppedError
 from rbi.imports import importing
 from rbi.runs.directory import RunDirectory
 from rbi.runs.run import Evaluation, Run
+from rbi.runtime.launch.objects import reference_to
 from rbi.runtime.launch.progress import progress_display
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_selector import RunSelector
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 def train(
     algorithm: str | type,
-    game: str | Callable[..., Any],
+    game: str | Callable[..., Any] | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv,
     config: Mapping[str, Any] | PathLike | None = None,
     on_eval: Callable[[Evaluation], object] | None = None,
     *,
@@ -53,7 +54,8 @@ def train(
 
     Args:
         algorithm: Such as "rbi" or "ppo", or a subclass of `rbi.Algorithm`.
-        game: A name as on the command line, or a class or function that makes an environment.
+        game: A name as on the command line, anything that makes an environment when it is called,
+            or an environment, which is copied.
         config: Settings, nested or by dotted key, or a TOML file of them.
         on_eval: Called with each `Evaluation`, in order. If it returns true, the run is saved and
             stops. If it raises, the run is saved and stops, and the exception is passed on.
@@ -73,7 +75,7 @@ def train(
     named = {"preset": preset, "steps": steps, "seed": seed}
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]
-    algorithm, game = _import_name(algorithm, serial), _import_name(game, serial)
+    algorithm, game = reference_to(algorithm), reference_to(game)
     selector = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
     stop, raised = StopRequest(), []
 
@@ -150,27 +152,6 @@ def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
 def _plain(value: Any) -> Any:
     """Convert numpy's numbers and arrays, as a hyperparameter search gives them, to Python's."""
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _import_name(given: str | Callable[..., Any], serial: bool) -> str:
-    """Return the name under which another process can import the user's class or function."""
-    if isinstance(given, str):
-        return given
-    name, module = getattr(given, "__qualname__", ""), sys.modules.get(given.__module__)
-    if getattr(module, name, None) is not given:
-        raise RbiError(
-            f"{given!r} has no name to import it by. Give a class or function that is defined at "
-            'the top of a module, and its arguments as config={"env.kwargs": ...}.'
-        )
-    file = getattr(module, "__file__", None)
-    if given.__module__ != "__main__" or (serial and not file):
-        return f"{given.__module__}:{name}"
-    if not file:
-        raise RbiError(
-            f"{name} is defined in a notebook or at a prompt, where actors can't import it. "
-            "Move it to a file, or pass serial=True."
-        )
-    return f"{file}:{name}"
 
 
 def _path(path: PathLike | None) -> Path | None:

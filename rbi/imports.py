@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +15,10 @@ from rbi.errors import RbiError, did_you_mean
 
 importing: ContextVar[str | None] = ContextVar("importing", default=None)
 """The user's module or file that is being imported at this moment, if any."""
+IN_MEMORY = "python@"
+"""The start of the reference `python@TOKEN:name`, of an object that has no name to import it by."""
+given_objects: dict[str, Callable[[], Any]] = {}
+"""The objects that this process was given, by reference. Each is a function that returns it."""
 
 
 class WrongArgumentsError(RbiError):
@@ -28,20 +32,48 @@ def absolute_reference(reference: str) -> str:
 
 
 def short_reference(reference: str) -> str:
-    """Return the reference without its file's folder.
+    """Return the reference without its file's folder, or without its token.
 
-    Runs are numbered and listed under this name, since the file may move.
+    Runs are numbered and listed under this name, since the file may move, and an object gets a new
+    token in each process.
     """
     source, _, name = reference.rpartition(":")
+    if source.startswith(IN_MEMORY):
+        return f"python:{name}"
     return f"{Path(source).name}:{name}" if source.endswith(".py") else reference
 
 
-def find_named(reference: str) -> Any:
-    """Import and return the object that a reference names."""
+def is_in_memory(reference: str) -> bool:
+    """Return whether a reference names an object of a notebook, or one that has no name."""
+    return reference.startswith((IN_MEMORY, "__main__:"))
+
+
+def is_defined(reference: str) -> bool:
+    """Import a reference's source, and return whether `find_named` would find the object."""
     source, _, name = reference.rpartition(":")
-    if not hasattr(module := import_source(source), name):
-        raise RbiError(f"{source} does not define {name!r}.{did_you_mean(name, dir(module))}")
-    return getattr(module, name)
+    return reference in given_objects or (
+        not source.startswith(IN_MEMORY) and hasattr(import_source(source), name)
+    )
+
+
+def find_named(reference: str, verb: str = "does not define") -> Any:
+    """Import and return the object that a reference names. `verb` is for the error if it can't."""
+    source, _, name = reference.rpartition(":")
+    if is_in_memory(reference):
+        if reference in given_objects:
+            return given_objects[reference]()
+        if not is_defined(reference):
+            raise RbiError(
+                f"{short_reference(reference)} was given to rbi.train as an object, which this "
+                "process does not have. Give it again from Python: rbi.train(algorithm, game, "
+                "run_dir=RUN) resumes the run, and rbi.load_policy(RUN, game=game) loads its "
+                "agent. For runs that commands can use too, define it at the top of a module."
+            )
+    if hasattr(module := import_source(source), name):
+        return getattr(module, name)
+    if reference in given_objects:
+        return given_objects[reference]()
+    raise RbiError(f"{source} {verb} {name!r}.{did_you_mean(name, dir(module))}")
 
 
 def require_fit(

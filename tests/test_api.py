@@ -77,7 +77,7 @@ def test_ctrl_c_saves_and_then_interrupts_the_caller():
 
 
 def test_what_can_not_be_stored_or_imported_is_explained():
-    with pytest.raises(rbi.RbiError, match="top of a module"):
+    with pytest.raises(rbi.RbiError, match="gave a NoneType"):
         rbi.train("ppo", lambda: None)
     with pytest.raises(rbi.RbiError, match="can't be stored"):
         rbi.train("ppo", "CartPole-v1", {"env.kwargs": {"render_mode": None}})
@@ -98,7 +98,6 @@ if {guard}:
     [
         ("__name__ == '__main__'", True, False, "finished"),
         ("True", False, True, "finished"),
-        ("True", False, False, "pass serial=True"),
     ],
 )
 def test_an_environment_of_the_script_itself(guard, in_file, serial, expected, tmp_path):

@@ -18,7 +18,7 @@ _MAX_STEPS_PER_MESSAGE = 5
 
 
 def watch(
-    identifier: str | None = None,
+    identifier: str | os.PathLike[str] | None = None,
     resume: int = -1,
     basedir: str | os.PathLike[str] | None = None,
     *,
@@ -34,7 +34,7 @@ def watch(
     checkpoint. It only reads the run's files.
 
     Args:
-        identifier: The run's identifier, or its path. None means the newest run.
+        identifier: The run's identifier, its path, or its `Run`. None means the newest run.
         resume: The experiment's number, or -1 for the last.
         basedir: The base directory. By default $RBI_BASE_DIR, or else ~/data/rbi.
         game: The run's environment. Needed only if the identifier was used with several.

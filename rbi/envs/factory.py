@@ -1,5 +1,6 @@
 """Creating one Gymnasium environment from its id, with its arguments and wrappers."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,12 @@ from gymnasium.envs.registration import load_env_creator
 from rbi.envs.settings import EnvSettings
 from rbi.envs.suites import extras, minatar
 from rbi.envs.suites.external import ExternalEnv
-from rbi.errors import RbiError, did_you_mean
-from rbi.imports import import_source, require_fit
+from rbi.errors import RbiError
+from rbi.imports import find_named, is_defined, is_in_memory, require_fit, short_reference
 from rbi.interfaces import OUTSIDE
+
+_made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The unwrapped environments that this process has made and that still exist, by `id`."""
 
 
 def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
@@ -21,7 +25,6 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
     source is a module or a file that either defines `name` or registers it with Gymnasium.
     """
     source, _, name = game_id.rpartition(":")
-    is_defined = source and hasattr(import_source(source), name)
     if not source and (minatar_game := name.removeprefix(minatar.PREFIX)) in minatar.GAMES:
         arguments = (minatar_game, settings.full_action_space)
         require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
@@ -31,14 +34,27 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
     elif not source and name in extras.BULLET_IDS:
         extras.register_bullet(name)
         env = extras.QuietStart(_make_registered(name, settings.kwargs))
-    elif is_defined or name not in gymnasium.registry:
+    elif (source and is_defined(game_id)) or name not in gymnasium.registry:
         env = _call_factory(game_id, (), settings.kwargs, "env.kwargs")
     else:
         env = _make_registered(name, settings.kwargs)
+    if settings.version >= 2:
+        _require_new(game_id, env)
     for wrapper in settings.wrappers:
         own_kwargs = {key: value for key, value in wrapper.items() if key != "name"}
         env = _call_factory(wrapper["name"], (env,), own_kwargs, "env.wrappers")
     return env
+
+
+def _require_new(game_id: str, env: Any) -> None:
+    """Raise RbiError if the environment inside `env`'s wrappers was handed out before."""
+    if id(inner := env.unwrapped) in _made:
+        raise RbiError(
+            f"{short_reference(game_id)} has returned the same {type(inner).__name__} object "
+            "twice, so episodes would be mixed up. Create a new environment in each call. To have "
+            "one copied, pass the environment itself to rbi.train."
+        )
+    _made[id(inner)] = inner
 
 
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -62,12 +78,8 @@ def _call_factory(
 
     `key` is the config key that errors name as the source of `kwargs`.
     """
-    source, _, name = reference.rpartition(":")
-    module = import_source(source)
-    if not hasattr(module, name):
-        suggestion = did_you_mean(name, dir(module))
-        raise RbiError(f"{source} neither defines nor registers {name!r}.{suggestion}")
-    env = factory = getattr(module, name)
+    env = factory = find_named(reference, "neither defines nor registers")
+    reference = short_reference(reference) if is_in_memory(reference) else reference
     if callable(factory):
         require_fit(reference, factory, args, kwargs, key)
         if isinstance(env := factory(*args, **kwargs), gymnasium.Env):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.weights import loaded_policy
+from rbi.runtime.launch.objects import reference_to
 from rbi.runtime.launch.saved_agent import SavedAgent
 
 
@@ -26,6 +28,7 @@ def load_policy(
     source: str | os.PathLike[str],
     checkpoint: str | int = "last",
     *,
+    game: Any = None,
     mode: str | None = None,
     seed: int | None = None,
     base_dir: str | os.PathLike[str] | None = None,
@@ -38,6 +41,8 @@ def load_policy(
     Args:
         source: A file written by `rbi export`, a run's path, or a unique part of a run's name.
         checkpoint: Which of a run's weights to load: "last", "best", or the step of a snapshot.
+        game: The environment, as `rbi.train` takes it. Needed only if the run was trained on an
+            object, such as a lambda, in another process.
         mode: One of the algorithm's evaluation modes. By default, its first.
         seed: The seed for the policy's random choices. By default they differ on each load.
         base_dir: Where to look up a run's name. By default $RBI_BASE_DIR, or else ~/data/rbi.
@@ -66,7 +71,11 @@ def load_policy(
     """
     base = Path(base_dir) if base_dir else None
     saved = SavedAgent.find(os.fspath(source), base, str(checkpoint), allow_import)
-    return TrainedPolicy(saved.permitted(), mode, seed)
+    saved = saved.permitted()
+    if game is not None:
+        game_id = find_game(reference_to(game)).id
+        saved = replace(saved, config=replace(saved.config, game=game_id))
+    return TrainedPolicy(saved, mode, seed)
 
 
 class TrainedPolicy:

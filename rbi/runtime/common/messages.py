@@ -59,6 +59,8 @@ class Session(Message):
     """The number of this launch of the run. Each resume is a new launch."""
     generation: int = 0
     """How many times this launch has had to create the store again."""
+    needs_caller: bool = False
+    """Whether the run uses an object that only the learner and its own workers have."""
 
     @property
     def is_scored_by_clients(self) -> bool:

@@ -142,6 +142,12 @@ def _require_workable(session: Session, options: WorkerOptions) -> None:
         raise RbiError(
             "Only thin clients can step this run's environment. Use `rbi serve` instead."
         )
+    if session.needs_caller:
+        raise RbiError(
+            "This run uses an object or a Gymnasium id that only its own Python process has, so "
+            "no other command can add actors. Give rbi.train a higher actors.count, or train on "
+            "a class or function that is defined at the top of a module."
+        )
     has_more_envs = (options.num_envs or 0) > session.config["actors.num_envs"]
     if not (has_more_envs or options.device or options.exploration):
         return

@@ -12,6 +12,7 @@ from rbi.runtime.launch.run_plan import PreparedRun
 from rbi.runtime.learner.inline_evaluator import CLIENTS
 from rbi.runtime.learner.learner import Learner
 
+_NOT_STORED = "The run stores no copy of your objects, so commands such as `rbi resume` lack them."
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +57,10 @@ def announce_finish(run: PreparedRun, learner: Learner, last: EvalSnapshot | Non
     _log.info("Results: %s", run.directory.path)
     path = shlex.quote(str(run.directory.path))
     _log.info("To plot it:  rbi plot %s", path)
-    if not run.config.game.startswith(OUTSIDE):
+    if run.needs_caller:
+        _log.info("To watch it: rbi.watch(%r), in this Python process", str(run.directory.path))
+        _log.info("To train on: %s, and more steps. %s", _call_again(run), _NOT_STORED)
+    elif not run.config.game.startswith(OUTSIDE):
         _log.info("To watch it: rbi play %s --video agent.gif", path)
 
 
@@ -65,12 +69,18 @@ def announce_stop(
 ) -> None:
     """Log why the run has stopped early, and how to resume it."""
     _log.info("Stopped by %s at %s steps, and saved.", reason, f"{learner.steps:,}")
-    _log.info("%s", how_to_resume(run.directory, options))
+    _log.info("%s", how_to_resume(run, options))
 
 
-def how_to_resume(run: RunDirectory, options: LaunchOptions) -> str:
-    """Return a sentence with the command that resumes the run."""
-    words = ["rbi", "resume", str(run.path)]
+def _call_again(run: PreparedRun) -> str:
+    return f"call rbi.train with the same objects and run_dir={str(run.directory.path)!r}"
+
+
+def how_to_resume(run: PreparedRun, options: LaunchOptions) -> str:
+    """Return a sentence with the command or the call that resumes the run."""
+    if run.needs_caller:
+        return f"To go on: {_call_again(run)}. {_NOT_STORED}"
+    words = ["rbi", "resume", str(run.directory.path)]
     if cluster := options.cluster:
         words += ["--ray", cluster.address]
         words += ["--n-actors", str(cluster.actors)] if cluster.actors else []

@@ -24,7 +24,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import Packed
 from rbi.runs.provenance import git_commit, package_versions
 from rbi.runs.record import Launch, Record
-from rbi.runs.trust import is_own_run, named_code, require_permission, sign
+from rbi.runs.trust import agent_code, is_own_run, named_code, require_permission, sign
 from rbi.runtime.common.weights import loaded_policy
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_selector import RunSelector
@@ -32,6 +32,7 @@ from rbi.runtime.launch.saved_agent import SavedAgent, stored_config
 from rbi.runtime.launch.setup import ResolvedConfig, default_config, set_up, with_data
 from rbi.runtime.system import devices
 from rbi.runtime.system.restarts import no_actors
+from rbi.runtime.workers.handover import needs_caller, pack
 from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
 
 
@@ -46,6 +47,13 @@ class PreparedRun(ResolvedConfig):
     """The checkpoint to resume from, if there is one."""
     weights: Packed | None
     """Weights to start from in place of the checkpoint's, for --init-from and --from-best."""
+    handover: bytes
+    """The pickled objects that the launch's own workers could not import."""
+
+    @property
+    def needs_caller(self) -> bool:
+        """Whether the run uses an object or a Gymnasium id that only this process has."""
+        return any(map(needs_caller, _names(self.config)))
 
 
 def prepare_run(options: LaunchOptions) -> AbstractContextManager[PreparedRun]:
@@ -77,7 +85,7 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
     if config.run.seed == "random":
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
-    resolved = _resolve(config, options)
+    resolved, handover = _resolve(config, options), _handover(config, options)
     weights = source.weights if source else None
     if weights:  # Raises if they do not fit this network.
         loaded_policy(config, resolved.spaces, weights, None, np.random.default_rng(0))
@@ -99,7 +107,12 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
             )
             run.create(record, to_toml(config))
         yield PreparedRun(
-            **vars(resolved), directory=run, record=record, checkpoint=None, weights=weights
+            **vars(resolved),
+            directory=run,
+            record=record,
+            checkpoint=None,
+            weights=weights,
+            handover=handover,
         )
 
 
@@ -131,7 +144,7 @@ def _resume_run(
             config = dataclasses.replace(config, game=game_id)
         if config.algorithm != record.algorithm_id:
             changes["algorithm"] = (record.algorithm_id, config.algorithm)
-        resolved = _resolve(config, options)
+        resolved, handover = _resolve(config, options), _handover(config, options)
         checkpoint = Checkpoints(run).recover()
         weights = Checkpoints(run).weights("best") if options.from_best else None
         if checkpoint is None and init_from:  # The run died before its first checkpoint.
@@ -140,7 +153,12 @@ def _resume_run(
         run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
         record = run.record()
         yield PreparedRun(
-            **vars(resolved), directory=run, record=record, checkpoint=checkpoint, weights=weights
+            **vars(resolved),
+            directory=run,
+            record=record,
+            checkpoint=checkpoint,
+            weights=weights,
+            handover=handover,
         )
 
 
@@ -154,6 +172,18 @@ def _resolve(config: Config, options: LaunchOptions) -> ResolvedConfig:
     if options.cluster and not resolved.allocation.has_actors:
         raise no_actors(config.game)
     return resolved
+
+
+def _handover(config: Config, options: LaunchOptions) -> bytes:
+    """Pickle what the launch's own workers could not import, if it has any workers."""
+    return pack(_names(config)) if options.workers == "own" else b""
+
+
+def _names(config: Config) -> set[str]:
+    """Return the ids and references of the environments and the user's code that a run uses."""
+    values = config.values()
+    code = [*named_code(config.game, values), *agent_code(config.algorithm, values)]
+    return {config.game, config.evaluation_game()[0], *code}
 
 
 def _initial_agent(name: str, options: LaunchOptions) -> SavedAgent:

@@ -82,7 +82,8 @@ def set_up(config: Config) -> ResolvedConfig:
     if config.run.log.wandb:
         require_wandb()
     if config.run.eval.env or config.run.eval.kwargs:
-        require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
+        for _ in range(2):  # The second time shows whether one object is handed out again.
+            require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     devices.find_device(config.run.actors.device)
     allocation = CoreAllocation(
         settings=config.run,

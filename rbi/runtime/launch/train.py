@@ -75,7 +75,7 @@ def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
         except StopInterrupt:
             prepared.directory.set_state("stopped")
             _log.info("Stopped by %s before training began.", stop.reason)
-            _log.info("%s", how_to_resume(prepared.directory, options))
+            _log.info("%s", how_to_resume(prepared, options))
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             _log.debug("The launch ended with an error.", exc_info=True)
@@ -84,9 +84,7 @@ def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
                     "stopped" if interrupted else "failed", str(error) or None
                 )
             if isinstance(error, RbiError):
-                raise FailedError(
-                    f"{error}\n{how_to_resume(prepared.directory, options)}"
-                ) from error
+                raise FailedError(f"{error}\n{how_to_resume(prepared, options)}") from error
             raise
     return prepared.directory
 
@@ -108,6 +106,7 @@ def _assemble(
         config=config.values(),
         actors=prepared.allocation.first_actors,
         launch=len(prepared.record.launches) - 1,
+        needs_caller=prepared.needs_caller,
     )
     store = Store(Path(prepared.record.latest.store))
     parts.callback(store.remove)
@@ -193,7 +192,8 @@ def _start_pool(
     counts[Role(name=EVALUATOR)] = session.evaluators()
     if options.workers == "outside":
         counts = {}
-    return closing(Supervisor(prepared.directory.path, counts, settings.actors.timeout))
+    path, timeout = prepared.directory.path, settings.actors.timeout
+    return closing(Supervisor(path, counts, timeout, prepared.handover))
 
 
 def _record_end(

@@ -29,6 +29,14 @@ def python_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
+def unnamed_file(label: str) -> int:
+    """Create a file that no path leads to, in memory if possible, and return its descriptor."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(label)
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 class ParentDeathPipe:
     """A pipe whose write end only the parent holds, so that it closes when the parent dies.
 
@@ -79,11 +87,7 @@ class HeartbeatFile:
     @classmethod
     def create(cls) -> Self:
         """Create the file, in memory if possible, so that a full disk can't fail a heartbeat."""
-        if hasattr(os, "memfd_create"):
-            heartbeat = cls(os.memfd_create("rbi-heartbeat"))
-        else:
-            with tempfile.TemporaryFile() as file:
-                heartbeat = cls(os.dup(file.fileno()))
+        heartbeat = cls(unnamed_file("rbi-heartbeat"))
         os.write(heartbeat.descriptor, _TIMES.pack(time.monotonic(), 0))
         return heartbeat
 

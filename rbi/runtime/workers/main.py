@@ -1,6 +1,6 @@
 """The entry point of a worker process.
 
-The supervisor runs `python -m rbi.runtime.workers.main ROLE RUN HEARTBEAT_FD`.
+The supervisor runs `python -m rbi.runtime.workers.main ROLE RUN HEARTBEAT_FD [HANDOVER_FD]`.
 """
 
 import faulthandler
@@ -23,7 +23,9 @@ class _Terminated(BaseException):
     """Raised on SIGTERM. Unlike the signal's default action, it lets environments close."""
 
 
-def main(role_json: str, run_path: str, heartbeat: HeartbeatFile) -> None:
+def main(
+    role_json: str, run_path: str, heartbeat: HeartbeatFile, handover: int | None = None
+) -> None:
     """Set up signals and crash reports, then run the worker's loop until it fails or is ended.
 
     `role_json` is an encoded `Role`. Errors are written to `heartbeat`, for the supervisor.
@@ -39,6 +41,11 @@ def main(role_json: str, run_path: str, heartbeat: HeartbeatFile) -> None:
         # These are slow to import, so `exit_with_parent` comes first.
         from rbi.runtime.common.messages import Role
 
+        if handover is not None:
+            from rbi.runtime.workers.handover import unpack
+
+            unpack(handover)
+            os.close(handover)
         role = Role.model_validate_json(role_json)
         module = role.cluster.relay if role.cluster else "rbi.runtime.workers.loop"
         importlib.import_module(module).serve(role, Path(run_path), heartbeat.beat)
@@ -57,4 +64,4 @@ def _raise_terminated(*_: object) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], HeartbeatFile(int(sys.argv[3])))
+    main(sys.argv[1], sys.argv[2], HeartbeatFile(int(sys.argv[3])), *map(int, sys.argv[4:]))

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from rbi.runtime.system.process import (
     ParentDeathPipe,
     python_command,
     python_environment,
+    unnamed_file,
 )
 from rbi.runtime.system.restarts import RestartPolicy, hung
 from rbi.runtime.system.timers import Stopwatch
@@ -32,16 +33,17 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 class _Process:
     """A worker process in a process group of its own, which dies when this process does."""
 
-    def __init__(self, role: Role, run_path: Path) -> None:
+    def __init__(self, role: Role, run_path: Path, handover: Sequence[int]) -> None:
         self.heartbeat, self._death_pipe = HeartbeatFile.create(), ParentDeathPipe()
         self._last_beat, self._silence = self.heartbeat.last_beat, Stopwatch()
-        arguments = [role.model_dump_json(), str(run_path), str(self.heartbeat.descriptor)]
+        files = (self.heartbeat.descriptor, *handover)
+        arguments = [role.model_dump_json(), str(run_path), *map(str, files)]
         try:
             self._child = subprocess.Popen(
                 [*python_command("rbi.runtime.workers.main"), *arguments],
                 env=python_environment() | _ONE_THREAD | self._death_pipe.environment,
                 stdin=subprocess.DEVNULL,
-                pass_fds=(self._death_pipe.descriptor, self.heartbeat.descriptor),
+                pass_fds=(self._death_pipe.descriptor, *files),
                 process_group=0,
             )
         except OSError:
@@ -101,8 +103,15 @@ class _WorkerEntry:
 class Supervisor:
     """A `WorkerPool` of processes. Call `poll` regularly to start and restart them."""
 
-    def __init__(self, run_path: Path, counts: Mapping[Role, int], timeout: float) -> None:
+    def __init__(
+        self, run_path: Path, counts: Mapping[Role, int], timeout: float, handover: bytes = b""
+    ) -> None:
+        """`handover` is what `handover.pack` has pickled for the workers, if anything."""
         self._run_path, self._timeout = run_path, timeout
+        self._handover = [unnamed_file("rbi-handover")] if handover else []
+        for descriptor in self._handover:
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(handover)
         self._workers: list[_WorkerEntry] = []
         for role, count in counts.items():
             self.spawn(role, count)
@@ -123,7 +132,7 @@ class Supervisor:
         for worker in self._workers:
             if worker.process is None and worker.restarts.may_start:
                 try:
-                    worker.process = _Process(worker.role, self._run_path)
+                    worker.process = _Process(worker.role, self._run_path, self._handover)
                 except OSError as error:
                     worker.restarts.add(f"could not be started: {error.strerror}.")
             elif worker.process and (fault := worker.process.fault(self._timeout)):
@@ -145,3 +154,5 @@ class Supervisor:
         deadline = time.monotonic() + _EXIT_SECONDS
         for process in processes:
             process.end(deadline)
+        while self._handover:
+            os.close(self._handover.pop())
