@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -56,8 +56,11 @@ def is_defined(reference: str) -> bool:
     )
 
 
-def find_named(reference: str, verb: str = "does not define") -> Any:
-    """Import and return the object that a reference names. `verb` is for the error if it can't."""
+def find_named(reference: str, verb: str = "does not define", others: Iterable[str] = ()) -> Any:
+    """Import and return the object that a reference names.
+
+    If there is none, the error has this `verb`, and offers the nearest names, also of `others`.
+    """
     source, _, name = reference.rpartition(":")
     if is_in_memory(reference):
         if reference in given_objects:
@@ -73,7 +76,7 @@ def find_named(reference: str, verb: str = "does not define") -> Any:
         return getattr(module, name)
     if reference in given_objects:
         return given_objects[reference]()
-    raise RbiError(f"{source} {verb} {name!r}.{did_you_mean(name, dir(module))}")
+    raise RbiError(f"{source} {verb} {name!r}.{did_you_mean(name, [*dir(module), *others])}")
 
 
 def require_fit(

@@ -7,6 +7,7 @@ from typing import Any
 from rbi.algorithms.registry import MINATAR, find_algorithm
 from rbi.aliases import SCHEDULE, current_key, current_keys
 from rbi.config.config import Config, all_keys
+from rbi.config.env_defaults import frame_defaults, small_image_values, warn_of_unused
 from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, probe_spaces
@@ -31,18 +32,24 @@ def new_config(
             f"{algorithm} has no preset {name!r}.{did_you_mean(str(name), presets)} "
             f"Its presets are {', '.join(presets)}."
         )
-    has_images = game.is_atari
-    if not has_images:  # The user's arguments and wrappers may change the observations.
-        bare = Config.from_values(algorithm, game.id, {"preset": name})
-        env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
-        has_images = probe_spaces(game.id, env).has_images
-    values = {"preset": name, **presets[name].values(game.id, has_images)}
-    if game.is_minatar or any(_replaces_convolutions(one) for one in overrides):
+    env_defaults = frame_defaults(game, overrides)
+    # The user's arguments and wrappers may change the observations, and with them the preset.
+    bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
+    env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
+    spaces = None if game.is_atari else probe_spaces(game.id, env)
+    has_images = spaces is None or spaces.has_images
+    values = {"preset": name, **presets[name].values(game.id, has_images), **env_defaults}
+    has_own_encoder = any(_replaces_convolutions(one) for one in overrides)
+    if game.is_minatar or has_own_encoder:
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
-    values |= MINATAR if game.is_minatar else {}
-    if game.sticky_actions is not None:
-        values["env.sticky_actions"] = game.sticky_actions
-    return overridden(Config.from_values(algorithm, game.id, values), overrides)
+    if game.is_minatar:
+        values |= MINATAR
+    elif spaces and not has_own_encoder:
+        values |= small_image_values(game, env, spaces)
+    defaults = Config.from_values(algorithm, game.id, values)
+    config = overridden(defaults, overrides)
+    warn_of_unused(game, has_images, defaults.values(), config.values())
+    return config
 
 
 def _replaces_convolutions(override: Override) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from rbi.envs.conversion.observations import ObservationCodec
 from rbi.interfaces import Array, Arrays, Spaces
 
 
@@ -41,6 +42,10 @@ class Envs(Protocol):
     """E environments that step together and reset automatically, like SB3's VecEnv."""
 
     spaces: Spaces
+
+    @property
+    def observation_codec(self) -> ObservationCodec | None:
+        """How the observations are read; None for Atari, whose frames need no conversion."""
 
     def reset(self, seeds: Array) -> Arrays:
         """Reset all environments with `seeds` [E], and return their observations [E, ...]."""

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from rbi.envs.conversion.frame_skip import FrameSkip
 from rbi.envs.settings import EnvSettings
 from rbi.envs.suites import extras, minatar
 from rbi.envs.suites.external import ExternalEnv
@@ -43,7 +44,8 @@ def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]
     for wrapper in settings.wrappers:
         own_kwargs = {key: value for key, value in wrapper.items() if key != "name"}
         env = _call_factory(wrapper["name"], (env,), own_kwargs, "env.wrappers")
-    return env
+    skips = settings.frame_skip > 1 and settings.version > 1
+    return FrameSkip(env, settings.frame_skip) if skips else env
 
 
 def _require_new(game_id: str, env: Any) -> None:
@@ -78,7 +80,7 @@ def _call_factory(
 
     `key` is the config key that errors name as the source of `kwargs`.
     """
-    env = factory = find_named(reference, "neither defines nor registers")
+    env = factory = find_named(reference, "neither defines nor registers", gymnasium.registry)
     reference = short_reference(reference) if is_in_memory(reference) else reference
     if callable(factory):
         require_fit(reference, factory, args, kwargs, key)

@@ -13,7 +13,7 @@ from rbi.envs.settings import EnvSettings
 from rbi.envs.suites import minatar
 from rbi.envs.suites.atari import AtariEnvs
 from rbi.envs.suites.external import require_name
-from rbi.envs.suites.extras import BULLET_IDS
+from rbi.envs.suites.extras import BULLET_IDS, package_advice
 from rbi.envs.suites.single_atari import SingleAtari
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference, short_reference
@@ -62,6 +62,8 @@ def find_game(text: str) -> Game:
             return Game(gym_id)
     if extra := _EXTRA_IDS.get(_normalise(text)):
         return Game(extra)
+    if advice := package_advice(text):
+        raise RbiError(f"There is no game {text!r} in Gymnasium itself. {advice}")
     names = [*rom_ids.values(), *_EXTRA_IDS.values()]
     names += [i for i, spec in gymnasium.registry.items() if "-v" in text or not _is_atari(spec)]
     raise RbiError(

@@ -1,8 +1,9 @@
 """The vectorised interface for Gymnasium environments, which are stepped one after another."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
@@ -10,17 +11,20 @@ import numpy as np
 from rbi.envs.base import TimeStep
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask, find_mask
-from rbi.envs.conversion.observations import observation_specs, to_arrays
+from rbi.envs.conversion.observations import ObservationCodec
+from rbi.envs.conversion.steps import checked_flags, checked_rewards, unpack_reset, unpack_step
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
-from rbi.interfaces import MASK, Array, Arrays, Spaces, not_finite
+from rbi.interfaces import MASK, Array, Arrays, Spaces
+
+_Copy: TypeAlias = tuple[list[Any], Any]
+"""A copy of one observation, and of its action mask if there is one."""
 
 
 class GymEnvs:
     """Implements `Envs` with `count` environments from `make`, like a DummyVecEnv.
 
-    Gymnasium's own vector environments are not used, because their autoreset inserts a step that
-    never happened.
+    It truncates episodes at `env.max_frames`.
     """
 
     def __init__(
@@ -28,41 +32,47 @@ class GymEnvs:
     ) -> None:
         self._envs = [make() for _ in range(count)]
         self._info_keys = settings.info_keys
+        self._lengths = np.zeros(count, np.int64)
+        is_limited = settings.version > 1
+        self._max_steps = settings.max_frames / settings.frame_skip if is_limited else math.inf
+        self.observation_codec = ObservationCodec(self._envs[0].observation_space, settings)
         self._read_mask = find_mask(self._envs[0]) if settings.action_mask else None
-        self._observation_space = self._envs[0].observation_space
         masked = self._read_mask is not None
         self._actions = ActionCodec(self._envs[0].action_space, settings, masked)
-        self.spaces = Spaces(
-            observation_specs(self._observation_space),
-            self._actions.spec,
-        )
+        self.spaces = Spaces(self.observation_codec.specs, self._actions.spec)
 
     def reset(self, seeds: Array) -> Arrays:
+        self._lengths[:] = 0
         pairs = zip(self._envs, seeds.tolist(), strict=True)
-        return _stack([self._convert(env, *env.reset(seed=seed)) for env, seed in pairs])
+        return self._encode([self._reset_one(env, seed) for env, seed in pairs])
 
     def step(self, actions: Array) -> TimeStep:
-        count = len(self._envs)
-        reward = np.zeros(count, np.float32)
-        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        final_observation, observation, episode_infos = [], [], {}
-        for i, env in enumerate(self._envs):
-            action = self._actions.to_env(actions[i])
-            value, reward[i], terminated[i], truncated[i], info = env.step(action)
-            final_observation.append(self._convert(env, value, info, terminated[i]))
-            if terminated[i] or truncated[i]:
-                episode_infos[i] = info_numbers(info, self._info_keys)
-            observation.append(
-                self._convert(env, *env.reset()) if i in episode_infos else final_observation[-1]
-            )
-        _require_finite({"reward": reward})
+        # Values are copied as they come, and are checked and converted together.
+        copies, results = [], []
+        for env, action in zip(self._envs, actions, strict=True):
+            result = unpack_step(env.step(self._actions.to_env(action)))
+            copies.append(self._copy(env, result[0], result[4]))
+            results.append(result[1:])
+        rewards, terminations, truncations, infos = zip(*results, strict=True)
+        reward, terminated = checked_rewards(rewards), checked_flags(terminations, "terminated")
+        self._lengths += 1
+        truncated = checked_flags(truncations, "truncated") | (self._lengths >= self._max_steps)
+        observation = final_observation = self._encode(copies, terminated)
+        ended = np.flatnonzero(terminated | truncated).tolist()
+        episode_infos = {i: info_numbers(infos[i], self._info_keys) for i in ended}
+        if ended:
+            self._lengths[ended] = 0
+            observation = {name: values.copy() for name, values in final_observation.items()}
+            firsts = self._encode([self._reset_one(self._envs[i]) for i in ended])
+            for name, first in firsts.items():
+                observation[name][ended] = first
         return TimeStep(
-            final_observation=_stack(final_observation),
-            observation=_stack(observation),
+            final_observation=final_observation,
+            observation=observation,
             reward=reward,
             terminated=terminated,
             truncated=truncated & ~terminated,
-            life_lost=np.zeros(count, bool),
+            life_lost=np.zeros(len(self._envs), bool),
             info=episode_infos,
         )
 
@@ -70,18 +80,21 @@ class GymEnvs:
         for env in self._envs:
             env.close()
 
-    def _convert(
-        self,
-        env: gymnasium.Env[Any, Any],
-        value: Any,
-        info: Mapping[str, Any],
-        terminated: bool = False,
-    ) -> Arrays:
-        """Convert an observation to named arrays, with its action mask if there is one."""
-        arrays = to_arrays(self._observation_space, value)
+    def _reset_one(self, env: gymnasium.Env[Any, Any], seed: int | None = None) -> _Copy:
+        return self._copy(env, *unpack_reset(env.reset() if seed is None else env.reset(seed=seed)))
+
+    def _copy(self, env: gymnasium.Env[Any, Any], value: Any, info: Mapping[str, Any]) -> _Copy:
+        """Copy an observation and its action mask, since an environment may reuse its arrays."""
+        mask = copy.deepcopy(self._read_mask(env, value, info)) if self._read_mask else None
+        return self.observation_codec.copy(value), mask
+
+    def _encode(self, copies: Sequence[_Copy], terminated: Array | None = None) -> dict[str, Array]:
+        """Check and convert N observations to arrays [N, ...], with their action masks."""
+        arrays = self.observation_codec.encode_copies([observation for observation, _ in copies])
         if self._read_mask:
-            mask = self._read_mask(env, value, info)
-            arrays[MASK] = checked_mask(mask, self._actions, terminated)
+            ends = np.zeros(len(copies), bool) if terminated is None else terminated
+            pairs = zip(copies, ends, strict=True)
+            arrays[MASK] = np.array([checked_mask(m, self._actions, e) for (_, m), e in pairs])
         return arrays
 
 
@@ -100,17 +113,3 @@ def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, floa
                 "Make it one, or leave the key out."
             ) from error
     return {key: number for key, number in numbers.items() if math.isfinite(number)}
-
-
-def _stack(observations: Sequence[Arrays]) -> Arrays:
-    """Stack E observations into arrays [E, ...], and check that they are finite."""
-    stacked = {name: np.array([obs[name] for obs in observations]) for name in observations[0]}
-    _require_finite(stacked)
-    return stacked
-
-
-def _require_finite(arrays: Arrays) -> None:
-    if name := not_finite(arrays):
-        raise RbiError(
-            f"The environment's {name} holds NaN or infinity. Make it return finite numbers."
-        )

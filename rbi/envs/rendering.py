@@ -54,7 +54,7 @@ class _RenderedAtari(AtariEnvs):
 
     def __init__(self, rom: str, count: int, settings: EnvSettings) -> None:
         super().__init__(rom, count, settings)
-        full_size = dataclasses.replace(settings, height=210, width=160)
+        full_size = dataclasses.replace(settings, height=0, width=0)
         self._colour_envs = AtariEnvs(rom, count, full_size, colour=True)
         self.steps_per_second = _ATARI_FRAMES_PER_SECOND / settings.frame_skip
 
@@ -91,6 +91,7 @@ class _RenderedGym(GymEnvs):
 
         super().__init__(make, count, settings)
         self.steps_per_second = self._envs[0].metadata.get("render_fps") or _DEFAULT_RENDER_FPS
+        self.steps_per_second /= settings.frame_skip if settings.version > 1 else 1
 
     def reset(self, seeds: Array) -> Arrays:
         self._observation = super().reset(seeds)

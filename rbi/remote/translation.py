@@ -10,11 +10,12 @@ from rbi.config.config import Config
 from rbi.envs.base import TimeStep
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask
-from rbi.envs.conversion.observations import to_arrays
+from rbi.envs.conversion.observations import ObservationCodec
+from rbi.envs.conversion.steps import checked_rewards
 from rbi.envs.games import make_single_env, probe_spaces
 from rbi.envs.gym import info_numbers
 from rbi.errors import RbiError
-from rbi.interfaces import MASK, OBSERVATION, Array, Arrays, not_finite
+from rbi.interfaces import MASK, OBSERVATION, Array, Arrays
 from rbi.remote.wire import Step
 
 
@@ -27,25 +28,21 @@ class Translator:
             self._observation_space = env.observation_space
             masked = self.spaces.actions.masked
             self._actions = ActionCodec(env.action_space, config.run.env, masked)
+        self._observation_codec = ObservationCodec(self._observation_space, config.run.env)
         self._info_keys = config.run.env.info_keys
 
     def observation(self, received: Arrays, terminated: bool) -> Arrays:
         """Return the observation as arrays [1, ...], with its action mask if the run has one."""
-        with np.errstate(over="ignore"):
-            value = _unflatten(self._observation_space, received, OBSERVATION)
-            arrays = to_arrays(self._observation_space, value)
-        _require_finite(arrays)
+        value = _unflatten(self._observation_space, received, OBSERVATION)
+        arrays = self._observation_codec.encode([value])
         if self.spaces.actions.masked:
             mask = received.get(f"{OBSERVATION}/{MASK}", received.get(MASK))
-            arrays[MASK] = checked_mask(mask, self._actions, terminated)
-        return {name: values[None] for name, values in arrays.items()}
+            arrays[MASK] = checked_mask(mask, self._actions, terminated)[None]
+        return arrays
 
     def time_step(self, observation: Arrays, step: Step) -> TimeStep:
         """Return a client's step as the `TimeStep` of one environment."""
-        with np.errstate(over="ignore"):
-            reward = np.array([step.reward], np.float32)
-        _require_finite({"reward": reward})
-        terminated = np.array([step.terminated])
+        reward, terminated = checked_rewards([step.reward]), np.array([step.terminated])
         truncated, info = step.truncated & ~terminated, info_numbers(step.info, self._info_keys)
         return TimeStep(
             observation, observation, reward, terminated, truncated, np.zeros(1, bool), {0: info}
@@ -57,7 +54,7 @@ class Translator:
 
 
 def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:
-    """Rebuild and validate a value of `space` from flat arrays: `wire.as_arrays` in reverse."""
+    """Rebuild a value of `space` from flat arrays: `wire.as_arrays` in reverse."""
     if isinstance(space, spaces.Dict):
         return {key: _unflatten(part, received, f"{name}/{key}") for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -68,22 +65,4 @@ def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:
     if (value := received.get(name)) is None:
         names = ", ".join(received) or "none"
         raise RbiError(f"The run needs an {name} in {space}, but got {names}.")
-    if value.shape != space.shape or value.dtype.kind not in "biuf":
-        raise RbiError(
-            f"The {name} has shape {value.shape} and type {value.dtype}, but the run takes numbers "
-            f"of shape {space.shape}. Make the two agree."
-        )
-    if space.dtype is None or space.dtype.kind == "f":
-        return value
-    with np.errstate(invalid="ignore"):
-        integers = value.astype(space.dtype)
-    if not (integers == value).all() or not (
-        isinstance(space, spaces.Box) or space.contains(integers)
-    ):
-        raise RbiError(f"The {name} has to hold whole numbers that lie in {space}.")
-    return integers[()]
-
-
-def _require_finite(arrays: Arrays) -> None:
-    if name := not_finite(arrays):
-        raise RbiError(f"The {name} holds NaN or infinity. Send numbers that a float32 can hold.")
+    return value

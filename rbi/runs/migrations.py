@@ -84,7 +84,7 @@ def _add_lookahead_and_optimiser_keys(config: Values) -> Values:
 
 def _add_env_version(config: Values) -> Values:
     """Version 4: add `env.version`, which keeps the way that the run read its spaces."""
-    return {"env.version": 1} | config
+    return {"env.version": 1, "env.grey": False, "env.channels": "auto"} | config
 
 
 _MIGRATIONS: list[Callable[[Values], Values]] = [

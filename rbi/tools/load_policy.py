@@ -13,7 +13,7 @@ import numpy as np
 from rbi.envs.base import TimeStep
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask
-from rbi.envs.conversion.observations import to_arrays
+from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.games import find_game, make_single_env, probe_spaces
 from rbi.envs.suites.single_atari import to_greyscale_frame
 from rbi.errors import RbiError
@@ -91,7 +91,7 @@ class TrainedPolicy:
         rng = np.random.default_rng(seed)
         self._policy = loaded_policy(self._config, self._spaces, saved.weights, mode, rng)
         with closing(self.make_env()) as env:
-            self._observation_space = env.observation_space
+            self._observation_codec = ObservationCodec(env.observation_space, self._config.run.env)
             masked = self._spaces.actions.masked
             self._actions = ActionCodec(env.action_space, self._config.run.env, masked)
         self._episode: tuple[PolicyRunner, Array] | None = None  # With the last action.
@@ -126,14 +126,13 @@ class TrainedPolicy:
         """
         if self._is_atari:
             observation = to_greyscale_frame(observation, self._config.run.env)
-        arrays = to_arrays(self._observation_space, observation)
+        inputs = self._observation_codec.encode([observation])
         if self._spaces.actions.masked:
             if isinstance(observation, Mapping) and action_mask is None:
                 action_mask = observation.get(MASK)
             if action_mask is None:
                 raise RbiError("This policy was trained with an action mask. Pass action_mask=.")
-            arrays[MASK] = checked_mask(action_mask, self._actions, terminated=False)
-        inputs = {name: values[None] for name, values in arrays.items()}
+            inputs[MASK] = checked_mask(action_mask, self._actions, terminated=False)[None]
         if self._episode is None:
             stack = self._config.run.env.stack
             runner = PolicyRunner(self._policy, stack, self._spaces.actions, np.ones(1), inputs)

@@ -11,10 +11,11 @@ import numpy as np
 
 from rbi.algorithms.registry import OFFLINE
 from rbi.config.config import Config
+from rbi.config.env_defaults import frame_defaults
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.conversion.actions import ActionCodec
-from rbi.envs.conversion.observations import observation_specs, to_arrays
+from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.games import Game, find_game, probe_spaces
 from rbi.envs.suites.single_atari import to_greyscale_frame
 from rbi.errors import RbiError
@@ -42,10 +43,11 @@ def import_minari(
     if not game_name and ":" in spec["id"] and not allow_import:
         require_permission(folder, [spec["id"]])
     game = _find_game(game_name or spec["id"], is_given=bool(game_name))
-    defaults = Config.from_values(OFFLINE, game.id, {"preset": ""})
+    frames = frame_defaults(game, overrides) if game.is_atari else {}
+    defaults = Config.from_values(OFFLINE, game.id, {"preset": "", **frames})
     config = overridden(defaults, [*([] if game_name else _env_overrides(spec, game)), *overrides])
     spaces = probe_spaces(game.id, config.run.env)
-    _require_same_spaces(dataset, game, config, spaces)
+    _require_same_spaces(dataset, game, spaces, config)
     with DataSetWriter(out, Setting.of(game.id, config.values(), spaces), [dataset.id]) as writer:
         for number, episode in enumerate(_episodes(dataset, folder)):
             if len(episode):
@@ -131,11 +133,13 @@ def _env_overrides(spec: Mapping[str, Any], game: Game) -> list[Override]:
     return [Override(key, value, "The data set's environment") for key, value in values.items()]
 
 
-def _require_same_spaces(dataset: Any, game: Game, config: Config, spaces: Spaces) -> None:
+def _require_same_spaces(dataset: Any, game: Game, spaces: Spaces, config: Config) -> None:
     """Raise `RbiError` unless the data set has the environment's observation and action spaces."""
     space = dataset.observation_space
     is_screen = game.is_atari and len(space.shape or ()) > 1 and space.shape[2:] in ((), (3,))
-    observations = spaces.observations if is_screen else observation_specs(space)
+    observations = (
+        spaces.observations if is_screen else ObservationCodec(space, config.run.env).specs
+    )
     has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK in space.spaces
     actions = ActionCodec(dataset.action_space, config.run.env, has_mask and spaces.actions.masked)
     found = Spaces(observations, actions.spec)
@@ -151,13 +155,15 @@ def _convert_episode(
 ) -> Recorded:
     """Validate one Minari episode, and convert it to the rows that an actor would have written."""
 
+    observations = ObservationCodec(dataset.observation_space, config.run.env)
+
     def observation(t: int) -> Arrays:
         value = _at(episode.observations, t)
         if is_atari:
             return {OBSERVATION: to_greyscale_frame(value, config.run.env)}
         has_mask = isinstance(value, Mapping) and MASK in value and config.run.env.action_mask
         mask = {MASK: np.ravel(value[MASK]).astype(bool)} if has_mask else {}
-        return to_arrays(dataset.observation_space, value) | mask
+        return {name: values[0] for name, values in observations.encode([value]).items()} | mask
 
     def require_finite(row: Arrays) -> Arrays:
         if name := not_finite(row):

@@ -8,6 +8,7 @@ from rbi.envs.base import TimeStep
 from rbi.envs.rendering import make_rendered_envs
 from rbi.interfaces import Array, PolicyOutput
 from rbi.runs.packing import Packed
+from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds
 from rbi.runtime.common.weights import load_weights, loaded_policy
@@ -33,11 +34,13 @@ class Playback:
     def __init__(self, saved: SavedAgent, count: int, mode: str | None, seed: int | None) -> None:
         config, rng = saved.config, np.random.default_rng(seed)
         game, settings = config.evaluation_game()
-        self.envs = make_rendered_envs(game, count, settings)
+        self._global_random = GlobalRandomState(rng.spawn(1)[0])
+        with self._global_random:
+            self.envs = make_rendered_envs(game, count, settings)
+            observation = self.envs.reset(env_seeds(rng, count))
         self.policy = loaded_policy(config, self.envs.spaces, saved.weights, mode, rng)
         self.weights_step: int = saved.weights.values["steps"]
         self._max_steps = settings.max_frames
-        observation = self.envs.reset(env_seeds(rng, count))
         actions = self.envs.spaces.actions
         self._runner = PolicyRunner(
             self.policy, settings.stack, actions, np.ones(count), observation
@@ -56,7 +59,8 @@ class Playback:
         """Take one step in every environment."""
         with torch_threads(1):
             output = self._runner.act()
-        time_step = self.envs.step(output.action)
+        with self._global_random:
+            time_step = self.envs.step(output.action)
         self._runner.observe(output.action, time_step)
         return PlaybackStep(output, time_step, self._runner.score)
 

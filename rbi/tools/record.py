@@ -17,6 +17,7 @@ from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
 from rbi.interfaces import Array, Arrays, Policy, Spaces
 from rbi.runs.data_sets import DataSetWriter, Setting
+from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import exploring_policy
@@ -47,8 +48,11 @@ def record(
     configs = [overridden(source.config, overrides) for source in sources]
     first, rng = configs[0], generator(seed, "recording")
     count = min(_MAX_ENVS, math.ceil(episodes / len(sources)))
-    envs = SeparateEnvs(lambda: make_envs(first.game, 1, first.run.env), count)
-    with closing(envs), torch_threads(1):
+    with (
+        GlobalRandomState(rng.spawn(1)[0]),
+        closing(SeparateEnvs(lambda: make_envs(first.game, 1, first.run.env), count)) as envs,
+        torch_threads(1),
+    ):
         setting = _shared_setting(sources, configs, envs.spaces)
         policies = [
             exploring_policy(config, envs.spaces, source.weights, rng)

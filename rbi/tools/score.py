@@ -10,9 +10,10 @@ import numpy as np
 
 from rbi.aliases import with_former_keys
 from rbi.config.config import Config
+from rbi.config.env_defaults import warn_of_unused
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
-from rbi.envs.games import probe_spaces
+from rbi.envs.games import find_game, probe_spaces
 from rbi.errors import RbiError
 from rbi.interfaces import BEHAVIOURAL, ImprovementKind, Spaces
 from rbi.runs.directory import RunDirectory
@@ -46,6 +47,9 @@ def score_run(
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
     config = overridden(saved.config, overrides)
     spaces = probe_spaces(saved.config.game, saved.config.run.env)
+    warn_of_unused(
+        find_game(config.game), spaces.has_images, saved.config.values(), config.values()
+    )
     require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     modes: dict[str, dict[str, Any]] = {}
     for mode, mode_config in _configs_by_mode(config, spaces, steps).items():

@@ -13,6 +13,7 @@ from rbi.envs.rendering import make_rendered_envs
 from rbi.envs.settings import EnvSettings
 from rbi.envs.suites.single_atari import to_greyscale_frame
 from tests.support import commands
+from tests.support.building import ATARI_FRAMES
 from tests.support.commands import CHECKOUT, ENVS, KINDS, runs, small, wait_until
 
 
@@ -82,7 +83,10 @@ def test_both_notebooks_run_beside_a_live_run(shell):
 
 
 def test_the_colour_screen_matches_the_agents_observation():
-    settings, rng = EnvSettings(sticky_actions=0.25, max_frames=300), np.random.default_rng(0)
+    settings, rng = (
+        EnvSettings(**ATARI_FRAMES, sticky_actions=0.25, max_frames=300),
+        np.random.default_rng(0),
+    )
     envs = make_rendered_envs("breakout", 1, settings)
     envs.reset(np.array([3], np.int32))
     for action in rng.integers(4, size=(200, 1)):

@@ -6,10 +6,11 @@ import pytest
 
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
+from tests.support.building import ATARI_FRAMES
 
 
 def start(game, **settings):
-    envs = make_envs(game, 1, EnvSettings(noop_max=0, fire_reset=False, **settings))
+    envs = make_envs(game, 1, EnvSettings(noop_max=0, fire_reset=False, **ATARI_FRAMES | settings))
     envs.reset(np.array([0], np.int32))
     return closing(envs)
 
@@ -46,7 +47,7 @@ def test_a_truncated_episode_shows_its_true_last_frame():
 
 
 def test_truncating_one_environment_leaves_the_others_alone():
-    settings, seeds = EnvSettings(max_frames=100), np.array([1, 2, 3], np.int32)
+    settings, seeds = EnvSettings(**ATARI_FRAMES, max_frames=100), np.array([1, 2, 3], np.int32)
     with closing(make_envs("pong", 3, settings)) as envs:
         envs.reset(seeds)
         outcomes = [envs.step(np.array([2, 3, 2])) for _ in range(30)]

@@ -10,14 +10,22 @@ from rbi.experience.chunk import Chunk
 from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.interfaces import EXPLORE, ReplayPlan
 from rbi.runtime.actor.actor import Actor
-from tests.support.building import FLOAT32, config_of
+from tests.support.building import ATARI_FRAMES, FLOAT32, config_of
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("game", ["pong", "qbert", "seaquest"])
 def test_a_step_costs_at_most_700_bytes_all_included(game):
     rng, chunks = np.random.default_rng(0), []
-    with closing(make_envs(game, 4, EnvSettings())) as envs:
+    with closing(
+        make_envs(
+            game,
+            4,
+            EnvSettings(
+                **ATARI_FRAMES,
+            ),
+        )
+    ) as envs:
         algorithm = config_of("rbi", game=game).build(envs.spaces)
         policy, start = algorithm.policy(EXPLORE, FLOAT32, rng), envs.reset(np.arange(4))
         actor = Actor(

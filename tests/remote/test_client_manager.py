@@ -233,7 +233,7 @@ def test_nested_observations_images_and_masks(tmp_path):
     good = {"camera": np.full((36, 36), 200), "gear": 2}
     assert {int(run.call(good, mask=[0, 0, 1, 0])["action"]) for _ in range(10)} == {2}
     for wrong in ({"camera": good["camera"] / 255}, {"camera": good["camera"] * 2}, {"gear": 3}):
-        with pytest.raises(RbiError, match="whole numbers"):
+        with pytest.raises(RbiError, match="observation_space says"):
             run.call(good | wrong, mask=[1] * 4)
     with pytest.raises(RbiError, match="action mask"):
         run.call(good)

@@ -11,6 +11,7 @@ from rbi.runtime.common.weights import to_tensors
 from rbi.runtime.learner.learner import Learner
 from tests.support.experience import FOUR_ACTIONS, ScriptedEnvs, play
 
+ATARI_FRAMES = {"frame_skip": 4, "height": 84, "width": 84}
 FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rbi.envs.conversion.actions import ActionCodec, named_leaves
+from rbi.envs.conversion.steps import unpack_reset
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array
 
@@ -27,7 +28,7 @@ def find_mask(env: gymnasium.Env[Any, Any]) -> MaskReader | None:
         return lambda _, observation, __: observation[MASK]
     if env.has_wrapper_attr("action_masks"):
         return lambda env, _, __: env.get_wrapper_attr("action_masks")()
-    if MASK in env.reset(seed=0)[1]:
+    if MASK in unpack_reset(env.reset(seed=0))[1]:
         return lambda _, __, info: info.get(MASK)
     return None
 

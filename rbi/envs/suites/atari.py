@@ -17,6 +17,8 @@ class AtariEnvs:
     reward clipping and ending on a lost life are applied later, so logged scores are the true ones.
     """
 
+    observation_codec = None
+
     def __init__(self, rom: str, count: int, settings: EnvSettings, colour: bool = False) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._env = AtariVectorEnv(
@@ -27,8 +29,8 @@ class AtariEnvs:
             # ALE's own limit leaves a stale last frame, so `step` truncates episodes itself.
             max_num_frames_per_episode=2**31 - 1,
             repeat_action_probability=settings.sticky_actions,
-            img_height=settings.height,
-            img_width=settings.width,
+            img_height=settings.atari_screen[0],
+            img_width=settings.atari_screen[1],
             frameskip=settings.frame_skip,
             maxpool=settings.frame_skip > 1,
             noop_max=settings.noop_max,
@@ -41,7 +43,7 @@ class AtariEnvs:
             reward_clipping=False,
         )
         names = tuple(action.name for action in self._env.ale.get_action_set())
-        screen = ObservationSpec((settings.height, settings.width), "uint8")
+        screen = ObservationSpec(settings.atari_screen, "uint8")
         self.spaces = Spaces({OBSERVATION: screen}, ActionSpec(len(names), names=names))
         self._lives = np.zeros(count, np.int32)
         self._max_frames = settings.max_frames

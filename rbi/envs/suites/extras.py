@@ -1,7 +1,8 @@
-"""Environments that need an optional package: PyBullet, Box2D and MuJoCo."""
+"""Environments that need another package, such as PyBullet, MuJoCo or MiniGrid."""
 
 import ctypes
 import importlib
+import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,30 @@ BULLET_IDS = tuple(
 )
 """PyBullet's ids, which Gymnasium knows only once their package has been imported."""
 _BY_PACKAGE = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+_PREFIXES = {
+    ("minigrid", "minigrid"): ("minigrid-", "babyai-"),
+    ("popgym", "popgym"): ("popgym-",),
+    ("highway_env", "highway-env"): (
+        *("highway-", "merge-", "roundabout-", "parking-", "intersection-", "racetrack-"),
+        *("two-way-", "u-turn-", "exit-", "lane-keeping-"),
+    ),
+    ("shimmy", "'shimmy[dm-control]'"): ("dm_control/",),
+    ("myosuite", "myosuite"): ("myo",),
+    ("gymnasium_robotics", "gymnasium-robotics"): (
+        *("fetch", "handreach", "handmanipulate", "adroithand", "antmaze_", "pointmaze_"),
+        "frankakitchen",
+    ),
+}
+"""How the ids of well-known packages begin, by the package's module and its name for pip."""
+
+
+def package_advice(game_id: str) -> str | None:
+    """Return how to name an id that seems to belong to a well-known package, if it does."""
+    for (module, package), prefixes in _PREFIXES.items():
+        if game_id.lower().startswith(prefixes):
+            install = "" if importlib.util.find_spec(module) else f"Run pip install {package}. "
+            return f"{install}Write {module}:{game_id}, so that its package is imported first."
+    return None
 
 
 def register_bullet(game_id: str) -> None:

@@ -16,8 +16,7 @@ class SingleAtari(gymnasium.Env[Array, int]):
 
     def __init__(self, rom: str, settings: EnvSettings) -> None:
         self._envs = AtariEnvs(rom, 1, settings)
-        shape = (settings.height, settings.width)
-        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, settings.atari_screen, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(self._envs.spaces.actions.size)  # type: ignore[assignment]
 
     def reset(
@@ -44,7 +43,8 @@ class SingleAtari(gymnasium.Env[Array, int]):
 def to_greyscale_frame(frame: Array, settings: EnvSettings) -> Array:
     """Convert a full-size or colour screen to a greyscale frame, as nearly as ALE would."""
     grey = np.asarray(Image.fromarray(np.asarray(frame, np.uint8)).convert("L"))
-    return _shrink(_shrink(grey, settings.height).T, settings.width).T.round().astype(np.uint8)
+    height, width = settings.atari_screen
+    return _shrink(_shrink(grey, height).T, width).T.round().astype(np.uint8)
 
 
 def _shrink(image: Array, height: int) -> Array:

@@ -14,6 +14,7 @@ from rbi.interfaces import EXPLORE
 from rbi.runs.packing import unpack
 from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
 from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
+from rbi.runtime.common.global_random import seed_globals
 from rbi.runtime.common.messages import ACTOR, Role, Session
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.system.devices import actor_hardware
@@ -31,10 +32,14 @@ def actor_generator(session: Session, slot: int, restarts: int) -> np.random.Gen
 class RolloutWorker:
     """Creates an actor and its environments from a run's config, and steps them into chunks."""
 
-    def __init__(self, session: Session, role: Role, slot: int, restarts: int) -> None:
+    def __init__(
+        self, session: Session, role: Role, slot: int, restarts: int, is_serial: bool = False
+    ) -> None:
+        """With `is_serial`, torch's global generator is the learner's, and is left as it is."""
         values = session.config | json.loads(role.exploration)
         config = Config.from_values(session.algorithm, session.game_id, values)
         settings, rng = config.run.actors, actor_generator(session, slot, restarts)
+        seed_globals(rng.spawn(1)[0], with_torch=not is_serial)
         count = role.num_envs or settings.num_envs
         self._envs = make_envs(config.game, count, config.run.env)
         spaces = self._envs.spaces
@@ -67,9 +72,14 @@ class ActorWorker:
     """A local actor: a `RolloutWorker` whose weights and chunks pass through the store."""
 
     def __init__(
-        self, store: Store, session: Session, slot: Slot, role: Role = _DEFAULT_ROLE
+        self,
+        store: Store,
+        session: Session,
+        slot: Slot,
+        role: Role = _DEFAULT_ROLE,
+        is_serial: bool = False,
     ) -> None:
-        self._rollout = RolloutWorker(session, role, slot.number, slot.restarts)
+        self._rollout = RolloutWorker(session, role, slot.number, slot.restarts, is_serial)
         self._channel = ActorChannel(
             store, session, self._rollout.source, WeightsCache(store, unpack)
         )

@@ -10,6 +10,7 @@ from rbi.envs.eval_envs import SeparateEnvs
 from rbi.envs.games import make_envs
 from rbi.interfaces import Array, Arrays, Policy
 from rbi.runs.packing import Packed
+from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.messages import EpisodeResult
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
@@ -31,11 +32,13 @@ class Evaluator:
         self.episodes: list[EpisodeResult] = []
         self._config, self._weights, self._mode = config, weights, mode
         self._rng = generator(config.seed, "evaluation", seed_key)
+        self._global_random = GlobalRandomState(self._rng.spawn(1)[0])
         self._steps = self._run(min(config.run.eval.episodes, num_envs))
 
     def step(self) -> bool:
         """Take one step and return True, or return False once all episodes have ended."""
-        return next(self._steps, False)
+        with self._global_random:
+            return next(self._steps, False)
 
     def close(self) -> None:
         self._steps.close()

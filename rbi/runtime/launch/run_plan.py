@@ -97,12 +97,13 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
             run_lock.enter_context(run.lock())
             if run.exists:
                 raise RbiError(f"Another command has just made a run in {run.path}. Resume it.")
+            env = config.run.env
             record = Record(
                 identity=identity,
                 experiment=number,
                 game_id=game.id,
                 algorithm_file=_algorithm_file(config),
-                frames_per_step=config.run.env.frame_skip if game.is_atari else 1,
+                frames_per_step=env.frame_skip if game.is_atari or env.version > 1 else 1,
                 launches=[_describe_launch(run, resolved, {}, options)],
             )
             run.create(record, to_toml(config))
@@ -217,6 +218,9 @@ def _inherited_settings(source: Config, algorithm: str) -> list[Override]:
     prefixes: tuple[str, ...] = (
         "network.",
         "env.stack",
+        "env.version",
+        "env.grey",
+        "env.channels",
         "env.height",
         "env.width",
         "env.full_action_space",

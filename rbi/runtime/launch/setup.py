@@ -1,5 +1,6 @@
 """Resolve a config: check it against its environment and this machine, and settle each "auto"."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from rbi.config.config import Config, all_keys
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
 from rbi.config.settings import RunSettings
-from rbi.envs.games import Game, find_game, probe_spaces
+from rbi.envs.games import Game, find_game, make_envs, probe_spaces
 from rbi.envs.goals import GoalFunctions
 from rbi.errors import RbiError
 from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
@@ -22,6 +23,8 @@ from rbi.runtime.metrics.writers import require_wandb
 from rbi.runtime.system import devices
 from rbi.runtime.system.resources import usable_cores
 from rbi.runtime.system.restarts import no_actors
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def set_up(config: Config) -> ResolvedConfig:
     Every fault that can be found before training is raised here, before the run's directory is
     touched.
     """
-    spaces = probe_spaces(config.game, config.run.env)
+    spaces = _try_environment(config)
     device = devices.find_device(config.run.learner.device)
     hardware = devices.choose_hardware(device, config.run, spaces)
     algorithm = config.build(spaces)
@@ -95,6 +98,16 @@ def set_up(config: Config) -> ResolvedConfig:
         replay_ratio=algorithm.replay.ratio if algorithm.replay else 0.0,
     )
     return ResolvedConfig(config, algorithm, hardware, allocation, spaces)
+
+
+def _try_environment(config: Config) -> Spaces:
+    """Check an environment's first observation, say how it is read, and return its spaces."""
+    with closing(make_envs(config.game, 1, config.run.env)) as envs:
+        if envs.observation_codec:
+            envs.reset(np.zeros(1, np.int32))
+            for notice in envs.observation_codec.notices():
+                _log.warning("%s", notice)
+        return envs.spaces
 
 
 def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:

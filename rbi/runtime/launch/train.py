@@ -6,9 +6,13 @@ import time
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 
+import numpy as np
+
+from rbi.config.resolve import last_value
 from rbi.errors import FailedError, RbiError, StoppedError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters, EvalState
+from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.messages import ACTOR, EVALUATOR, Role, Session
 from rbi.runtime.common.quotas import Quotas
 from rbi.runtime.common.weights import to_tensors
@@ -58,6 +62,10 @@ def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
     minutes = math.inf if options.max_minutes is None else options.max_minutes
     deadline = time.monotonic() + 60 * minutes
     with ExitStack() as stack:
+        # Before the user's files are imported, since they may sample as they are.
+        seed = last_value(options.overrides, "seed", None)
+        is_given = isinstance(seed, int) and seed >= 0
+        stack.enter_context(GlobalRandomState(np.random.default_rng(seed if is_given else None)))
         watchdog = stack.enter_context(Watchdog(stop))
         try:
             # A run survives a kill at any moment of its start, so it survives an interrupt too.

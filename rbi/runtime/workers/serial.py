@@ -42,11 +42,12 @@ class SerialPool:
             return
         self.close()
         self._session = data
+        session = Session.model_validate_json(data)
         for _ in range(self._count):
             store = Store(self._store_path)
             if slot := store.take_slot(ACTOR):
                 with self._with_timeout():
-                    worker = ActorWorker(store, Session.model_validate_json(data), slot)
+                    worker = ActorWorker(store, session, slot, is_serial=True)
                 self._actors.append((worker, slot))
 
     def work(self) -> bool:

@@ -1,0 +1,93 @@
+"""The config values that follow from the environment, and the settings that can't apply to it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from rbi.config.overrides import Override
+from rbi.envs.games import Game, make_envs
+from rbi.envs.settings import EnvSettings
+from rbi.interfaces import OUTSIDE, Spaces
+
+_ATARI = {"env.frame_skip": 4, "env.height": 84, "env.width": 84}
+_BY_ID: dict[str, dict[str, Any]] = {"CarRacing-v*": _ATARI | {"env.grey": True}}
+_ATARI_ONLY = ("sticky_actions", "noop_max", "fire_reset", "full_action_space")
+_IMAGES_ONLY = ("height", "width", "grey")
+_FRAMES = ("frame_skip", "max_frames")
+
+_SMALL_SIDE = 36
+"""The presets' convolutions need images of at least this height and width."""
+_LARGEST_SYMBOL = 31
+"""A small image whose first observation has no higher value holds symbols, and not light."""
+_SMALL_IMAGES: dict[str, Any] = {
+    "env.stack": 1,
+    "random_shift": 0,
+    "network.pooling": [],
+    "network.grids": [0],
+    "network.hidden": [128],
+    "network.head_hidden": [],
+    "network.normalise": "never",
+    "network.pixel_gain": 1.0,
+    "learner.precision": "float32",
+    "learner.threads": 1,
+}
+_log = logging.getLogger(__name__)
+
+
+def frame_defaults(game: Game, overrides: Sequence[Override]) -> dict[str, Any]:
+    """Return the `env.*` values that this game has unless the user says otherwise."""
+    given = {one.key: one.value for one in overrides}
+    # A config that rbi 0.3 printed has all of Atari's keys whatever its game, and no version.
+    has_all_keys = all(f"env.{key}" in given for key in (*_ATARI_ONLY, *_FRAMES, "height", "width"))
+    if given.get("env.version", 1 if has_all_keys else 2) == 1:
+        values = _ATARI | {"env.version": 1}
+    elif game.is_atari:
+        values = _ATARI | {"env.grey": True}
+    else:
+        values = next((one for ids, one in _BY_ID.items() if fnmatchcase(game.id, ids)), {})
+    sticky = {} if game.sticky_actions is None else {"env.sticky_actions": game.sticky_actions}
+    return values | sticky
+
+
+def small_image_values(game: Game, settings: EnvSettings, spaces: Spaces) -> dict[str, Any]:
+    """Return an encoder that fits images too small for the presets' own, if there are any."""
+    images = {name: spec for name, spec in spaces.observations.items() if spec.is_image}
+    side = min((min(spec.shape[:2]) for spec in images.values()), default=_SMALL_SIDE)
+    if side >= _SMALL_SIDE or settings.version == 1:
+        return {}
+    if side > 16:
+        layers = [[16, 4, 2], [32, 3, 2]]
+    else:
+        layers = [[16, 2, 1], [32, 2, 1]] if side > 2 else [[16, 1, 1]]
+    with closing(make_envs(game.id, 1, settings)) as envs:
+        first = envs.reset(np.zeros(1, np.int32))
+    is_symbolic = 0 < max(first[name].max() for name in images) <= _LARGEST_SYMBOL
+    scale = {"network.pixel_gain": 64.0} if is_symbolic else {}
+    return _SMALL_IMAGES | {"network.convolutions": layers} | scale
+
+
+def warn_of_unused(
+    game: Game, has_images: bool, before: Mapping[str, Any], after: Mapping[str, Any]
+) -> None:
+    """Warn of each `env.*` value that differs between two configs, but that can't take effect."""
+    reasons: dict[str, str] = {}
+    if game.is_atari:
+        reasons |= dict.fromkeys(("grey", "channels"), "Atari's frames are always greyscale")
+    else:
+        reasons |= dict.fromkeys(_ATARI_ONLY, "it is for Atari games")
+        if game.is_minatar:
+            del reasons["full_action_space"]
+        if not has_images:
+            reasons |= dict.fromkeys(_IMAGES_ONLY, "the observations hold no image")
+        if game.id.startswith(OUTSIDE):
+            reasons |= dict.fromkeys(_FRAMES, "thin clients step their environments themselves")
+        if after["env.version"] == 1:
+            keys = (*_FRAMES, *_IMAGES_ONLY, "channels")
+            reasons |= dict.fromkeys(keys, "with env.version = 1, it is for Atari games")
+    for name, reason in reasons.items():
+        if before[f"env.{name}"] != after[f"env.{name}"]:
+            _log.warning("env.%s has no effect on %s: %s.", name, game.name, reason)
