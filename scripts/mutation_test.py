@@ -13,6 +13,7 @@ each mutant would spend its time on imports. So each mutant is patched into a fo
 import ast
 import copy
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -42,8 +43,9 @@ SOURCES = (
     *(f"algorithms/q_learning/{name}.py" for name in ("ape", "batch", "r2d2", "rbi*", "rule")),
 )
 TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py"]
-TESTS += ["-k", "not slow or test_learner.py"]
+TESTS += ["-m", "not slow"]
 _TEST_SECONDS = 60
+_BUDGET_SECONDS = 4
 _KILLED = 3
 
 _OPERATORS: dict[type, type] = {
@@ -149,8 +151,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 class MutationTester:
     """A pytest plugin that runs the tests once as they are, and then against each mutant."""
 
-    def __init__(self, mutants: list[Mutant]) -> None:
-        self._mutants = mutants
+    def __init__(self, mutants: list[Mutant], harmless: set[str]) -> None:
+        self._mutants, self._harmless = mutants, harmless
         self.survivors: list[str] = []
         self._tests: dict[tuple[str, str], list[tuple[float, pytest.Item]]] = defaultdict(list)
 
@@ -169,6 +171,8 @@ class MutationTester:
             child.join()
             if child.exitcode == 0:
                 self.survivors.append(str(mutant))
+                if str(mutant) not in self._harmless:
+                    print(f"Survived: {mutant}", file=sys.__stdout__, flush=True)
             elif child.exitcode == 1:  # An exception outside any test.
                 pytest.exit(f"{mutant} could not be tried.", returncode=2)
         return True
@@ -197,13 +201,27 @@ class MutationTester:
         function = self._functions[key]
         # A mutant may have dropped the only use of super(), and with it the closure.
         function.__code__ = code.replace(co_freevars=function.__code__.co_freevars)
-        # The oracles of the whole updates kill most mutants, and then the quickest tests go first.
-        tests = sorted(self._tests[key], key=lambda t: ("equations" not in t[1].name, t[0]))
-        for _, item in tests:
+        for item in _within_budget(self._tests[key]):
             signal.alarm(_TEST_SECONDS)
             if not _passes(item):
                 os._exit(_KILLED)
         os._exit(0)
+
+
+def _within_budget(tests: list[tuple[float, pytest.Item]]) -> Iterator[pytest.Item]:
+    """Yield the oracles of whole updates, and then a case of each other test in turn, for a while.
+
+    Hundreds of tests call some functions. Leaving some out can only let more mutants survive.
+    """
+    yield from (item for _, item in tests if "equations" in item.name)
+    cases: dict[str, list[tuple[float, pytest.Item]]] = defaultdict(list)
+    for seconds, item in sorted(tests, key=lambda test: test[0]):
+        if "equations" not in item.name:
+            cases[item.nodeid.partition("[")[0]].append((seconds, item))
+    deadline = time.process_time() + _BUDGET_SECONDS
+    for test in filter(None, itertools.chain(*itertools.zip_longest(*cases.values()))):
+        if time.process_time() < deadline:
+            yield test[1]
 
 
 def _passes(item: pytest.Item) -> bool:
@@ -219,14 +237,13 @@ def main() -> None:
         for mutant in mutants_of(file)
         if any(text in f"{file} {mutant.function}" for text in sys.argv[1:] or [""])
     ]
-    tester = MutationTester(mutants)
-    options = ["--quiet", "--numprocesses=0", "--tb=no", "--timeout=0"]
+    reasons = tomllib.loads((ROOT / "scripts/mutation_survivors.toml").read_text())
+    harmless = {mutant for group in reasons["harmless"] for mutant in group["mutants"]}
+    tester = MutationTester(mutants, harmless)
+    options = ["--quiet", "--numprocesses=0", "--tb=no", "--timeout=0", "--capture=sys"]
     if pytest.main([*TESTS, *options], plugins=[tester]) != 0:
         sys.exit(2)
-    reasons = tomllib.loads((ROOT / "scripts/mutation_survivors.toml").read_text())
-    explained = {mutant for group in reasons["harmless"] for mutant in group["mutants"]}
-    unexplained = [mutant for mutant in tester.survivors if mutant not in explained]
-    print(*(f"Survived: {mutant}" for mutant in unexplained), sep="\n")
+    unexplained = [mutant for mutant in tester.survivors if mutant not in harmless]
     print(
         f"{len(mutants)} mutants: {len(mutants) - len(tester.survivors)} killed, "
         f"{len(tester.survivors) - len(unexplained)} harmless, {len(unexplained)} unexplained."
