@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rbi.analysis.plotting import plot_runs
     from rbi.analysis.summary import summarise_runs
     from rbi.analysis.viewer import watch
-    from rbi.api import train
+    from rbi.api import check_env, train
     from rbi.remote.client import Client
     from rbi.runs.run import Evaluation, Run
     from rbi.tools.load_policy import load_policy
@@ -28,6 +28,7 @@ __all__ = [
     "RbiError",
     "Run",
     "RunFinished",
+    "check_env",
     "improve",
     "load_policy",
     "load_runs",
@@ -42,6 +43,7 @@ _MODULE_OF = {
     "Client": "rbi.remote.client",
     "Evaluation": "rbi.runs.run",
     "Run": "rbi.runs.run",
+    "check_env": "rbi.api",
     "improve": "rbi.algorithms.common.policy_improvement",
     "load_policy": "rbi.tools.load_policy",
     "load_runs": "rbi.analysis.loading",

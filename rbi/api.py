@@ -26,6 +26,7 @@ from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import messages_on_terminal
 from rbi.runtime.system.signals import StopRequest
 from rbi.settings import flatten
+from rbi.tools.check_env import KEYS, EnvReport, check
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _log = logging.getLogger(__name__)
@@ -109,6 +110,33 @@ def train(
         raise raised[0]
     _pass_on_signal(stop)
     return run
+
+
+def check_env(
+    game: str | Callable[..., Any] | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv,
+    config: Mapping[str, Any] | PathLike | None = None,
+    *,
+    episodes: int = 3,
+    max_steps: int = 1000,
+) -> EnvReport:
+    """Play a few random episodes, and report what rbi will see, as `rbi check-env` does.
+
+    Args:
+        game: Anything that `train` takes as its game.
+        config: `env.*` and `network.*` settings, nested or by dotted key, or a TOML file.
+        episodes: How many episodes to play.
+        max_steps: An episode is stopped after this many steps.
+
+    Returns:
+        The report. Print it, or read its fields.
+
+    Raises:
+        RbiError: rbi can't train on the environment. The message says why.
+    """
+    overrides = _overrides(config)
+    if isinstance(config, str | os.PathLike):
+        overrides = [one for one in overrides if one.key.startswith(KEYS)]
+    return check(reference_to(game), overrides, episodes, max_steps)
 
 
 def run_learner(options: LaunchOptions, stop: StopRequest, quiet: bool = False) -> RunDirectory:

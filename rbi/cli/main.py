@@ -7,7 +7,17 @@ from collections.abc import Sequence
 
 import typer
 
-from rbi.cli import attaching, data, legacy, plotting, results, sweeping, training, watching
+from rbi.cli import (
+    attaching,
+    checking,
+    data,
+    legacy,
+    plotting,
+    results,
+    sweeping,
+    training,
+    watching,
+)
 from rbi.cli.options import Invocation
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError
 from rbi.runtime.system.log_handlers import messages_on_terminal, say
@@ -30,6 +40,7 @@ app.command()(attaching.serve)
 app.command()(sweeping.sweep)
 app.command()(training.config)
 app.command()(training.algorithms)
+app.command()(checking.check_env)
 app.command("list")(watching.list_runs)
 app.command()(watching.status)
 app.command()(watching.stop)
