@@ -30,6 +30,7 @@ nav:
       - how-to/train.md
       - how-to/configure.md
       - how-to/environments.md
+      - how-to/actions.md
       - how-to/monitor.md
       - how-to/diagnose.md
       - how-to/compare.md

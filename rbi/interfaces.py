@@ -79,6 +79,8 @@ class ActionSpec:
     masked: bool = False
     names: tuple[str, ...] = field(default=(), compare=False)
     bounded: bool = field(default=True, compare=False)
+    limits: tuple[tuple[float, float], ...] = field(default=(), compare=False, repr=False)
+    """Where each number is clipped, on the policy's scale, unless that is at -1 and 1 for all."""
 
     @property
     def choices(self) -> int:

@@ -64,10 +64,12 @@ def find_algorithm(name: str) -> AlgorithmSpec:
     return extended_spec(subclass, find_algorithm(subclass.base))
 
 
+def fitting_algorithms(actions: ActionSpec) -> list[str]:
+    """Return the names of the algorithms that can take such actions, and need no data set."""
+    return [name for name in NAMES if not find_algorithm(name).refusal(actions)]
+
+
 def require_supported(name: str, actions: ActionSpec) -> None:
-    """Raise unless the algorithm supports this kind of action space."""
-    if actions.kind not in find_algorithm(name).action_kinds:
-        others = [other for other in NAMES if actions.kind in find_algorithm(other).action_kinds]
-        raise RbiError(
-            f"{name} does not support {actions.kind} action spaces. Use {', '.join(others)}."
-        )
+    """Raise unless the algorithm can take such actions."""
+    if refusal := find_algorithm(name).refusal(actions):
+        raise RbiError(f"{name} {refusal} Use {', '.join(fitting_algorithms(actions))}.")

@@ -1,5 +1,6 @@
 """The viewer's figure: the screen, the value estimate and score, the advantages, and the policy."""
 
+import itertools
 from collections import deque
 from collections.abc import Collection
 from typing import Any
@@ -16,6 +17,7 @@ from rbi.interfaces import ActionSpec, Array, Arrays
 _HISTORY = 300
 _HEADROOM = 1.5
 _MIN_LIMITS = {"value": (-0.1, 0.1), "score": (-1.2, 1.2), "advantage": (-0.05, 0.05)}
+_POLICY_TITLES = {"Box": "Mean action", "Mixed": "Policy and mean action"}
 _BARS = {"beta": ("β, behavioural", "0.65"), "policy": ("π", "C0"), "advantage": ("", "C2")}
 
 
@@ -55,7 +57,7 @@ class Panels:
         axes["advantage"].set_title(
             "Advantages" if has_advantages else "Advantage of the action taken"
         )
-        axes["policy"].set_title("Mean action" if actions.kind == "Box" else "Policy")
+        axes["policy"].set_title(_POLICY_TITLES.get(actions.kind, "Policy"))
         self._bars = {name: self._add_bars(name, info) for name in _BARS if name in info}
         if "beta" in info:
             axes["policy"].legend(
@@ -123,14 +125,14 @@ class Panels:
         axes.add_collection(bars)
         count = len(info[name])
         if count <= 18:
-            names = self._actions.names or [str(number) for number in range(count)]
+            names = _bar_labels(self._actions, is_joint="advantage" in info)
             label_style: dict[str, Any] = (
                 {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-                if self._actions.names
+                if self._actions.names or self._actions.parts
                 else {}
             )
             axes.set_xticks(range(count), names, fontsize=7, **label_style)
-        bottom = -1 if self._actions.kind == "Box" else 0
+        bottom = -1 if self._actions.numbers else 0
         limits = _MIN_LIMITS[name] if name == "advantage" else (bottom, 1.15)
         axes.set(xlim=(-0.6, count - 0.4), ylim=limits)
         axes.axhline(0, color="0.3", linewidth=0.6)
@@ -153,3 +155,13 @@ class Panels:
         resample = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BILINEAR
         corner = (int(left + (width - size[0]) / 2), int(image.height - bottom - height))
         image.paste(Image.fromarray(screen).resize(size, resample), corner)
+
+
+def _bar_labels(actions: ActionSpec, is_joint: bool) -> list[str]:
+    """Name each action, each combination of parts ("0,2"), or each part's choices ("1:2")."""
+    if not actions.parts:
+        return list(actions.names or map(str, range(actions.size)))
+    if is_joint:
+        return [",".join(map(str, one)) for one in itertools.product(*map(range, actions.parts))]
+    choices = [f"{part}:{i}" for part, size in enumerate(actions.parts) for i in range(size)]
+    return choices + [f"mean {i}" for i in range(actions.numbers)]

@@ -28,6 +28,7 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned
 
 if TYPE_CHECKING:
+    from rbi.algorithms.common.spec import AlgorithmSpec
     from rbi.runtime.launch.run_selector import RunSelector
 
 Experiment = Annotated[
@@ -122,11 +123,26 @@ def algorithms() -> None:
     rows = [["Name", "Actions", "Presets"]]
     for name in ALL_NAMES:
         spec = find_algorithm(name)
-        rows.append([name, ", ".join(spec.action_kinds), ", ".join(spec.presets)])
+        rows.append([name, _action_spaces(spec), ", ".join(spec.presets)])
     header, *lines = aligned(rows, left=3).splitlines()
     print(header)
     for name, line in zip(ALL_NAMES, lines, strict=True):
         print(f"{line}\n    {find_algorithm(name).summary}")
+    print(
+        "\nMultiDiscrete includes MultiBinary, a Box of integers, and a Tuple or Dict of discrete "
+        "parts.\nIts limit is on the product of the parts. Box includes a Tuple or Dict of them."
+        "\nMixed is a Tuple or Dict with both discrete and continuous parts."
+    )
+
+
+def _action_spaces(spec: "AlgorithmSpec") -> str:
+    """List the kinds of action space that an algorithm supports, with their limits."""
+    limit = spec.max_joint_actions
+    notes = {
+        "MultiDiscrete": f" (up to {limit:,})" if limit else "",
+        "Box": " (bounded)" if spec.needs_bounds else "",
+    }
+    return ", ".join(kind + notes.get(kind, "") for kind in spec.action_kinds)
 
 
 def _selector(

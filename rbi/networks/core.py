@@ -52,9 +52,17 @@ class LstmCore(nn.Module):
 
 
 def encoded_action(action: Tensor, spec: ActionSpec) -> Tensor:
-    """Encode actions [T, B, ...] as floats [T, B, spec.size]: one-hot, or clipped to [-1, 1]."""
-    if spec.kind == "Box":
-        return action.clamp(-1, 1)
-    choices = action.long().reshape(*action.shape[:2], -1).unbind(dim=-1)
-    pairs = zip(choices, spec.parts or [spec.size], strict=True)
-    return torch.cat([functional.one_hot(choice, size) for choice, size in pairs], dim=-1).float()
+    """Encode actions [T, B, ...] as floats [T, B, spec.size]: one-hot choices, clipped numbers."""
+    if spec.kind == "Discrete":
+        return functional.one_hot(action.long(), spec.size).float()
+    encoded = [
+        functional.one_hot(action[..., part].long(), size) for part, size in enumerate(spec.parts)
+    ]
+    if spec.numbers:
+        numbers = action[..., len(spec.parts) :]
+        encoded.append(
+            numbers.clamp(*numbers.new_tensor(spec.limits).T)
+            if spec.limits
+            else numbers.clamp(-1, 1)
+        )
+    return torch.cat(encoded, dim=-1).float()

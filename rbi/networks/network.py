@@ -14,6 +14,7 @@ from rbi.interfaces import HIDDEN_STATE, MASK, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder, compiled_forward
 from rbi.networks.inputs import Input
+from rbi.networks.joint_actions import JointActions
 from rbi.networks.noise import forked_rng
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.augmentation import random_shift
@@ -60,8 +61,11 @@ class Network(nn.Module):
         settings: NetworkSettings,
         heads: Mapping[str, HeadFactory],
         hardware: Hardware,
+        joint: JointActions | None = None,
     ) -> None:
+        """Build the network. Give `joint` if "q" and "logits" have an output per joint action."""
         super().__init__()
+        self._joint = joint
         self.hardware, self._state_size = hardware, settings.lstm
         self._inputs = {
             name: Input(spec, stack, settings.normalise, settings.pixel_gain)
@@ -160,6 +164,7 @@ class Network(nn.Module):
                 outputs |= named_outputs(name, self.heads[name](features[torso]))
         if MASK in inputs:
             allowed = inputs[MASK][..., -1]
+            allowed = self._joint.mask(allowed) if self._joint else allowed
             # Padding has a mask of all zeros. Allow every action there.
             outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)
             for name in filter(outputs.__contains__, _HEADS_OVER_ACTIONS):

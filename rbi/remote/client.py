@@ -218,8 +218,7 @@ class Client:
             self.dropped_steps += reply.dropped_steps
         if reply.state == "finished":
             raise RunFinished(f"The run at {self._address} has finished.")
-        action = response.arrays.get(wire.ACTION)
-        self._action = action.item() if action is not None and not action.ndim else action
+        self._action = wire.join_action(reply.action_layout, response.arrays)
 
     def _send(self, message: bytes) -> Packed:
         """Make one RPC, retrying transient errors for up to `patience` seconds."""

@@ -7,7 +7,7 @@ from rbi.errors import RbiError
 from rbi.interfaces import Arrays
 from rbi.remote.client_session import ClientSession, ServerState, client_config
 from rbi.remote.translation import Translator
-from rbi.remote.wire import ACTION, Call, Reply
+from rbi.remote.wire import Call, Reply, split_action
 from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import unpack
 from rbi.runtime.actor.channel import WeightsCache
@@ -78,13 +78,14 @@ class ClientManager:
         if (client := self._clients.get(call.client)) is None or self._state is None:
             return None
         client.silence.restart()
-        arrays = {}
+        reply = Reply(state="ready")
+        arrays: Arrays = {}
         if client.is_in_episode:
             if (action := client.action()) is None:
                 return None
-            arrays[ACTION] = self._state.translator.action(action)
-        dropped, client.dropped_steps = client.dropped_steps, 0
-        return Reply(state="ready", dropped_steps=dropped), arrays
+            reply.action_layout, arrays = split_action(self._state.translator.action(action))
+        reply.dropped_steps, client.dropped_steps = client.dropped_steps, 0
+        return reply, arrays
 
     def has_client(self, call: Call) -> bool:
         """Return whether the caller has been admitted."""

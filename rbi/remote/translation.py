@@ -29,6 +29,11 @@ class Translator:
             masked = self.spaces.actions.masked
             self._actions = ActionCodec(env.action_space, config.run.env, masked)
         self._observation_codec = ObservationCodec(self._observation_space, config.run.env)
+        if not _has_text_keys(self._actions.space):
+            raise RbiError(
+                f"Thin clients get a Dict action's keys as text, but {self._actions.space} has "
+                "others. Make its keys strings, or use a Tuple."
+            )
         self._info_keys = config.run.env.info_keys
 
     def observation(self, received: Arrays, terminated: bool) -> Arrays:
@@ -48,9 +53,16 @@ class Translator:
             observation, observation, reward, terminated, truncated, np.zeros(1, bool), {0: info}
         )
 
-    def action(self, action: Array) -> Array:
+    def action(self, action: Array) -> Any:
         """Convert the policy's action [1, ...] to the environment's own action space."""
-        return np.asarray(self._actions.to_env(action[0]))
+        return self._actions.to_env(action[0])
+
+
+def _has_text_keys(space: spaces.Space[Any]) -> bool:
+    """Return whether every key of the Dicts in a space is a string."""
+    if isinstance(space, spaces.Dict):
+        return all(isinstance(key, str) and _has_text_keys(part) for key, part in space.items())
+    return not isinstance(space, spaces.Tuple) or all(map(_has_text_keys, space.spaces))
 
 
 def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:

@@ -51,6 +51,8 @@ class Reply(BaseModel):
     state: Literal["ready", "wait", "finished"]
     dropped_steps: int = 0
     """How many of the client's steps were dropped since the last reply."""
+    action_layout: str | list[Any] | dict[str, Any] = ACTION
+    """The name of the action's array, or for a Tuple or a Dict its parts' names, nested alike."""
 
 
 def require_grpc() -> None:
@@ -80,6 +82,27 @@ def as_arrays(name: str, value: Any) -> dict[str, Array]:
         for key, part in parts
         for part_name, array in as_arrays(f"{name}/{key}", part).items()
     }
+
+
+def split_action(action: Any, name: str = ACTION) -> tuple[Any, dict[str, Array]]:
+    """Return an action's `Reply.action_layout`, and its arrays by name."""
+    if not isinstance(action, tuple | dict):
+        return name, {name: np.asarray(action)}
+    values = action.values() if isinstance(action, dict) else action
+    parts = [split_action(value, f"{name}/{i}") for i, value in enumerate(values)]
+    layouts = [layout for layout, _ in parts]
+    arrays = {key: array for _, named in parts for key, array in named.items()}
+    return dict(zip(action, layouts, strict=True)) if isinstance(action, dict) else layouts, arrays
+
+
+def join_action(layout: Any, arrays: Mapping[str, Array]) -> Any:
+    """Rebuild an action: `split_action` in reverse. Return None if no action was sent."""
+    if isinstance(layout, dict):
+        return {key: join_action(part, arrays) for key, part in layout.items()}
+    if isinstance(layout, list):
+        return tuple(join_action(part, arrays) for part in layout)
+    array = arrays.get(layout)
+    return array.item() if array is not None and not array.ndim else array
 
 
 def as_plain(values: Mapping[str, Any]) -> dict[str, Any]:

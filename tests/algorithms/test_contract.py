@@ -45,10 +45,17 @@ def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
 
 def test_the_listing_has_them_all_with_their_spaces_and_presets(capsys):
     assert commands.rbi("algorithms") == 0
-    rows = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()[1::2]]
+    table, notes = capsys.readouterr().out.split("\n\n")
+    rows = [re.split(r"  +", line) for line in table.splitlines()[1::2]]
     assert [row[0] for row in rows] == list(ALL_NAMES)
-    assert ["rainbow", "Discrete", "paper, quick, data-efficient"] in rows
-    assert ["a2c", "Discrete, MultiDiscrete, Box", "paper, quick"] in rows
+    assert [
+        "rainbow",
+        "Discrete, MultiDiscrete (up to 1,024)",
+        "paper, quick, data-efficient",
+    ] in rows
+    assert ["a2c", "Discrete, MultiDiscrete, Box, Mixed", "paper, quick"] in rows
+    assert ["sac", "Box (bounded)", "paper, quick"] in rows
+    assert "MultiDiscrete includes MultiBinary" in notes
 
 
 def test_each_has_an_entry_in_the_docs():

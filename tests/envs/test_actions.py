@@ -197,6 +197,7 @@ def test_a_space_that_no_algorithm_can_act_in_is_refused(space, message):
     [
         [0, 1, 1, 1, 0, 1, 1],
         {"keys": ([0, 1, 1], [[1, 0], [1, 1]]), "aim": None},
+        {"keys": [[0, 1, 1], [1, 0, 1, 1]], "aim": None},
     ],
 )
 def test_a_mask_is_flat_or_nested_like_its_space(mask):

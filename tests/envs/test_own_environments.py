@@ -89,7 +89,7 @@ def test_arguments_wrappers_and_another_environment_for_evaluation(algorithm, tm
         ("CartPole-v1", "--set 'env.wrappers=[\"gymnasium.wrappers:TimeLimit\"]'", "missing"),
         ("CartPole-v1", "--set eval.env=Acrobot-v1", "same spaces"),
         ("pong", "--set env.kwargs.mode=1", "do not apply to Atari"),
-        (f"{ENVS}:Masked", "--set env.kwargs.parts=[2,2]", "MultiDiscrete action spaces. Use ppo"),
+        (f"{ENVS}:Masked", "--set env.kwargs.parts=[32,33]", "have more. Use ppo, reinforce"),
     ],
 )
 def test_a_setting_that_does_not_fit_the_environment_is_explained(game, options, message, capsys):

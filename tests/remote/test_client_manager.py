@@ -15,10 +15,12 @@ from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.remote.client_manager import ClientManager
 from rbi.remote.rpc_handler import TokenBucket
-from rbi.remote.wire import Call, Step, as_arrays
+from rbi.remote.wire import Call, Reply, Step, as_arrays, join_action
+from rbi.runs.packing import pack, unpack
 from rbi.runtime.common.messages import ACTOR, REPORT, Session
 from rbi.runtime.learner.learner import Learner
 from rbi.store.store import Store
+from tests.support import action_envs
 from tests.support.building import FLOAT32
 
 SPACES = {"observation": {"shape": [1]}, "action": {"choices": 3}}
@@ -237,6 +239,28 @@ def test_nested_observations_images_and_masks(tmp_path):
             run.call(good | wrong, mask=[1] * 4)
     with pytest.raises(RbiError, match="action mask"):
         run.call(good)
+
+
+def test_a_nested_action_is_rebuilt_from_its_reply(tmp_path):
+    run = FakeRun(tmp_path, "ppo", spaces={}, game=f"{action_envs.__file__}:Mixed")
+    call = Call(client="a", number=0, real_time=True)
+    mask = {"action_mask": np.array([0, 1, 0, 0, 1])}
+    run.manager.handle(call, as_arrays("observation", 1) | mask)
+    reply, arrays = run.manager.reply(call)
+    received = unpack(pack(arrays, reply.model_dump()))
+
+    action = join_action(Reply.model_validate(received.values).action_layout, received.arrays)
+
+    assert action in action_envs.Mixed.action_space
+    assert (type(action["hand"]), action["hand"][0], action["hand"][1].tolist()) == (tuple, 2, [1])
+
+
+def test_a_table_of_actions_has_a_mask_for_its_choices_only(tmp_path):
+    action = {"gear": {"choices": 3}, "throttle": {"low": [2], "high": [3]}}
+    run = FakeRun(tmp_path, "ppo", SPACES | {"action": action, "masked": True})
+    arrays = run.call([0], mask=[0, 0, 1], real_time=True)
+    assert arrays["action/0"] == 2
+    assert 2 <= arrays["action/1"][0] <= 3
 
 
 def test_a_tuple_of_discrete_observations_is_one_hot_encoded(tmp_path):

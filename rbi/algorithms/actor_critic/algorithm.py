@@ -28,11 +28,6 @@ class ActorCritic:
         stack: int,
         extension: Extension | None = None,
     ) -> None:
-        if not spaces.actions.bounded:
-            raise RbiError(
-                "This environment's actions have no finite bounds, which an actor-critic needs. "
-                "Give its action_space a finite low and high, or use ppo."
-            )
         for method in ("policy", "heads"):
             if extension and extension.overrides(method):
                 raise RbiError(
@@ -67,6 +62,8 @@ _SUMMARIES = {
     "tqc": "TQC (Kuznetsov et al. 2020): SAC that drops its critics' highest quantiles.",
 }
 SPECS = {
-    name: AlgorithmSpec(_SUMMARIES[name], ActorCriticSettings, ActorCritic, presets, ("Box",))
+    name: AlgorithmSpec(
+        _SUMMARIES[name], ActorCriticSettings, ActorCritic, presets, ("Box",), needs_bounds=True
+    )
     for name, presets in (ddpg.PRESETS | sac.PRESETS).items()
 }

@@ -1,12 +1,14 @@
 """The description of an algorithm that the registry hands out, and its presets."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from rbi.aliases import current_keys
-from rbi.interfaces import ActionKind, AlgorithmBuilder
+from rbi.interfaces import UNBOUNDED, ActionKind, ActionSpec, AlgorithmBuilder
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,28 @@ class AlgorithmSpec:
     """Takes the settings, the spaces, the depth of the frame stack, and maybe an `Extension`."""
     presets: Mapping[str, Preset]
     action_kinds: tuple[ActionKind, ...] = ("Discrete",)
+    max_joint_actions: int | None = None
+    """The most combinations of an action's parts, if it learns about each one separately."""
+    needs_bounds: bool = False
+
+    def refusal(self, actions: ActionSpec) -> str | None:
+        """Return why it can't take such actions, as text to follow its name, or None if it can."""
+        if actions.kind == "Mixed" and actions.kind not in self.action_kinds:
+            return "does not support actions that mix discrete and continuous parts."
+        if actions.kind not in self.action_kinds:
+            kind = "discrete" if actions.parts else actions.kind
+            return f"does not support {kind} action spaces."
+        # Stop at the limit, since the whole product can have thousands of digits.
+        products, limit = itertools.accumulate(actions.parts, operator.mul), self.max_joint_actions
+        if limit and any(product > limit for product in products):
+            return (
+                f"learns a value for each combination of an action's parts, up to {limit:,}, and "
+                f"the {len(actions.parts):,} parts of this action have more."
+            )
+        if self.needs_bounds and not actions.bounded:
+            return (
+                "scales actions to their bounds, but this environment's actions have no finite "
+                f"bounds on one side or both ({UNBOUNDED:,.0f} or more counts as none). Declare "
+                "the range that is useful in its action_space, or choose another algorithm."
+            )
+        return None

@@ -49,5 +49,6 @@ _SPEC = AlgorithmSpec(
     build=Ensemble,
     presets=presets_of({"actors.num_envs": 12, "actors.chunk_steps": 4}, PAPER),
     action_kinds=("Box",),
+    needs_bounds=True,
 )
 SPECS = {"ensemble": _SPEC}

@@ -19,6 +19,7 @@ from rbi.algorithms.offline.trainer import OfflineTrainer
 from rbi.algorithms.q_learning.presets import QUICK_IMAGES
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
 from rbi.networks.heads import DuelingHead, Head
+from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
 
 
@@ -29,23 +30,24 @@ class Offline:
 
     def __init__(self, settings: OfflineSettings, spaces: Spaces, stack: int) -> None:
         self._settings, self._spaces, self._stack = settings, spaces, stack
+        self._joint = JointActions(spaces.actions)
         self.eval_modes: Sequence[str] = settings.rbi.eval_modes
         self.batch_spec = BatchSpec(batch=settings.batch)
         learnt = partial(rewards_and_discounts, settings=settings.reward, gamma=settings.discount)
         self.data: DataPlan | None = DataPlan(**vars(settings.data), learnt_rewards=learnt)
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> OfflinePolicy:
-        return OfflinePolicy(self._settings, self._network(hardware), mode, rng)
+        return OfflinePolicy(self._settings, self._network(hardware), self._joint, mode, rng)
 
     def trainer(self, hardware: Hardware) -> OfflineTrainer:
-        return OfflineTrainer(self._settings, self._network(hardware))
+        return OfflineTrainer(self._settings, self._network(hardware), self._joint)
 
     def _network(self, hardware: Hardware) -> Network:
         kinds = {"q": DuelingHead, "logits": Head}
-        heads = {
-            name: partial(kind, outputs=self._spaces.actions.size) for name, kind in kinds.items()
-        }
-        return Network(self._spaces, self._stack, self._settings.network, heads, hardware)
+        heads = {name: partial(kind, outputs=self._joint.count) for name, kind in kinds.items()}
+        return Network(
+            self._spaces, self._stack, self._settings.network, heads, hardware, self._joint
+        )
 
 
 _ALWAYS = {"rbi.c_min": 0.5, "rbi.c_max": 1.5, "rbi.c_greedy": 0.0}
@@ -84,5 +86,7 @@ _SPEC = AlgorithmSpec(
         "paper": Preset(_PAPER_IMAGES, _PAPER | _VECTORS),
         "quick": Preset(_QUICK_IMAGES, _QUICK | _VECTORS),
     },
+    action_kinds=("Discrete", "MultiDiscrete"),
+    max_joint_actions=MAX_JOINT_ACTIONS,
 )
 SPECS = {"offline": _SPEC}

@@ -10,6 +10,7 @@ from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.q_learning.policy import eval_info
 from rbi.interfaces import BEHAVIOURAL, Array, Arrays, PolicyOutput, Progress, Tensors
+from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 
 
@@ -17,10 +18,15 @@ class OfflinePolicy:
     """Samples from beta, or from the improved policy pi, with no further exploration."""
 
     def __init__(
-        self, settings: OfflineSettings, network: Network, mode: str, rng: np.random.Generator
+        self,
+        settings: OfflineSettings,
+        network: Network,
+        joint: JointActions,
+        mode: str,
+        rng: np.random.Generator,
     ) -> None:
         self._settings, self._network, self._mode, self._rng = settings, network.eval(), mode, rng
-        self._improvement = settings.rbi
+        self._joint, self._improvement = joint, settings.rbi
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(weights)
@@ -36,7 +42,8 @@ class OfflinePolicy:
             improved_policy(outputs, m, self._improvement) for m in (self._mode, BEHAVIOURAL)
         )
         info = eval_info(outputs, pi, {"policy": pi, "beta": beta})
-        return PolicyOutput(sample_actions(pi.numpy(), self._rng), state, info=info)
+        action = self._joint.action(sample_actions(pi.numpy(), self._rng))
+        return PolicyOutput(action, state, info=info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -12,6 +12,7 @@ from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.interfaces import Arrays, Batch, Progress, Tensors, Update, never
+from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 from rbi.ops.values import expected_value, of_action
 
@@ -19,8 +20,8 @@ from rbi.ops.values import expected_value, of_action
 class OfflineTrainer(BaseTrainer):
     """Minimises the cross-entropy of the actions, and the squared error of their returns."""
 
-    def __init__(self, settings: OfflineSettings, network: Network) -> None:
-        self._settings, self._network = settings, network
+    def __init__(self, settings: OfflineSettings, network: Network, joint: JointActions) -> None:
+        self._settings, self._network, self._joint = settings, network, joint
         self._optimiser = Optimiser(network, settings.optimiser)
         self.published, self.saved = network, {"weights": network, "optimiser": self._optimiser}
 
@@ -49,7 +50,7 @@ class OfflineTrainer(BaseTrainer):
         self, inputs: Tensors, batch: Batch, settings: OfflineSettings
     ) -> dict[str, Tensor]:
         """Return the losses and metrics [1, B] of a batch."""
-        outputs, action = self._network(slice_time(inputs, 0, 1)), batch.action
+        outputs, action = self._network(slice_time(inputs, 0, 1)), self._joint.index(batch.action)
         taken = of_action(outputs["q"], action)
         return {
             "loss/policy": -of_action(outputs["logits"].log_softmax(dim=-1), action),

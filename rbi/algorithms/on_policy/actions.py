@@ -32,7 +32,7 @@ class CategoricalPolicy:
     """One categorical distribution, or several independent ones."""
 
     def __init__(self, spec: ActionSpec) -> None:
-        self.heads: dict[str, HeadFactory] = {"logits": partial(Head, outputs=spec.size)}
+        self.heads: dict[str, HeadFactory] = {"logits": partial(Head, outputs=spec.choices)}
         self._spec, self._sizes = spec, spec.parts or (spec.size,)
 
     def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
@@ -59,7 +59,7 @@ class GaussianPolicy:
     """Independent Gaussians. The environment clips a sample, but PPO's ratio is of the sample."""
 
     def __init__(self, spec: ActionSpec, log_std: float) -> None:
-        head = partial(GaussianHead, outputs=spec.size, log_std=log_std)
+        head = partial(GaussianHead, outputs=spec.numbers, log_std=log_std)
         self.heads: dict[str, HeadFactory] = {"gaussian": head}
 
     def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
@@ -75,3 +75,32 @@ class GaussianPolicy:
 
     def probs(self, outputs: Tensors) -> Tensor:
         return self.sample(outputs, None)
+
+
+class MixedPolicy:
+    """Categorical choices and Gaussian numbers, which are independent given the state."""
+
+    def __init__(self, spec: ActionSpec, log_std: float) -> None:
+        self._choices, self._numbers = CategoricalPolicy(spec), GaussianPolicy(spec, log_std)
+        self.heads = self._choices.heads | self._numbers.heads
+        self._widths = [len(spec.parts), spec.numbers]
+
+    def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
+        choices = self._choices.sample(outputs, rng).float()
+        return torch.cat([choices, self._numbers.sample(outputs, rng)], dim=-1)
+
+    def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
+        choices, numbers = action.split(self._widths, dim=-1)
+        log_prob, entropy = self._choices.log_prob_and_entropy(outputs, choices.long())
+        log_density, differential_entropy = self._numbers.log_prob_and_entropy(outputs, numbers)
+        return log_prob + log_density, entropy + differential_entropy
+
+    def probs(self, outputs: Tensors) -> Tensor:
+        return torch.cat([self._choices.probs(outputs), self._numbers.probs(outputs)], dim=-1)
+
+
+def action_distribution(spec: ActionSpec, log_std: float) -> ActionDistribution:
+    """Return the distribution for such actions. A Gaussian starts with this `log_std`."""
+    if spec.kind == "Mixed":
+        return MixedPolicy(spec, log_std)
+    return GaussianPolicy(spec, log_std) if spec.kind == "Box" else CategoricalPolicy(spec)

@@ -8,7 +8,7 @@ import numpy as np
 from rbi.algorithms.common.spec import AlgorithmSpec, Preset
 from rbi.algorithms.extension import Extension
 from rbi.algorithms.on_policy import a2c, ppo
-from rbi.algorithms.on_policy.actions import ActionDistribution, CategoricalPolicy, GaussianPolicy
+from rbi.algorithms.on_policy.actions import action_distribution
 from rbi.algorithms.on_policy.policy import StochasticPolicy
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.errors import RbiError
@@ -37,12 +37,8 @@ class OnPolicy:
                 "can't have a `policy`. Remove that, or take a Q-learner as its base."
             )
         self._settings, self._spaces, self._stack = settings, spaces, stack
-        self._extension, spec = extension, spaces.actions
-        self._actions: ActionDistribution = (
-            GaussianPolicy(spec, settings.initial_log_std)
-            if spec.kind == "Box"
-            else CategoricalPolicy(spec)
-        )
+        self._extension = extension
+        self._actions = action_distribution(spaces.actions, settings.initial_log_std)
         self.eval_modes: Sequence[str] = (settings.eval_mode,)
         self.batch_spec = BatchSpec(
             batch=settings.batch,
@@ -68,7 +64,7 @@ class OnPolicy:
 
 def _spec(summary: str, presets: Mapping[str, Preset]) -> AlgorithmSpec:
     return AlgorithmSpec(
-        summary, OnPolicySettings, OnPolicy, presets, ("Discrete", "MultiDiscrete", "Box")
+        summary, OnPolicySettings, OnPolicy, presets, ("Discrete", "MultiDiscrete", "Box", "Mixed")
     )
 
 

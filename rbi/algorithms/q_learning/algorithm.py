@@ -14,6 +14,7 @@ from rbi.algorithms.q_learning.settings import QSettings, RbiSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
 from rbi.errors import RbiError
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
+from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
 
 
@@ -26,23 +27,25 @@ class QLearning:
         self, settings: QSettings, spaces: Spaces, stack: int, extension: Extension | None = None
     ) -> None:
         self._spaces, self._stack, self._extension = spaces, stack, extension
+        self._joint = JointActions(spaces.actions)
         self.batch_spec = _batch_spec(settings)
         self.replay: ReplayPlan | None = None if self.batch_spec.on_policy else settings.replay_plan
         self._rule = _rule(settings, on_sequences=self.batch_spec.unrolled)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> QPolicy:
-        return QPolicy(self._rule, self._network(hardware), mode, rng, self._extension)
+        return QPolicy(self._rule, self._network(hardware), self._joint, mode, rng, self._extension)
 
     def trainer(self, hardware: Hardware) -> QTrainer:
-        return QTrainer(self._rule, self._network(hardware), self.batch_spec, self._extension)
+        network = self._network(hardware)
+        return QTrainer(self._rule, network, self._joint, self.batch_spec, self._extension)
 
     def _network(self, hardware: Hardware) -> Network:
-        actions = self._spaces.actions.size
-        heads = self._rule.heads(actions)
+        heads = self._rule.heads(self._joint.count)
         if self._extension:
-            heads = self._extension.add_heads(heads, actions)
-        return Network(self._spaces, self._stack, self._rule.settings.network, heads, hardware)
+            heads = self._extension.add_heads(heads, self._joint.count)
+        settings = self._rule.settings.network
+        return Network(self._spaces, self._stack, settings, heads, hardware, self._joint)
 
 
 def _rule(settings: QSettings, on_sequences: bool) -> QRule:
@@ -72,7 +75,9 @@ def _batch_spec(settings: QSettings) -> BatchSpec:
 
 
 def _spec(summary: str, presets: Mapping[str, Preset], settings: type = QSettings) -> AlgorithmSpec:
-    return AlgorithmSpec(summary, settings, QLearning, presets)
+    return AlgorithmSpec(
+        summary, settings, QLearning, presets, ("Discrete", "MultiDiscrete"), MAX_JOINT_ACTIONS
+    )
 
 
 SPECS = {

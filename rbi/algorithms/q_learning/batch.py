@@ -24,7 +24,7 @@ class QBatch:
     next_inputs: Tensors
     """For transitions [1, B, ...], where they bootstrap. For sequences, the n after `inputs`."""
     action: Tensor
-    """[L, B], as are the next four."""
+    """The index of the joint action. It is [L, B], as are the next four."""
     valid: Tensor
     reward: Tensor
     """The discounted sum R of the n rewards that followed."""

@@ -19,6 +19,7 @@ from rbi.interfaces import (
     Progress,
     Tensors,
 )
+from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 from rbi.networks.noise import sampling
 from rbi.ops.values import expected_value, of_action
@@ -31,13 +32,14 @@ class QPolicy:
         self,
         rule: QRule,
         network: Network,
+        joint: JointActions,
         mode: str,
         rng: np.random.Generator,
         extension: Extension | None,
     ) -> None:
         self._rule, self._network, self._mode, self._rng = rule, network.eval(), mode, rng
         self._run_settings, self._extension = rule.settings, extension
-        self._progress = Progress()
+        self._joint, self._progress = joint, Progress()
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(weights)
@@ -67,13 +69,13 @@ class QPolicy:
             pi,
             uniform,
             self._epsilon(state["rank"], score),
-            obs["last_action"],
+            self._joint.index(obs["last_action"]),
             state["repeats"] * ~obs["first"],
             exploration.longest_repeat if explores else 1,
             self._rng,
         )
         return PolicyOutput(
-            action=action,
+            action=self._joint.action(action),
             state={**state, **hidden_state, "score": score, "repeats": repeats},
             extras={**self._rule.extras(pi), **{name: state[name] for name in hidden_state}},
             info={"q": outputs["q"].numpy()} if explores else self._eval_info(outputs),
@@ -92,7 +94,7 @@ class QPolicy:
         next_value = torch.where(batch.valid, next_value, next_value.roll(1, dims=0))
         next_value = next_value.gather(0, torch.arange(length)[:, None] + horizon)
         td_target = rule.transform.forward(reward + discount * next_value)
-        td_error = td_target - of_action(q, batch.action)[:length]
+        td_error = td_target - of_action(q, self._joint.index(batch.action))[:length]
         value = rule.state_value(q, batch.extras)[:length]
         return rule.priority(td_error, value, batch.valid[:length]).numpy()
 

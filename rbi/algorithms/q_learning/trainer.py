@@ -17,6 +17,7 @@ from rbi.algorithms.extension import Extension
 from rbi.algorithms.q_learning.batch import QBatch, burn_in, padded, unroll
 from rbi.algorithms.q_learning.rule import QLoss, QRule
 from rbi.interfaces import Arrays, Batch, BatchSpec, Preprocess, Progress, Tensors, Update, never
+from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 from rbi.networks.noise import forked_rng, sampling
 from rbi.ops.values import of_action
@@ -51,9 +52,14 @@ class QTrainer(BaseTrainer):
     """Owns the online and the target network, and takes one gradient step for each batch."""
 
     def __init__(
-        self, rule: QRule, network: Network, batch_spec: BatchSpec, extension: Extension | None
+        self,
+        rule: QRule,
+        network: Network,
+        joint: JointActions,
+        batch_spec: BatchSpec,
+        extension: Extension | None,
     ) -> None:
-        self._rule, self._settings = rule, rule.settings
+        self._rule, self._settings, self._joint = rule, rule.settings, joint
         self._batch_spec, self._extension = batch_spec, extension
         self._online, self._target = network, TargetNetwork(network)
         self._optimiser = Optimiser(network, rule.settings.optimiser)
@@ -136,7 +142,7 @@ class QTrainer(BaseTrainer):
             burn_in_inputs=slice_time(inputs, 0, start) if start else {},
             inputs=slice_time(inputs, start, start + length),
             next_inputs=slice_time(inputs, start + length, start + length + spec.n_step),
-            action=raw.action[:length].long(),
+            action=self._joint.index(raw.action[:length]).long(),
             valid=raw.valid[:length],
             reward=reward,
             discount=discount,

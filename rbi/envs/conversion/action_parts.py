@@ -68,6 +68,12 @@ class Numbers:
         self._centre = np.where(bounded, self._low / 2 + self._high / 2, centre)
         self._scale = np.where(bounded, self._high / 2 - self._low / 2, scale)
         self.bounded = bool(bounded.all())
+        self.limits = [(-1.0, 1.0)] * len(low)
+        """Where each number is clipped, on the policy's scale."""
+        if version >= 2:
+            for i in np.flatnonzero(~bounded):
+                ends = np.array([low[i], high[i]], float) / scale[i] - float(centre[i] / scale[i])
+                self.limits[i] = tuple(ends.clip(-UNBOUNDED, UNBOUNDED).tolist())
 
     def to_env(self, columns: Array) -> Array:
         """Scale and clip a policy's numbers [..., entries] to the environment's [..., *shape]."""

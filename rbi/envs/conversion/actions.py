@@ -40,7 +40,10 @@ class ActionCodec:
             self.spec = ActionSpec(sizes[0], masked=masked)
         else:
             bounded = all(part.bounded for part in numbers)
-            self.spec = ActionSpec(sum(sizes) + count, kind, sizes, masked, bounded=bounded)
+            limits = () if bounded else tuple(pair for part in numbers for pair in part.limits)
+            self.spec = ActionSpec(
+                sum(sizes) + count, kind, sizes, masked, bounded=bounded, limits=limits
+            )
 
     def to_env(self, action: Array) -> Any:
         """Convert one of a policy's actions to a member of the space. Numbers are clipped."""

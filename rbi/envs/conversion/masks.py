@@ -58,6 +58,8 @@ def checked_mask(given: Any, actions: ActionCodec, terminated: bool) -> Array:
 
 def _flat(given: Any, space: spaces.Space[Any] | None) -> Array:
     """Flatten a mask, which may be nested as Gymnasium's `space.sample` takes it."""
+    if isinstance(given, list) and given and not np.isscalar(given[0]):
+        given = tuple(given)
     if isinstance(space, spaces.Tuple | spaces.Dict) and isinstance(given, tuple | Mapping):
         leaves = named_leaves(space, given, "action mask")
         parts = [_flat(mask, part) for _, part, mask in leaves if not _is_continuous(part)]

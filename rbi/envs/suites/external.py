@@ -11,12 +11,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rbi.envs.conversion.actions import ActionCodec
+from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, OUTSIDE
 
 _FORMS = (
     "Write a space as {shape = [4]}, {low = [-2], high = [2]}, {image = [84, 84, 3]}, "
-    "{choices = 2} or {choices = [3, 2]}, and an observation may be a table of those."
+    "{choices = 2} or {choices = [3, 2]}, or as a table of those."
 )
 _MAX_ELEMENTS = 2**24
 
@@ -41,7 +43,8 @@ class ExternalEnv(gymnasium.Env[Any, Any]):
             )
         self.observation_space = _space("observation", given["observation"])
         self.action_space = _space("action", given["action"])
-        self._info = {MASK: np.ones(spaces.flatdim(self.action_space), bool)} if masked else {}
+        choices = ActionCodec(self.action_space, EnvSettings(), masked).spec.choices
+        self._info = {MASK: np.ones(choices, bool)} if masked else {}
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         return self.observation_space.sample(), self._info

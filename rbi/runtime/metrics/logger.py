@@ -48,7 +48,7 @@ class MetricsLogger:
         }
         self._writers: list[MetricsWriter] = [WeightsAndBiases(run)] if settings.wandb else []
         self._writers += [TensorBoard(run, start.step)] if settings.tensorboard else []
-        self._actions, self._action_counts = actions, np.zeros(actions.size, np.int64)
+        self._actions, self._action_counts = actions, np.zeros(actions.choices, np.int64)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._scores: list[float] = []
         self._episodes: deque[Episode] = deque(maxlen=_KEPT_EPISODES)
@@ -177,13 +177,17 @@ class MetricsLogger:
             writer.add_scalars(metrics, counters.step)
 
     def _count_actions(self, action: Array) -> None:
-        """Count discrete actions [N, ...], or log how often continuous ones are at their bounds."""
+        """Count the choices of actions [N, ...], and log how often numbers are at their bounds."""
         spec = self._actions
-        if spec.kind == "Box":
-            self.add_metrics({"shares/at_bounds": float((abs(action) >= 1).mean())})
-        else:
+        if spec.numbers:
+            action, numbers = np.split(action, [len(spec.parts)], axis=1)
+            low, high = np.transpose(spec.limits or (-1, 1))
+            at_bounds = (numbers <= low) | (numbers >= high)
+            self.add_metrics({"shares/at_bounds": float(at_bounds.mean())})
+        if spec.choices:
             offsets = np.cumsum([0, *spec.parts[:-1]])
-            self._action_counts += np.bincount((action + offsets).ravel(), minlength=spec.size)
+            choices = (action.astype(np.int64) + offsets).ravel()
+            self._action_counts += np.bincount(choices, minlength=spec.choices)
 
     def _action_shares(self) -> dict[str, float]:
         """Return each action's frequency in this period, and the entropy of those frequencies."""
@@ -191,10 +195,10 @@ class MetricsLogger:
         if not counts.any():
             return {}
         shares = counts * max(len(spec.parts), 1) / counts.sum()
-        names = spec.names or map(str, range(spec.size))
+        names = spec.names or map(str, range(spec.choices))
         per_action = {f"shares/{name}": share for name, share in zip(names, shares, strict=True)}
         entropy = -float(shares @ np.log(shares + (shares == 0)))
-        return (per_action if spec.size <= _MAX_LOGGED_ACTIONS else {}) | {
+        return (per_action if spec.choices <= _MAX_LOGGED_ACTIONS else {}) | {
             "shares/entropy": entropy
         }
 

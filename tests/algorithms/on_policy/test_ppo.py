@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
-from scipy.stats import chisquare
+from scipy.stats import chisquare, entropy, kstest, norm, pearsonr
 
-from rbi.algorithms.on_policy.actions import CategoricalPolicy
+from rbi.algorithms.on_policy.actions import CategoricalPolicy, MixedPolicy
 from rbi.algorithms.on_policy.rollout import Rollout
 from rbi.interfaces import ActionSpec
 from rbi.ops.losses import clipped_value_loss
@@ -17,6 +17,7 @@ from tests.support.building import Bench
 
 SB3 = json.loads(Path(__file__).with_name("sb3_ppo.json").read_text())
 KINDS = [ActionSpec(4), ActionSpec(5, "MultiDiscrete", (2, 3)), ActionSpec(2, "Box")]
+KINDS.append(ActionSpec(7, "Mixed", (2, 3)))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,27 @@ def test_each_part_of_an_action_is_sampled_by_its_own_softmax():
     joint = (3 * action[:, 0] + action[:, 1]).numpy()
     assert chisquare(np.bincount(joint), 6000 * probs).pvalue > 0.01
     np.testing.assert_allclose(choices.log_prob_and_entropy(outputs, action)[0].exp(), probs[joint])
+
+
+def test_a_mixed_action_has_the_density_and_entropy_of_its_independent_parts():
+    logits, mean, std = np.array([0.5, -0.5, 1.0, 0.0, -1.0]), [0.3, -2.0], [0.5, 1.5]
+    rows = {"logits": logits, "gaussian": np.r_[mean, np.log(std)]}
+    outputs = {name: torch.tensor(row).float().expand(3000, -1) for name, row in rows.items()}
+    policy, gaussians = MixedPolicy(KINDS[3], 0.0), norm(mean, std)
+    first, second = softmax(logits[:2]), softmax(logits[2:])
+
+    action = policy.sample(outputs, np.random.default_rng(0))
+    log_prob, found_entropy = policy.log_prob_and_entropy(outputs, action)
+
+    (i, j), numbers = action[:, :2].long().numpy().T, action[:, 2:].numpy()
+    expected = np.log(first[i] * second[j]) + gaussians.logpdf(numbers).sum(axis=1)
+    np.testing.assert_allclose(log_prob, expected, rtol=1e-5)
+    total_entropy = entropy(first) + entropy(second) + gaussians.entropy().sum()
+    np.testing.assert_allclose(found_entropy, total_entropy, rtol=1e-5)
+    assert chisquare(np.bincount(3 * i + j), 3000 * np.outer(first, second).ravel()).pvalue > 0.01
+    assert kstest(gaussians.cdf(numbers).ravel(), "uniform").pvalue > 0.01
+    assert pearsonr(j, numbers[:, 0]).pvalue > 0.01
+    assert policy.sample(outputs, None)[0].tolist() == pytest.approx([0, 0, *mean])
 
 
 @pytest.mark.parametrize("actions", KINDS)
