@@ -35,6 +35,7 @@ nav:
       - how-to/diagnose.md
       - how-to/compare.md
       - how-to/trained-agents.md
+      - how-to/vector-environments.md
       - how-to/python.md
       - how-to/own-algorithm.md
       - how-to/data-sets.md

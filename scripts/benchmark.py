@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import breakdown, clients, cluster, intake, learning, parts, runs
+from benchmarks import breakdown, clients, cluster, intake, learning, parts, runs, vector
 from benchmarks.figures import HEADER, Figure
 from benchmarks.peers import Peers
 from rbi.runs.provenance import git_commit, package_versions
@@ -33,6 +33,7 @@ def imports(_rounds: int, _peers: Peers) -> Iterator[Figure]:
 
 MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
     "actor": parts.actor,
+    "vector": vector.vector,
     "learner": parts.learner,
     "ape": functools.partial(runs.whole_run, "ape"),
     "ppo": functools.partial(runs.whole_run, "ppo"),

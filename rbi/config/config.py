@@ -81,6 +81,7 @@ class Config:
         return game.id, replace(
             env,
             kwargs=evaluation.kwargs if evaluation.env else env.kwargs | evaluation.kwargs,
+            vector=env.vector and not evaluation.env,
             max_frames=evaluation.max_frames,
             sticky_actions=env.sticky_actions
             if game.sticky_actions is None

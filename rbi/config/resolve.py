@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from rbi.algorithms.registry import MINATAR, find_algorithm
@@ -10,7 +11,7 @@ from rbi.config.config import Config, all_keys
 from rbi.config.env_defaults import frame_defaults, small_image_values, warn_of_unused
 from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
-from rbi.envs.games import Game, probe_spaces
+from rbi.envs.games import Game, make_envs
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference
 from rbi.settings import flatten
@@ -36,7 +37,12 @@ def new_config(
     # The user's arguments and wrappers may change the observations, and with them the preset.
     bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
     env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
-    spaces = None if game.is_atari else probe_spaces(game.id, env)
+    spaces = None
+    if not game.is_atari:
+        with closing(make_envs(game.id, 1, env)) as envs:
+            spaces = envs.spaces
+            if envs.simulator and envs.simulator.is_fixed:
+                env_defaults["actors.num_envs"] = envs.simulator.count
     has_images = spaces is None or spaces.has_images
     values = {"preset": name, **presets[name].values(game.id, has_images), **env_defaults}
     has_own_encoder = any(_replaces_convolutions(one) for one in overrides)

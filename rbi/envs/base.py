@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rbi.envs.conversion.observations import ObservationCodec
+from rbi.envs.simulator import Simulator
 from rbi.interfaces import Array, Arrays, Spaces
 
 
@@ -28,6 +29,15 @@ class TimeStep:
     """Whether an Atari life was lost without ending the game."""
     info: Mapping[int, dict[str, float]] = field(default_factory=dict)
     """The values of `env.info_keys`, for each environment whose episode ended."""
+    idle: Array | None = None
+    """Only from a simulator that spends a step on each reset: the environments that did so now.
+    They took no step, and `observation` is their new episode's first. Unless this is None, an
+    episode that ended has not restarted yet, so the next action there is ignored."""
+
+    @property
+    def restarted(self) -> Array:
+        """Where `observation` is the first of a new episode."""
+        return self.done if self.idle is None else self.idle
 
     @property
     def done(self) -> Array:
@@ -46,6 +56,10 @@ class Envs(Protocol):
     @property
     def observation_codec(self) -> ObservationCodec | None:
         """How the observations are read; None for Atari, whose frames need no conversion."""
+
+    @property
+    def simulator(self) -> Simulator | None:
+        """The user's batched simulator that the environments are part of, if there is one."""
 
     def reset(self, seeds: Array) -> Arrays:
         """Reset all environments with `seeds` [E], and return their observations [E, ...]."""

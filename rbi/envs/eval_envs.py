@@ -1,12 +1,15 @@
-"""Environments for evaluation, which can be stopped one by one as their episodes end."""
+"""Environments for evaluation, each of which plays one episode at a time."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rbi.envs.base import Envs, TimeStep
+from rbi.envs.games import make_envs
+from rbi.envs.settings import EnvSettings
+from rbi.envs.vector import VectorEnvs
 from rbi.interfaces import Array, Arrays
 
 
@@ -17,8 +20,8 @@ class SeparateEnvs:
     environments running.
     """
 
-    def __init__(self, make_one: Callable[[], Envs], count: int) -> None:
-        self._envs = [make_one() for _ in range(count)]
+    def __init__(self, envs: Sequence[Envs]) -> None:
+        self._envs, self.count = envs, len(envs)
         self._last_steps: dict[int, TimeStep] = {}
         self.spaces = self._envs[0].spaces
 
@@ -30,7 +33,7 @@ class SeparateEnvs:
         """Step the environments that are not `finished` [E]. Each must be stepped at least once."""
         for i in np.flatnonzero(~finished).tolist():
             self._last_steps[i] = self._envs[i].step(actions[i : i + 1])
-        names = [field.name for field in dataclasses.fields(TimeStep) if field.name != "info"]
+        names = {field.name for field in dataclasses.fields(TimeStep)} - {"info", "idle"}
         steps = self._last_steps.values()
         arrays = {name: _concatenate([getattr(step, name) for step in steps]) for name in names}
         info = {i: step.info[0] for i, step in self._last_steps.items() if step.info}
@@ -39,6 +42,33 @@ class SeparateEnvs:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+class BatchedEnvs:
+    """The E environments of a batched simulator. Those that are finished go on, unobserved."""
+
+    def __init__(self, envs: VectorEnvs) -> None:
+        self._envs, self.count, self.spaces = envs, envs.count, envs.spaces
+        self.reset, self.close = envs.reset, envs.close
+
+    def step(self, actions: Array, finished: Array) -> TimeStep:
+        return self._envs.step(actions)
+
+
+EvalEnvs: TypeAlias = SeparateEnvs | BatchedEnvs
+
+
+def make_eval_envs(game_id: str, count: int, settings: EnvSettings) -> EvalEnvs:
+    """Create `count` environments, or as many as a simulator of a fixed size has."""
+    first = make_envs(game_id, 1, settings)
+    if (simulator := first.simulator) is None:
+        return SeparateEnvs([first, *(make_envs(game_id, 1, settings) for _ in range(count - 1))])
+    if simulator.is_fixed:
+        return BatchedEnvs(VectorEnvs(simulator, settings))
+    first.close()
+    envs = make_envs(game_id, count, settings)
+    assert isinstance(envs, VectorEnvs)
+    return BatchedEnvs(envs)
 
 
 def _concatenate(parts: Sequence[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Resolving the GAME argument to an environment id, and creating environments from that id."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,16 @@ import gymnasium
 from ale_py import roms
 
 from rbi.envs.base import Envs
-from rbi.envs.factory import make_gym_env
+from rbi.envs.factory import make_env_or_simulator, make_gym_env
 from rbi.envs.gym import GymEnvs
 from rbi.envs.settings import EnvSettings
+from rbi.envs.simulator import FirstEnv, Simulator
 from rbi.envs.suites import minatar
 from rbi.envs.suites.atari import AtariEnvs
 from rbi.envs.suites.external import require_name
 from rbi.envs.suites.extras import BULLET_IDS, package_advice
 from rbi.envs.suites.single_atari import SingleAtari
+from rbi.envs.vector import VectorEnvs
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference, short_reference
 from rbi.interfaces import OUTSIDE, Spaces
@@ -76,16 +79,33 @@ def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
     """Create `count` environments behind the vectorised interface."""
     game = find_game(game_id)
     if not game.is_atari:
-        return GymEnvs(lambda: make_gym_env(game.id, settings), count, settings)
-    if settings.kwargs or settings.wrappers or settings.info_keys:
+        return _make_gymnasium_envs(game.id, count, settings)
+    if settings.kwargs or settings.wrappers or settings.info_keys or settings.vector:
         raise RbiError(
-            "env.kwargs, env.wrappers and env.info_keys do not apply to Atari games, which run on "
-            "ALE's own vector environment. Use the other env keys, or make the game with "
-            "gymnasium.make in a function of your own, and name that as file.py:name."
+            "env.kwargs, env.wrappers, env.info_keys and env.vector do not apply to Atari games, "
+            "which run on ALE's own vector environment. Use the other env keys, or make the game "
+            "with gymnasium.make in a function of your own, and name that as file.py:name."
         )
     if game.id in _multiplayer_roms():
         raise RbiError(f"{game.id} needs two players, which ALE does not offer. Pick another game.")
     return AtariEnvs(game.id, count, settings)
+
+
+def _make_gymnasium_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
+    """Create a batched simulator, or `count` single environments.
+
+    A `count` of 1 works with a simulator of any size, and gives its first environment.
+    """
+    first = make_env_or_simulator(game_id, count, settings)
+    if not isinstance(first, Simulator):
+        made = itertools.chain([first], (make_gym_env(game_id, settings) for _ in range(1, count)))
+        return GymEnvs(made.__next__, count, settings)
+    if count == 1 and first.count > 1:
+        envs = GymEnvs(lambda: FirstEnv(first), 1, settings)
+        envs.simulator = first
+        return envs
+    first.require_count(count)
+    return VectorEnvs(first, settings)
 
 
 def make_single_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:

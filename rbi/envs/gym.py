@@ -14,6 +14,7 @@ from rbi.envs.conversion.masks import checked_mask, find_mask
 from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.conversion.steps import checked_flags, checked_rewards, unpack_reset, unpack_step
 from rbi.envs.settings import EnvSettings
+from rbi.envs.simulator import Simulator
 from rbi.errors import RbiError
 from rbi.interfaces import MASK, Array, Arrays, Spaces
 
@@ -26,6 +27,8 @@ class GymEnvs:
 
     It truncates episodes at `env.max_frames`.
     """
+
+    simulator: Simulator | None = None
 
     def __init__(
         self, make: Callable[[], gymnasium.Env[Any, Any]], count: int, settings: EnvSettings

@@ -30,6 +30,8 @@ class EnvSettings:
     wrappers: tuple[Annotated[Table, BeforeValidator(_wrapper)], ...] = ()
     """Gymnasium wrappers to apply, innermost first. Write each as "module:name", or with its
     arguments as {name = "module:name", ...}."""
+    vector: bool = False
+    """Step a Gymnasium id as one batch, through its `vector_entry_point`."""
     info_keys: tuple[Annotated[str, StringConstraints(min_length=1, max_length=32)], ...] = ()
     """Keys of numbers in the `info` of an episode's last step, to log with the episode."""
     action_mask: bool = True

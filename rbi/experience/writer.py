@@ -47,14 +47,19 @@ class ChunkWriter:
         fields = {name: values[envs] for name, values in observation.items()}
         self._append(envs, fields | {"first": np.ones(len(envs), bool)})
 
-    def add(self, step: Arrays, policy_info: Arrays) -> None:
+    def add(self, step: Arrays, policy_info: Arrays, idle: Array | None = None) -> None:
         """Add a step [E, ...], which includes the observation that it led to.
 
         `policy_info` is used only to compute initial priorities, and is left out of the chunk.
+        Environments that are `idle` [E] took no step, and get no row.
         """
         self._info_names.update(policy_info)
         count = len(self._streams)
-        self._append(np.arange(count), {**step, **policy_info, "first": np.zeros(count, bool)})
+        envs, fields = np.arange(count), {**step, **policy_info, "first": np.zeros(count, bool)}
+        if idle is not None:
+            envs = np.flatnonzero(~idle)
+            fields = {name: values.take(envs, axis=0) for name, values in fields.items()}
+        self._append(envs, fields)
 
     def end(self, env: int, episode: Episode) -> None:
         """Record that the step just added ended this environment's episode."""

@@ -84,7 +84,8 @@ def _add_lookahead_and_optimiser_keys(config: Values) -> Values:
 
 def _add_env_version(config: Values) -> Values:
     """Version 4: add `env.version`, which keeps the way that the run read its spaces."""
-    return {"env.version": 1, "env.grey": False, "env.channels": "auto"} | config
+    added = {"env.version": 1, "env.grey": False, "env.channels": "auto", "env.vector": False}
+    return added | config
 
 
 _MIGRATIONS: list[Callable[[Values], Values]] = [

@@ -11,8 +11,7 @@ import numpy as np
 from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
-from rbi.envs.eval_envs import SeparateEnvs
-from rbi.envs.games import make_envs
+from rbi.envs.eval_envs import EvalEnvs, make_eval_envs
 from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
 from rbi.interfaces import Array, Arrays, Policy, Spaces
@@ -50,10 +49,10 @@ def record(
     count = min(_MAX_ENVS, math.ceil(episodes / len(sources)))
     with (
         GlobalRandomState(rng.spawn(1)[0]),
-        closing(SeparateEnvs(lambda: make_envs(first.game, 1, first.run.env), count)) as envs,
+        closing(make_eval_envs(first.game, count, first.run.env)) as envs,
         torch_threads(1),
     ):
-        setting = _shared_setting(sources, configs, envs.spaces)
+        count, setting = envs.count, _shared_setting(sources, configs, envs.spaces)
         policies = [
             exploring_policy(config, envs.spaces, source.weights, rng)
             for config, source in zip(configs, sources, strict=True)
@@ -93,7 +92,7 @@ def _schedule(
 
 
 def _record_round(
-    envs: SeparateEnvs,
+    envs: EvalEnvs,
     config: Config,
     policy: Policy,
     start: Arrays,

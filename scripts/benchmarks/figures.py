@@ -56,7 +56,12 @@ def interleaved(
 
 
 def speed_ratio(
-    measure: str, against: str, ours: list[float], theirs: list[float], target: float, unit: str
+    measure: str,
+    against: str,
+    ours: list[float],
+    theirs: list[float],
+    target: float | None,
+    unit: str,
 ) -> Figure:
     """Return a figure of our speed divided by theirs, round by round."""
     detail = f"{statistics.median(ours):,.0f} and {statistics.median(theirs):,.0f} {unit}"

@@ -56,6 +56,25 @@ def checked_mask(given: Any, actions: ActionCodec, terminated: bool) -> Array:
     return mask
 
 
+def checked_masks(given: Any, actions: ActionCodec, ignored: Array) -> Array:
+    """Check a simulator's E masks, and return booleans [E, A], all true where `ignored` [E]."""
+    spec = actions.spec
+    shape = (len(ignored), spec.choices)
+    if isinstance(given, np.ndarray) and given.shape == shape and given.dtype.kind in "biuf":
+        masks = given.astype(bool) | ignored[:, None]
+        if np.logical_or.reduceat(masks, np.cumsum([0, *spec.parts[:-1]]), axis=1).all():
+            return masks
+    if given is None:
+        given = [None] * len(ignored)
+    if not hasattr(given, "__len__") or len(given) != len(ignored):
+        raise RbiError(
+            f"The simulator's action masks are {given!r:.200}. Give one for each of its "
+            f"{len(ignored)} environments, or set env.action_mask = false."
+        )
+    pairs = zip(given, ignored, strict=True)
+    return np.array([checked_mask(mask, actions, is_ignored) for mask, is_ignored in pairs])
+
+
 def _flat(given: Any, space: spaces.Space[Any] | None) -> Array:
     """Flatten a mask, which may be nested as Gymnasium's `space.sample` takes it."""
     if isinstance(given, list) and given and not np.isscalar(given[0]):

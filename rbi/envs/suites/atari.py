@@ -18,6 +18,7 @@ class AtariEnvs:
     """
 
     observation_codec = None
+    simulator = None
 
     def __init__(self, rom: str, count: int, settings: EnvSettings, colour: bool = False) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)

@@ -54,9 +54,17 @@ class Actor:
         self._writer = ChunkWriter(streams, batch_spec, policy.priorities)
         self._origin = Origin(actor=slot)
         self._output: PolicyOutput
-        self.unsent_steps = 0
-        """Steps per environment since the last `flush`."""
+        self._unsent = 0
         self.restart(observation)
+
+    @property
+    def has_unsent_steps(self) -> bool:
+        return self._unsent > 0
+
+    @property
+    def unsent_steps(self) -> int:
+        """The steps since the last `flush`, as a mean over the environments, rounded down."""
+        return self._unsent // len(self._rank)
 
     def load(self, weights: Packed) -> None:
         """Load new weights into the policy."""
@@ -71,20 +79,23 @@ class Actor:
     def observe(self, time_step: TimeStep) -> None:
         """Record the result of the last actions, and start a new episode where one ended."""
         self.record(time_step)
-        if (done := time_step.done).any():
-            for env in np.flatnonzero(done).tolist():
-                score, length = float(self._runner.score[env]), int(self._runner.length[env])
-                capped, rank = bool(time_step.truncated[env]), float(self._rank[env])
+        if (ended := np.flatnonzero(time_step.done)).size:
+            columns = self._runner.score, self._runner.length, time_step.truncated, self._rank
+            rows = zip(ended.tolist(), *(one[ended].tolist() for one in columns), strict=True)
+            for env, score, length, capped, rank in rows:
                 self.end(env, Episode(0, score, length, capped, rank, time_step.info.get(env, {})))
-            self._writer.begin(done, time_step.observation)
+        if (restarted := time_step.restarted).any():
+            self._writer.begin(restarted, time_step.observation)
 
     def record(self, time_step: TimeStep) -> None:
         """Record the result of the last actions, without handling the ends of episodes."""
-        output = self._output
+        output, idle = self._output, time_step.idle
         self._runner.observe(output.action, time_step)
         step = {"action": output.action, **time_step.step_fields()}
-        self._writer.add({**time_step.final_observation, **step, **output.extras}, output.info)
-        self.unsent_steps += 1
+        self._writer.add(
+            {**time_step.final_observation, **step, **output.extras}, output.info, idle
+        )
+        self._unsent += len(self._rank) - (0 if idle is None else int(idle.sum()))
 
     def end(self, env: int, episode: Episode) -> None:
         """Log that the step just recorded ended the episode of environment `env`."""
@@ -101,6 +112,6 @@ class Actor:
 
     def flush(self) -> bytes:
         """Return the steps since the last flush as an encoded chunk."""
-        origin, self.unsent_steps = self._origin, 0
+        origin, self._unsent = self._origin, 0
         self._origin = origin._replace(number=origin.number + 1)
         return self._writer.flush(origin)

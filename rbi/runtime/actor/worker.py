@@ -88,7 +88,7 @@ class ActorWorker:
     def work(self) -> bool:
         """Step every environment once and return True, or return False if the actor has to wait."""
         actor = self._rollout.actor
-        if not actor.unsent_steps and not self._channel.begin_chunk(actor.load):
+        if not actor.has_unsent_steps and not self._channel.begin_chunk(actor.load):
             return False
         if chunk := self._rollout.step():
             self._channel.send(chunk)

@@ -45,9 +45,9 @@ class PolicyRunner:
     def observe(self, action: Array, time_step: TimeStep) -> None:
         """Take in the result of `action` [E, ...].
 
-        Where an episode ended, reset the frame stack.
+        Where a new episode begins, reset the frame stack.
         """
-        first, done = self._last["first"], time_step.done
+        first, restarted = self._last["first"], time_step.restarted
         self.score = np.where(first, 0, self.score) + time_step.reward
         self.length = np.where(first, 0, self.length) + 1
         for name, values in time_step.observation.items():
@@ -56,8 +56,8 @@ class PolicyRunner:
             flat = stacks.reshape(-1)
             flat[:-1] = flat[1:]
             stacks[..., -1] = values
-            stacks[done] = values[done][..., None]
+            stacks[restarted] = values[restarted][..., None]
         last_action = action.copy()
-        last_action[done] = 0
-        last_reward = np.where(done, 0, time_step.reward)
-        self._last = {"first": done, "last_action": last_action, "last_reward": last_reward}
+        last_action[restarted] = 0
+        last_reward = np.where(restarted, 0, time_step.reward)
+        self._last = {"first": restarted, "last_action": last_action, "last_reward": last_reward}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.envs.base import TimeStep
-from rbi.envs.eval_envs import SeparateEnvs
+from rbi.envs.eval_envs import EvalEnvs
 from rbi.interfaces import PolicyOutput
 from rbi.runtime.common.policy_runner import PolicyRunner
 
@@ -23,7 +23,7 @@ class EvalStep(NamedTuple):
 
 
 def run_episodes(
-    envs: SeparateEnvs, runner: PolicyRunner, count: int, max_steps: int
+    envs: EvalEnvs, runner: PolicyRunner, count: int, max_steps: int
 ) -> Iterator[EvalStep]:
     """Run one episode in each of the first `count` environments, and yield every step.
 

@@ -6,8 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from rbi.config.config import Config
-from rbi.envs.eval_envs import SeparateEnvs
-from rbi.envs.games import make_envs
+from rbi.envs.eval_envs import EvalEnvs, make_eval_envs
 from rbi.interfaces import Array, Arrays, Policy
 from rbi.runs.packing import Packed
 from rbi.runtime.common.global_random import GlobalRandomState
@@ -47,7 +46,8 @@ class Evaluator:
         """Run all episodes, `count` at a time, and yield after every step."""
         config, run = self._config, self._config.run
         game_id, settings = config.evaluation_game()
-        with closing(SeparateEnvs(lambda: make_envs(game_id, 1, settings), count)) as envs:
+        with closing(make_eval_envs(game_id, count, settings)) as envs:
+            count = envs.count
             seeds = env_seeds(self._rng, run.eval.episodes + count)
             policy = loaded_policy(config, envs.spaces, self._weights, self._mode, self._rng)
             for start in range(0, run.eval.episodes, count):
@@ -59,7 +59,7 @@ class Evaluator:
                 yield from self._run_round(envs, policy, runner, episodes)
 
     def _run_round(
-        self, envs: SeparateEnvs, policy: Policy, runner: PolicyRunner, episodes: int
+        self, envs: EvalEnvs, policy: Policy, runner: PolicyRunner, episodes: int
     ) -> Generator[bool, None, None]:
         """Run one episode in each of `episodes` environments, and add the results to `episodes`."""
         results, history = {}, []

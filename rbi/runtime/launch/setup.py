@@ -107,6 +107,11 @@ def _try_environment(config: Config) -> Spaces:
             envs.reset(np.zeros(1, np.int32))
             for notice in envs.observation_codec.notices():
                 _log.warning("%s", notice)
+        if envs.simulator:
+            if envs.simulator.is_fixed:
+                envs.simulator.require_count(config.run.actors.num_envs)
+            for notice in envs.simulator.notices(config.run.env):
+                _log.warning("%s", notice)
         return envs.spaces
 
 
