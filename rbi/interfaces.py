@@ -79,7 +79,7 @@ class ActionSpec:
     masked: bool = False
     names: tuple[str, ...] = field(default=(), compare=False)
     bounded: bool = field(default=True, compare=False)
-    limits: tuple[tuple[float, float], ...] = field(default=(), compare=False, repr=False)
+    limits: tuple[tuple[float, float], ...] = ()
     """Where each number is clipped, on the policy's scale, unless that is at -1 and 1 for all."""
 
     @property

@@ -41,7 +41,8 @@ class Translator:
         value = _unflatten(self._observation_space, received, OBSERVATION)
         arrays = self._observation_codec.encode([value])
         if self.spaces.actions.masked:
-            mask = received.get(f"{OBSERVATION}/{MASK}", received.get(MASK))
+            is_observed = isinstance(value, dict) and MASK in value
+            mask = value[MASK] if is_observed else received.get(MASK)
             arrays[MASK] = checked_mask(mask, self._actions, terminated)[None]
         return arrays
 

@@ -141,6 +141,7 @@ def test_runs_of_the_first_version_keep_their_scale(space, expected, bounded):
     codec = codec_of(space, version=1)
     assert codec.to_env_batched(np.float32([-3, 0, 0.5]))[:, 0].tolist() == expected
     assert codec.spec.bounded == bounded
+    assert codec.spec == ActionSpec(1, "Box") != codec_of(space).spec  # So data can't be mixed up.
 
 
 def test_logged_numbers_are_clipped_and_counted():

@@ -18,7 +18,7 @@ import rbi
 from rbi.remote import wire
 from rbi.remote.tokens import server_token
 from rbi.runs.packing import pack
-from tests.support import commands
+from tests.support import action_envs, commands
 from tests.support.commands import CHECKOUT, ENDLESS, SMALL, metric, runs, saved_steps, wait_until
 
 TOKEN = "sésame-open-0123456789"
@@ -31,8 +31,8 @@ def token(monkeypatch):
     monkeypatch.setenv("RBI_TOKEN", TOKEN)
 
 
-def serve(shell, options="", game="outside/cart"):
-    server = shell.rbi(f"serve dqn demo {game} --port 0 {options}")
+def serve(shell, options="", game="outside/cart", algorithm="dqn"):
+    server = shell.rbi(f"serve {algorithm} demo {game} --port 0 {options}")
     found = wait_until(lambda: re.search(r"Serving on (\S+),", server.output) or server.poll())
     return server, found[1]
 
@@ -63,6 +63,19 @@ def test_the_example_trains_on_an_environment_that_only_the_config_describes(she
     assert rbi.load_policy(run.path).act(np.zeros(4)) in (0, 1)
     assert commands.rbi(f"eval {run.path}") == 2
     assert "Only thin clients can step outside/cart" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_client_gets_mixed_actions_nested_as_its_space_is(shell):
+    game, env = f"{action_envs.__file__}:Mixed", action_envs.Mixed()
+    _, address = serve(shell, game=game, algorithm="ppo")
+    options = f"{commands.small('ppo')} --steps 1e9 --set eval.every=1e9"
+    shell.rbi(f"learner ppo demo {game} {options}")
+    with rbi.Client(address, TOKEN) as client:
+        for seed in range(20):
+            client.start(env.reset(seed=seed)[0], {"action_mask": [1, 1, 0, 1, 1]})
+            assert client.act() in env.action_space
+            assert not client.report(*env.step(client.act()))
 
 
 def test_the_docs_show_that_example():

@@ -40,7 +40,8 @@ class ActionCodec:
             self.spec = ActionSpec(sizes[0], masked=masked)
         else:
             bounded = all(part.bounded for part in numbers)
-            limits = () if bounded else tuple(pair for part in numbers for pair in part.limits)
+            limits = tuple(pair for part in numbers for pair in part.limits)
+            limits = limits if set(limits) - {(-1, 1)} else ()
             self.spec = ActionSpec(
                 sum(sizes) + count, kind, sizes, masked, bounded=bounded, limits=limits
             )
