@@ -69,6 +69,38 @@ def record(
         raise StoppedError(f"Stopped by {stop.reason}.")
 
 
+def import_logs(
+    file: Annotated[
+        Path, typer.Argument(help="A .csv, .tsv, .parquet or .npz file with a row for each step.")
+    ],
+    out: Out,
+    column: Annotated[
+        list[str] | None,
+        option(
+            help="Say what a column is, such as action=move or observation=x,y,speed. The roles "
+            "are observation, next_observation, action, reward, terminated, truncated, done, "
+            "first, environment, episode, step, probability and log_probability. With no name, "
+            "no column has the role. May be repeated. [default: by the usual names]",
+            metavar="ROLE=NAMES",
+        ),
+    ] = None,
+    game: Annotated[
+        str | None,
+        option(
+            help="The environment that gives the spaces, and is evaluated on. "
+            "[default: none, and the spaces are inferred]",
+            metavar="NAME",
+        ),
+    ] = None,
+    settings: EnvKeys = None,
+) -> None:
+    """Copy your own logged transitions into a data set that `rbi offline` reads."""
+    overrides = _overrides(settings)
+    from rbi.tools.importing import logs
+
+    _report(logs.import_logs(file, out, column or (), game, overrides, show=print))
+
+
 def import_minari(
     source: Annotated[
         str, typer.Argument(help="The id of a downloaded Minari data set, or its folder.")
@@ -85,9 +117,9 @@ def import_minari(
 ) -> None:
     """Copy a Minari data set into one that `rbi offline` reads."""
     overrides = _overrides(settings)
-    from rbi.tools import minari_import
+    from rbi.tools.importing import minari_sets
 
-    _report(minari_import.import_minari(source, out, game, overrides, allow_import))
+    _report(minari_sets.import_minari(source, out, game, overrides, allow_import))
 
 
 def _overrides(assignments: Sequence[str] | None, *other_prefixes: str) -> list[Override]:

@@ -65,7 +65,8 @@ def train(
 def offline(
     identifier: Identifier,
     data: Annotated[
-        Path, typer.Argument(help="A data set from `rbi record` or `rbi import-minari`.")
+        Path,
+        typer.Argument(help="A data set from `rbi record`, `rbi import` or `rbi import-minari`."),
     ],
     options: RunOptions,
     run_dir: RunDir = None,

@@ -49,6 +49,23 @@ class EpisodeWriter:
         fields = {
             name: np.stack([row.get(name, zero) for row in rows]) for name, zero in blank.items()
         }
-        segment = Segment(self._stream, len(self._chunks) * _CHUNK_ROWS, len(rows))
-        origin = Origin(number=len(self._chunks))
-        self._chunks.append(encode_chunk([segment], fields, origin, episodes))
+        self._chunks.append(_encode(self._stream, len(self._chunks), fields, *episodes))
+
+
+def encode_episode(stream: int, rows: Arrays) -> Recorded:
+    """Encode a whole episode from its rows [T + 1, ...], the first of which holds no step."""
+    length = len(rows["first"]) - 1
+    score = float(rows["reward"].sum(dtype=float))
+    episode = Episode(length % _CHUNK_ROWS, score, length, not rows["terminated"][-1], 0.0)
+    chunks = []
+    for number, start in enumerate(range(0, length + 1, _CHUNK_ROWS)):
+        part = {name: values[start : start + _CHUNK_ROWS] for name, values in rows.items()}
+        ended = [episode] if start + _CHUNK_ROWS > length else []
+        chunks.append(_encode(stream, number, part, *ended))
+    return Recorded(chunks, episode)
+
+
+def _encode(stream: int, number: int, rows: Arrays, *episodes: Episode) -> bytes:
+    """Encode the chunk that has this number within its stream."""
+    segment = Segment(stream, number * _CHUNK_ROWS, len(rows["first"]))
+    return encode_chunk([segment], rows, Origin(number=number), episodes)

@@ -1,9 +1,11 @@
-"""Names of the row fields that the replay buffer itself interprets."""
+"""Names of the row fields that the replay buffer and data sets give a meaning."""
 
 from rbi.interfaces import MASK, OBSERVATION
 
 PRIORITY = "priority"
 """The initial priority, computed by the actor, of the window whose last row this is."""
+BEHAVIOUR_LOG_PROB = "behaviour_log_prob"
+"""In a data set that has it: the log-probability with which the step's action was taken."""
 
 
 def is_observation(name: str) -> bool:

@@ -1,12 +1,14 @@
 """A data set on disk: whole episodes as chunks, and their list. See docs/reference/formats.md."""
 
 import hashlib
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from rbi.envs.settings import EnvSettings
 from rbi.errors import DamagedError, RbiError
@@ -20,6 +22,7 @@ from rbi.store.files import read_whole, write_whole
 
 FORMAT = 1
 _INDEX_FILE = "dataset.json"
+_DRAFT_PREFIX = ".unfinished-"
 _FILE_BYTES = 32 * 2**20
 _NO_ROOM = "Free some space, or choose another --out."
 _UNUSED_BY_DATA: dict[str, Any] = {"seed": 0, "eval.env": "", "eval.kwargs": {}}
@@ -41,8 +44,9 @@ class Setting(BaseModel):
     """The environment that a data set's episodes were recorded in."""
 
     game_id: str
-    env: dict[str, Any]
-    """The `env.*` keys of a config, except `env.stack`, which the learner may choose."""
+    env: Annotated[dict[str, Any], AfterValidator(lambda env: {"env.version": 1} | env)]
+    """The `env.*` keys of a config, except `env.stack`, which the learner may choose. Release 0.3
+    stored no `env.version`, and read spaces as version 1 does."""
     spaces: Spaces
 
     @classmethod
@@ -80,8 +84,9 @@ class DataSet:
         self.path = Path(path).expanduser().resolve()
         if not (self.path / _INDEX_FILE).exists():
             raise RbiError(
-                f"{self.path} is no data set: it has no {_INDEX_FILE}. Make one with `rbi record` "
-                "or `rbi import-minari`. If a run's data set has moved, add --set data.path=DIR."
+                f"{self.path} is no data set: it has no {_INDEX_FILE}. Make one with `rbi record`, "
+                "`rbi import` or `rbi import-minari`. If a run's data set has moved, add "
+                "--set data.path=DIR."
             )
         try:
             if (found := _Format.read(self.path / _INDEX_FILE).format) > FORMAT:
@@ -125,16 +130,9 @@ class DataSetWriter(AbstractContextManager["DataSetWriter"]):
     """
 
     def __init__(self, path: Path, setting: Setting, sources: list[str]) -> None:
-        self.path = path = path.expanduser().resolve()
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            if any(path.iterdir()):
-                raise RbiError(f"{path} is not empty, and is left as it is. Choose another --out.")
-            (path / _INDEX_FILE).touch(exist_ok=False)  # Of two writers, one gets the folder.
-        except OSError as error:
-            raise RbiError(
-                f"{path} can't be made: {error.strerror}. Choose another --out."
-            ) from error
+        self.path = path.expanduser().resolve()
+        with _making(self.path):
+            (self.path / _INDEX_FILE).touch(exist_ok=False)  # Of two writers, one gets the folder.
         signature = sign(setting.game_id, setting.env | _UNUSED_BY_DATA)
         self.contents = Contents(setting=setting, signature=signature, sources=sources, episodes=[])
         self._digest, self._files = hashlib.sha256(), 0
@@ -174,6 +172,46 @@ class DataSetWriter(AbstractContextManager["DataSetWriter"]):
                 with suppress(OSError):
                     (self.path / _INDEX_FILE).unlink()
                     self.path.rmdir()
+
+
+@contextmanager
+def whole_data_set(path: Path, setting: Setting, sources: list[str]) -> Iterator[DataSetWriter]:
+    """Yield a writer whose data set appears at `path` only if the block ends without an error.
+
+    Until then it is in a hidden folder within `path`, which blocks no other try even after a kill.
+    """
+    path = path.expanduser().resolve()
+    existed = path.exists()
+    with _making(path):
+        draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=path))
+    try:
+        with DataSetWriter(draft, setting, sources) as writer:
+            yield writer
+        if writer.contents.episodes:
+            with _making(path):
+                (path / _INDEX_FILE).touch(exist_ok=False)
+                for file in [*draft.glob("*.chunks"), draft / _INDEX_FILE]:
+                    file.replace(path / file.name)
+            for left_over in path.glob(f"{_DRAFT_PREFIX}*"):
+                shutil.rmtree(left_over, ignore_errors=True)
+        writer.path = path
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not existed:
+            with suppress(OSError):  # It is removed only if it is empty.
+                path.rmdir()
+
+
+@contextmanager
+def _making(path: Path) -> Iterator[None]:
+    """Create a folder or check that it is empty, and explain an `OSError` of the block."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        if any(not one.name.startswith(_DRAFT_PREFIX) for one in path.iterdir()):
+            raise RbiError(f"{path} is not empty, and is left as it is. Choose another --out.")
+        yield
+    except OSError as error:
+        raise RbiError(f"{path} can't be made: {error.strerror}. Choose another --out.") from error
 
 
 def _code_settings(env: Mapping[str, Any]) -> dict[str, Any]:

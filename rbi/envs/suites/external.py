@@ -73,6 +73,10 @@ def _simple_space(given: Any) -> spaces.Space[Any]:
         sizes = _sizes(given["choices"], np.sum)
         is_single = isinstance(given["choices"], int)
         return spaces.Discrete(sizes[0]) if is_single else spaces.MultiDiscrete(list(sizes))
+    if keys == {"choices", "start"}:
+        if type(given["choices"]) is not int or type(given["start"]) is not int:
+            raise ValueError("start goes with one set of choices, and is a whole number")
+        return spaces.Discrete(_sizes(given["choices"], np.sum)[0], start=given["start"])
     if keys == {"image"}:
         if len(shape := _sizes(given["image"], np.prod)) not in (2, 3):
             raise ValueError("an image has a height, a width and optionally channels")

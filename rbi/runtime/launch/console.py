@@ -9,6 +9,7 @@ from rbi.runs.manifest import EvalSnapshot
 from rbi.runtime.common.messages import Session
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_plan import PreparedRun
+from rbi.runtime.launch.setup import takes_experience
 from rbi.runtime.learner.inline_evaluator import CLIENTS
 from rbi.runtime.learner.learner import Learner
 
@@ -47,7 +48,9 @@ def announce_finish(run: PreparedRun, learner: Learner, last: EvalSnapshot | Non
     settings, steps = run.settings, f"{learner.steps:,}"
     if not learner.updates and settings.steps > learner.source.warmup:
         _log.warning("The run ended before its first update, so it has learnt nothing.")
-    if last is None:
+    if last is None and not takes_experience(run.algorithm):
+        score = "There is no environment to evaluate on, so there is no score."
+    elif last is None:
         score = "No episode has ended, so there is no score."
     elif CLIENTS in last.means:
         score = f"Score: {last.score:.1f} in the clients' latest episodes, exploration included."

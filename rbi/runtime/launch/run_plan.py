@@ -17,7 +17,6 @@ from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
 from rbi.errors import RbiError
 from rbi.imports import short_reference
-from rbi.interfaces import OUTSIDE
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -165,11 +164,11 @@ def _resume_run(
 
 def _resolve(config: Config, options: LaunchOptions) -> ResolvedConfig:
     """Resolve `config` for this machine, and check that it suits the way the actors are run."""
-    if options.workers == "serial" and config.game.startswith(OUTSIDE):
+    resolved = set_up(config)
+    if options.workers == "serial" and resolved.is_fed_by_clients:
         raise RbiError(
             f"{config.game} is stepped by thin clients, in their own processes. Leave out --serial."
         )
-    resolved = set_up(config)
     if options.cluster and not resolved.allocation.has_actors:
         raise no_actors(config.game)
     return resolved

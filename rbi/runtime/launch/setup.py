@@ -43,6 +43,11 @@ class ResolvedConfig:
         return self.config.run
 
     @property
+    def is_fed_by_clients(self) -> bool:
+        """Whether the run's experience comes from thin clients alone."""
+        return self.config.game.startswith(OUTSIDE) and takes_experience(self.algorithm)
+
+    @property
     def threads(self) -> int:
         """The number of torch threads that the learner starts with."""
         return self.allocation.threads(self.allocation.first_actors)
@@ -142,6 +147,12 @@ def with_data(
         raise RbiError(
             f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game."
         )
+    version = setting.env["env.version"]
+    if last_value(overrides, "env.version", version) != version:
+        raise RbiError(
+            f"{data.path} has env.version = {version}, and a run has to read its environment as "
+            f"its data set does. Add --set env.version={version}."
+        )
     inherited = [Override(key, value, origin) for key, value in setting.env.items()]
     digest = last_value(overrides, "data.id", "") or data.contents.id
     return [*inherited, *overrides, Override("data.id", digest, origin)]
@@ -151,8 +162,8 @@ def _require_fitting_data(data_plan: DataPlan, spaces: Spaces) -> None:
     """Raise RbiError unless the data set is the run's own, has its spaces, and fits in memory."""
     if not data_plan.path:
         raise RbiError(
-            "This algorithm learns from a data set. Give --data DIR, from `rbi record` or "
-            "`rbi import-minari`."
+            "This algorithm learns from a data set. Give --data DIR, from `rbi record`, "
+            "`rbi import` or `rbi import-minari`."
         )
     contents = DataSet(data_plan.path).contents
     if contents.id != data_plan.id:

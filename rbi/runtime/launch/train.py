@@ -26,6 +26,7 @@ from rbi.runtime.launch.console import (
 )
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_plan import PreparedRun, prepare_run
+from rbi.runtime.launch.setup import takes_experience
 from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.channel import LearnerChannel
 from rbi.runtime.learner.checkpointer import Checkpointer
@@ -155,7 +156,7 @@ def _assemble(
         inline_evaluator = ClientScoreEvaluator(store, metrics_logger, settings.eval.episodes)
     starts_local_actors = options.workers == "own" and options.cluster is None
     supervisor = pool if isinstance(pool, Supervisor) and starts_local_actors else None
-    advice = how_to_add_actors(run, session, options)
+    advice = how_to_add_actors(run, session, options) if takes_experience(algorithm) else None
     memory_guard = None
     if learner.source.replay:
         memory_guard = ReplayMemoryGuard(

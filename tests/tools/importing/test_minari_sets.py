@@ -102,3 +102,64 @@ def test_what_does_not_fit_or_names_code_is_refused(tmp_path, capsys):
         file.write_text(json.dumps({key: metadata[key] for key in keys}))
         assert "--allow-import" in refusal("tests/made-v0")
     assert not (tmp_path / "ran").exists()
+
+
+def create_from(env="CartPole-v1", **changes):
+    """Write twelve episodes of four steps. Observation t is all t, and reward t is t + 1."""
+    size = 3 if env == "Pendulum-v1" else 4
+    steps = {
+        "observations": np.arange(changes.pop("count", 5), dtype=np.float32)[:, None].repeat(
+            size, 1
+        ),
+        "actions": np.ones(4, int),
+        "rewards": np.arange(1.0, 5),
+        "terminations": np.array([0, 0, 0, 1], bool),
+        "truncations": np.zeros(4, bool),
+    }
+    episodes = [EpisodeBuffer(**steps | changes)] * 12
+    minari.create_dataset_from_buffers("tests/made-v0", episodes, env)
+
+
+@pytest.mark.parametrize(
+    "changes, rewards, terminated, warning",
+    [
+        ({}, [1, 2, 3, 4], True, None),
+        ({"terminations": np.array([0, 1, 1, 1], bool)}, [1, 2], True, "are marked as ended"),
+        ({"truncations": np.array([1, 0, 0, 0], bool)}, [1], False, "are marked as ended"),
+        ({"count": 4}, [1, 2, 3], False, "lack the observation"),
+        ({"count": 4, "terminations": np.array([0, 1, 0, 1], bool)}, [1, 2], True, "are marked"),
+    ],
+)
+def test_episodes_are_cut_with_one_warning(changes, rewards, terminated, warning, capsys):
+    create_from(**changes)
+    episodes = imported()
+    assert len(episodes) == 12
+    for chunk in episodes:
+        assert chunk["reward"].tolist() == [0, *rewards]
+        assert chunk["observation"][:, 0].tolist() == [0, *rewards]
+        assert chunk["terminated"].tolist() == [False] * len(rewards) + [terminated]
+        assert chunk.episodes[0][1:4] == (sum(rewards), len(rewards), not terminated)
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "episode(s)" in line]
+    assert [f"12 episode(s) {warning}" in line for line in warnings] == [True] * bool(warning)
+
+
+def test_actions_out_of_bounds_are_clipped_with_one_warning(capsys):
+    create_from("Pendulum-v1", actions=np.array([[20], [1], [-20], [2]], np.float32))
+    assert imported()[0]["action"][1:, 0].tolist() == [1, 0.5, -1, 1]
+    assert capsys.readouterr().err.count("24 action(s) lie outside") == 1
+
+
+@pytest.mark.parametrize("changes", [{"count": 3}, {"count": 6}, {"actions": np.ones(3, int)}])
+def test_episodes_whose_arrays_do_not_line_up_are_left_out(changes, tmp_path, capsys):
+    create_from(**changes)
+    assert rbi("import-minari tests/made-v0 --out data") == 2
+    assert "12 episode(s) are left out" in capsys.readouterr().err
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_fault_in_the_last_episode_leaves_nothing(tmp_path, capsys):
+    values = iter([1.0, 1.0, np.nan])
+    create(gym.make("CartPole-v1"), corrupt=lambda s: s["rewards"].__setitem__(2, next(values)))
+    assert rbi("import-minari tests/made-v0 --out data") == 2
+    assert "In episode 2" in capsys.readouterr().err
+    assert not (tmp_path / "data").exists()

@@ -6,25 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from rbi.algorithms.registry import OFFLINE
-from rbi.config.config import Config
-from rbi.config.env_defaults import frame_defaults
 from rbi.config.overrides import Override
-from rbi.config.resolve import overridden
-from rbi.envs.conversion.actions import ActionCodec
-from rbi.envs.conversion.observations import ObservationCodec
-from rbi.envs.games import Game, find_game, probe_spaces
-from rbi.envs.suites.single_atari import to_greyscale_frame
+from rbi.envs.conversion.steps import checked_flags
+from rbi.envs.games import Game, find_game
 from rbi.errors import RbiError
-from rbi.experience.episodes import EpisodeWriter, Recorded
-from rbi.interfaces import MASK, OBSERVATION, Arrays, Spaces, not_finite
-from rbi.runs.data_sets import DataSetWriter, Setting
+from rbi.experience.episodes import encode_episode
+from rbi.interfaces import Arrays
+from rbi.runs.data_sets import DataSetWriter, whole_data_set
 from rbi.runs.trust import require_permission
+from rbi.tools.importing.conversion import Converter, setting_of
+from rbi.tools.importing.episodes import MISSING, Repair, Steps, warn_of, whole_episodes
 
-_REMEDY = "The episodes before it were kept. Fix or remove that episode, and import again."
 _log = logging.getLogger(__name__)
 
 
@@ -43,15 +37,17 @@ def import_minari(
     if not game_name and ":" in spec["id"] and not allow_import:
         require_permission(folder, [spec["id"]])
     game = _find_game(game_name or spec["id"], is_given=bool(game_name))
-    frames = frame_defaults(game, overrides) if game.is_atari else {}
-    defaults = Config.from_values(OFFLINE, game.id, {"preset": "", **frames})
-    config = overridden(defaults, [*([] if game_name else _env_overrides(spec, game)), *overrides])
-    spaces = probe_spaces(game.id, config.run.env)
-    _require_same_spaces(dataset, game, spaces, config)
-    with DataSetWriter(out, Setting.of(game.id, config.values(), spaces), [dataset.id]) as writer:
-        for number, episode in enumerate(_episodes(dataset, folder)):
-            if len(episode):
-                writer.add(0, _convert_episode(number, episode, dataset, config, game.is_atari))
+    own = [] if game_name else _env_overrides(spec, game)
+    setting, settings = setting_of(game, [*own, *overrides])
+    converter = Converter(
+        dataset.observation_space, dataset.action_space, game, setting.spaces, settings
+    )
+    with whole_data_set(out, setting, [dataset.id]) as writer:
+        for stream, rows in enumerate(_converted(_episodes(dataset, folder), converter)):
+            writer.add(0, encode_episode(stream, rows))
+    warn_of(converter.repairs)
+    if not writer.contents.episodes:
+        raise RbiError(f"{folder} has no whole step, so nothing was written. Collect it again.")
     return writer
 
 
@@ -133,62 +129,39 @@ def _env_overrides(spec: Mapping[str, Any], game: Game) -> list[Override]:
     return [Override(key, value, "The data set's environment") for key, value in values.items()]
 
 
-def _require_same_spaces(dataset: Any, game: Game, spaces: Spaces, config: Config) -> None:
-    """Raise `RbiError` unless the data set has the environment's observation and action spaces."""
-    space = dataset.observation_space
-    is_screen = game.is_atari and len(space.shape or ()) > 1 and space.shape[2:] in ((), (3,))
-    observations = (
-        spaces.observations if is_screen else ObservationCodec(space, config.run.env).specs
+def _converted(episodes: Iterator[Any], converter: Converter) -> Iterator[Arrays]:
+    """Yield the rows of each whole episode that Minari's episodes hold."""
+    for number, episode in enumerate(episodes):
+        length = len(episode.rewards)
+        per_step = _lengths((episode.actions, episode.terminations, episode.truncations))
+        counts = _lengths(episode.observations)
+        if per_step != {length} or counts not in ({length}, {length + 1}):
+            converter.repairs[Repair.NOT_LINED_UP] += 1
+        elif length:
+            try:
+                steps = _steps(episode, length, counts.pop(), converter)
+            except RbiError as error:
+                raise RbiError(f"In episode {number}: {error} Nothing was imported.") from error
+            yield from whole_episodes(steps, converter.repairs)
+
+
+def _steps(episode: Any, length: int, observations: int, converter: Converter) -> Steps:
+    """Convert a Minari episode that has these numbers of steps and of observations."""
+    index = np.arange(length)
+    return Steps(
+        observations=converter.observations(episode.observations, observations),
+        before=index,
+        after=np.where(index + 1 < observations, index + 1, MISSING),
+        fields=converter.steps(episode.actions, episode.rewards, episode.terminations),
+        truncated=checked_flags(episode.truncations, "truncated"),
+        first=index == 0,
+        after_gap=np.zeros(length, bool),
     )
-    has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK in space.spaces
-    actions = ActionCodec(dataset.action_space, config.run.env, has_mask and spaces.actions.masked)
-    found = Spaces(observations, actions.spec)
-    if found != spaces:
-        raise RbiError(
-            f"The data set has {found}, but {game.name} has {spaces}. Make them agree with --game, "
-            "or with --set and env.kwargs, env.wrappers or env.action_mask = false."
-        )
 
 
-def _convert_episode(
-    number: int, episode: Any, dataset: Any, config: Config, is_atari: bool
-) -> Recorded:
-    """Validate one Minari episode, and convert it to the rows that an actor would have written."""
-
-    observations = ObservationCodec(dataset.observation_space, config.run.env)
-
-    def observation(t: int) -> Arrays:
-        value = _at(episode.observations, t)
-        if is_atari:
-            return {OBSERVATION: to_greyscale_frame(value, config.run.env)}
-        has_mask = isinstance(value, Mapping) and MASK in value and config.run.env.action_mask
-        mask = {MASK: np.ravel(value[MASK]).astype(bool)} if has_mask else {}
-        return {name: values[0] for name, values in observations.encode([value]).items()} | mask
-
-    def require_finite(row: Arrays) -> Arrays:
-        if name := not_finite(row):
-            raise RbiError(f"The {name} of episode {number} holds NaN or infinity. {_REMEDY}")
-        return row
-
-    writer = EpisodeWriter(number, require_finite(observation(0)))
-    try:
-        codec = ActionCodec(dataset.action_space, config.run.env, masked=False)
-        actions, _ = codec.from_env_batched(episode.actions)
-    except RbiError as error:
-        raise RbiError(f"Episode {number}: {error} The episodes before it were kept.") from error
-    for t in range(len(episode)):
-        step = {
-            "action": actions[t, ...],
-            "reward": np.array(episode.rewards[t], np.float32),
-            "terminated": np.array(episode.terminations[t], bool),
-            "life_lost": np.array(False),
-        }
-        writer.add(require_finite({**observation(t + 1), **step}))
-    return writer.finish()
-
-
-def _at(values: Any, t: int) -> Any:
-    """Return step `t` of an array, or of each array in a nested dict or tuple."""
-    if isinstance(values, Mapping):
-        return {name: _at(part, t) for name, part in values.items()}
-    return tuple(_at(part, t) for part in values) if isinstance(values, tuple) else values[t]
+def _lengths(values: Any) -> set[int]:
+    """Return the lengths that occur among the arrays of a nested dict or tuple."""
+    if isinstance(values, Mapping | tuple):
+        parts = values.values() if isinstance(values, Mapping) else values
+        return {length for part in parts for length in _lengths(part)}
+    return {len(values)}
