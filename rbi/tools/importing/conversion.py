@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rbi.algorithms.registry import OFFLINE
 from rbi.config.overrides import Override
-from rbi.config.resolve import new_config
+from rbi.config.resolve import last_value, new_config
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.conversion.steps import checked_flags, checked_rewards
@@ -24,6 +24,9 @@ from rbi.tools.importing.episodes import Repair
 
 def setting_of(game: Game, overrides: Sequence[Override]) -> tuple[Setting, EnvSettings]:
     """Return the environment as a new run would have it, in stored and in validated form."""
+    if not game.is_atari and last_value(overrides, "env.version", 2) != 1:
+        # A logged step is one of the environment's own, whatever a new run would skip.
+        overrides = [Override("env.frame_skip", 1, "The data"), *overrides]
     config = new_config(OFFLINE, game, "quick", overrides)
     env = config.run.env
     return Setting.of(game.id, config.values(), probe_spaces(game.id, env)), env

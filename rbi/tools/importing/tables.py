@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -19,6 +20,8 @@ import pyarrow.parquet
 from rbi.errors import RbiError
 from rbi.interfaces import Array
 
+_LIST = r"\[|\(.*,|array\(|tensor\("
+"""The start of a list. A tuple has a comma, unlike the (4) that a spreadsheet writes for -4."""
 _AROUND_NUMBERS = r"np\.\w+|array|tensor|dtype=[\w.]+|[\[\](),]"
 """What Python prints around the numbers of a list, a tuple, an array or a tensor."""
 _LONGEST_HEADER = 2**22
@@ -109,7 +112,11 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
     table = pyarrow.csv.read_csv(
         path,
         pyarrow.csv.ReadOptions(block_size=2**24),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.large_string()),
             null_values=["", "None", "NA", "null"],
@@ -153,7 +160,7 @@ def _numbers(column: Any, name: str, rows: Array) -> Array:
     if isinstance(kind, pa.FixedShapeTensorType):
         return column.to_numpy_ndarray()
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        if not column[0].as_py().startswith(("[", "(", "array(", "tensor(")):
+        if not re.match(_LIST, column[0].as_py()):
             return _parsed(column, name, rows)
         bare = pc.replace_substring_regex(column, _AROUND_NUMBERS, " ")
         return _numbers(pc.ascii_split_whitespace(pc.ascii_trim_whitespace(bare)), name, rows)

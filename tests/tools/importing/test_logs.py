@@ -90,7 +90,7 @@ FORMS = {
     "spreadsheet": lambda log: (
         "\ufeff" + (LOG.upper() + ",,,,,,,,,\n").replace(",", ";").replace("\n", "\r\n")
     ),
-    "spaces": lambda log: LOG.replace(",", ", "),
+    "spaces": lambda log: LOG.replace(",", ", ") + "  \n",
     "unsorted": lambda log: log.iloc[[1, 3, 0, 2]].to_csv(),
     "interleaved environments": lambda log: (
         log.iloc[[0, 2, 1, 3]].drop(columns="step").rename(columns={"episode": "env_id"})
@@ -298,6 +298,14 @@ def test_a_game_gives_the_spaces():
     np.testing.assert_array_equal(rows["observation"], np.eye(16)[[0, 4]])
 
 
+def test_a_logged_step_is_not_taken_for_several_frames():
+    screens = np.full((2, 96, 96, 3), 200, np.uint8)
+    arrays = {"obs": screens, "action": [[0, 1, 0]], "reward": [1], "terminated": [1]}
+    (rows,) = imported(arrays, "--game CarRacing-v3")
+    np.testing.assert_array_equal(rows["observation"], np.full((2, 84, 84), 200))
+    assert DataSet("data").contents.setting.env["env.frame_skip"] == 1
+
+
 REFUSALS = [
     (lambda log: log.assign(state=1), "", "could be obs_0, obs_1 or state"),
     (lambda log: log.rename(columns={"obs_1": "obs_2"}), "", "not numbered one by one"),
@@ -313,6 +321,7 @@ REFUSALS = [
     (lambda log: log.assign(action="left").to_csv(), "", "'action' is 'left' in row 1"),
     (lambda log: log.assign(action=[0, 5000, 1, 1]), "", "choices or quantities"),
     (lambda log: log.assign(prob=[1, 0, 1, 1]), "", "'prob' is 0 in row 2"),
+    (lambda log: log.assign(reward="(4)").to_csv(), "", "'reward' is '(4)' in row 1"),
     (lambda log: log.assign(prob=1.5), "", "at most 1"),
     (lambda log: log.assign(logp=0.5), "", "above 0"),
     (lambda log: log.assign(prob=0.5, logp=-2), "", "log-probability differs"),
