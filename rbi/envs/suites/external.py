@@ -1,4 +1,4 @@
-"""The placeholder for an environment `outside/NAME`, which thin clients run outside rbi.
+"""The placeholder for an environment `outside/NAME`, known from thin clients or from logs.
 
 The config describes only its spaces, in `env.kwargs`.
 """
@@ -51,8 +51,9 @@ class ExternalEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Any:
         raise RbiError(
-            f"Only thin clients can step {self._id}. To run its agent, use rbi.load_policy. To "
-            "evaluate it, start a run whose eval.env names an environment with the same spaces."
+            f"Only thin clients can step {self._id}, which has no simulator here. To run its "
+            "agent, use rbi.load_policy. To evaluate it, start a run whose eval.env names an "
+            "environment with the same spaces."
         )
 
 

@@ -12,16 +12,17 @@ Roles: TypeAlias = dict[str, list[str]]
 _OBSERVATION = ("observation", "observations", "obs", "state", "states")
 _NEXT = ("next_{}", "new_{}", "{}_next")
 _POLICY = ("", "action_", "behaviour_", "behavior_")
+# Not is_first or is_terminal: in RLDS and Dreamer they describe an observation, and not a step.
 USUAL_NAMES = {
     "observation": _OBSERVATION,
     "next_observation": tuple(form.format(name) for form in _NEXT for name in _OBSERVATION),
     "action": ("action", "actions", "act", "acts"),
     "reward": ("reward", "rewards", "rew", "rews"),
     "terminated": ("terminated", "terminateds", "terminal", "terminals", "termination",
-                   "terminations", "is_terminal"),
+                   "terminations"),
     "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
     "done": ("done", "dones", "episode_terminals"),
-    "first": ("first", "is_first", "episode_start", "episode_starts"),
+    "first": ("first", "episode_start", "episode_starts"),
     "environment": ("env_id", "env_index", "env_idx", "agent_id", "agent_index"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id", "ep",
                 "trajectory_id", "traj_id"),
