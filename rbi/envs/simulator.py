@@ -33,7 +33,7 @@ class Simulator:
         self.env, self._remake, self.is_fixed = env, remake, is_fixed
         self.count = int(env.num_envs)
         inner = env.unwrapped
-        self._is_envpool = type(inner).__module__.partition(".")[0] == "envpool"
+        self._is_envpool = any(base.__module__.startswith("envpool.") for base in type(inner).__mro__)
         if self._is_envpool and getattr(inner, "is_async", False):
             raise RbiError("rbi steps all of an EnvPool together. Leave out its batch_size.")
         # SyncVectorEnv writes its mode into metadata that all instances of an environment share.

@@ -304,8 +304,14 @@ def test_vector_wrappers_apply_and_max_frames_gets_a_warning(capsys):
     assert "env.max_frames has no effect" in "".join(capsys.readouterr())
 
 
-def test_envpool_is_seeded_and_counts_only_real_steps():
-    pytest.importorskip("envpool")
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:EnvPool seeds", "ignore:.*precision lowered")
+def test_envpool_is_seeded_and_counts_only_real_steps(capsys):
+    envpool = pytest.importorskip("envpool")
+    with pytest.raises(rbi.RbiError, match="batch_size"):
+        train("envpool:CartPole-v1", {"env.kwargs": {"num_envs": 4, "batch_size": 2}})
+    train(lambda: envpool.make_gymnasium("CartPole-v1", num_envs=4))
+    assert "every actor gets the same episodes" in "".join(capsys.readouterr())
     config = {"env.info_keys": ["elapsed_step"]}
     runs = [train("envpool:CartPole-v1", config, seed=s, steps=512).episodes() for s in (0, 0, 1)]
     assert runs[0]["score"].tolist() == runs[1]["score"].tolist() != runs[2]["score"].tolist()
