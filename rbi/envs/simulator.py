@@ -33,7 +33,9 @@ class Simulator:
         self.env, self._remake, self.is_fixed = env, remake, is_fixed
         self.count = int(env.num_envs)
         inner = env.unwrapped
-        self._is_envpool = any(base.__module__.startswith("envpool.") for base in type(inner).__mro__)
+        self._is_envpool = any(
+            base.__module__.startswith("envpool.") for base in type(inner).__mro__
+        )
         if self._is_envpool and getattr(inner, "is_async", False):
             raise RbiError("rbi steps all of an EnvPool together. Leave out its batch_size.")
         # SyncVectorEnv writes its mode into metadata that all instances of an environment share.
@@ -130,6 +132,7 @@ class FirstEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if options:
             raise RbiError("A batched simulator's environment takes no options. Leave them out.")
+        super().reset(seed=seed)
         observation, info = self._simulator.reset(seed)
         self._read_masks(observation, info)
         return row(observation, 0), info_row(info, 0)

@@ -57,7 +57,7 @@ class ChunkWriter:
         count = len(self._streams)
         envs, fields = np.arange(count), {**step, **policy_info, "first": np.zeros(count, bool)}
         if idle is not None:
-            envs = np.flatnonzero(~idle)
+            envs = envs[~idle]
             fields = {name: values.take(envs, axis=0) for name, values in fields.items()}
         self._append(envs, fields)
 
@@ -85,10 +85,8 @@ class ChunkWriter:
         counts = np.bincount(rows.env)
         starts = self._next_index - counts
         segments = list(map(Segment, self._streams, starts.tolist(), counts.tolist()))
-        offsets = np.cumsum(counts) - self._next_index  # From index in stream to index in chunk.
-        episodes = [
-            episode._replace(row=int(offsets[env]) + i) for env, i, episode in self._episodes
-        ]
+        offsets = (np.cumsum(counts) - self._next_index).tolist()  # From stream to chunk.
+        episodes = [Episode(offsets[env] + i, *episode[1:]) for env, i, episode in self._episodes]
         # Keep every field, with no rows, in case the next chunk holds no step to define them.
         blank = {name: values[:0].copy() for name, values in rows.fields.items()}
         self._pending, self._episodes = [_Rows(rows.env[:0], rows.index[:0], blank)], []

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.figures import Figure, interleaved, rate, speed_ratio
+from benchmarks.parts import SHORT_ROUNDS
 from benchmarks.peers import Peers
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
@@ -34,7 +35,7 @@ def vector(rounds: int, _peers: Peers) -> Iterator[Figure]:
                     name: _actor_rate(algorithm, count, name == "batched", stack)
                     for name in ("batched", "single")
                 }
-                batched, single = interleaved(candidates, rounds).values()
+                batched, single = interleaved(candidates, SHORT_ROUNDS * rounds).values()
             measure = f"One `{algorithm}` actor, {count:,} batched CartPoles"
             yield speed_ratio(measure, "As many single ones", batched, single, target, "steps/s")
 

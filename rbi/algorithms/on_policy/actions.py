@@ -24,11 +24,15 @@ class ActionDistribution(Protocol):
     def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
         """Return the actions' log-probabilities [...], and the policy's entropy [...]."""
 
+    def log_prob(self, outputs: Tensors, action: Tensor) -> Tensor:
+        """Return the actions' log-probabilities [...] alone, which is all that an actor needs."""
+        return self.log_prob_and_entropy(outputs, action)[0]
+
     def probs(self, outputs: Tensors) -> Tensor:
         """Return each choice's probability, or the mean action, as [E, A], for the viewer."""
 
 
-class CategoricalPolicy:
+class CategoricalPolicy(ActionDistribution):
     """One categorical distribution, or several independent ones."""
 
     def __init__(self, spec: ActionSpec) -> None:
@@ -43,19 +47,28 @@ class CategoricalPolicy:
         return torch.stack(best, dim=-1) if self._spec.parts else best[0]
 
     def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
-        logits = outputs["logits"].split(self._sizes, dim=-1)
-        parts = [Categorical(logits=part, validate_args=False) for part in logits]
-        chosen = action.unbind(dim=-1) if self._spec.parts else [action]
-        log_probs = [part.log_prob(one) for part, one in zip(parts, chosen, strict=True)]
-        entropies = [part.entropy() for part in parts]
-        return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
+        parts = self._parts(outputs)
+        log_prob, entropies = self._log_prob(parts, action), [part.entropy() for part in parts]
+        return log_prob, torch.stack(entropies).sum(dim=0)
+
+    def log_prob(self, outputs: Tensors, action: Tensor) -> Tensor:
+        return self._log_prob(self._parts(outputs), action)
 
     def probs(self, outputs: Tensors) -> Tensor:
         parts = outputs["logits"].split(self._sizes, dim=-1)
         return torch.cat([part.softmax(dim=-1) for part in parts], dim=-1)
 
+    def _parts(self, outputs: Tensors) -> list[Categorical]:
+        logits = outputs["logits"].split(self._sizes, dim=-1)
+        return [Categorical(logits=part, validate_args=False) for part in logits]
 
-class GaussianPolicy:
+    def _log_prob(self, parts: list[Categorical], action: Tensor) -> Tensor:
+        chosen = action.unbind(dim=-1) if self._spec.parts else [action]
+        log_probs = [part.log_prob(one) for part, one in zip(parts, chosen, strict=True)]
+        return torch.stack(log_probs).sum(dim=0)
+
+
+class GaussianPolicy(ActionDistribution):
     """Independent Gaussians. The environment clips a sample, but PPO's ratio is of the sample."""
 
     def __init__(self, spec: ActionSpec, log_std: float) -> None:
@@ -77,7 +90,7 @@ class GaussianPolicy:
         return self.sample(outputs, None)
 
 
-class MixedPolicy:
+class MixedPolicy(ActionDistribution):
     """Categorical choices and Gaussian numbers, which are independent given the state."""
 
     def __init__(self, spec: ActionSpec, log_std: float) -> None:

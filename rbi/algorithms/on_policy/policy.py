@@ -39,7 +39,7 @@ class StochasticPolicy:
         heads = self._actions.heads if self._explores else None
         outputs, hidden_state = self._network.step(obs, state, heads)
         action = self._actions.sample(outputs, self._rng)
-        log_prob, _ = self._actions.log_prob_and_entropy(outputs, action)
+        log_prob = self._actions.log_prob(outputs, action)
         extras = {"log_prob": log_prob.numpy(), **{name: state[name] for name in hidden_state}}
         so_far = self._settings.discount * state["return_so_far"] * ~obs["first"]
         so_far = so_far + obs["last_reward"]
