@@ -139,7 +139,7 @@ def main(algorithm, game):
         ("main(Mine, Walk)", False, "Give it again from Python"),
         ("main('ppo', lambda: gymnasium.make('Walk-v0'))", False, "Give it again from Python"),
         ("main('ppo', Walk())", False, "Give it again from Python"),
-        ("main('ppo', 'Walk-v0')", False, "There is no game"),
+        ("main('ppo', 'Walk-v0')", False, "register it there again"),
         ("if __name__ == '__main__':\n  def make(): return Walk()\n  main('ppo', make)", True, ""),
     ],
 )

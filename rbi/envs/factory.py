@@ -89,7 +89,7 @@ def _batch_arguments(game_id: str, count: int, settings: EnvSettings) -> dict[st
         own = inspect.getattr_static(factory, "__init__") if isinstance(factory, type) else factory
         names = set(inspect.signature(own).parameters)
     else:
-        names = {"num_envs"} if settings.vector else set()
+        names = {"num_envs"} if _uses_vector_entry_point(game_id, settings) else set()
     if "num_envs" not in names:
         return {}
     return {key: v for key, v in {"num_envs": count, "seed": 0}.items() if key in names - given}
@@ -112,7 +112,7 @@ def _create(game_id: str, settings: EnvSettings, batch_arguments: Mapping[str, i
         env = _make_envpool(name, kwargs)
     elif (source and is_defined(game_id)) or name not in gymnasium.registry:
         env = _call_factory(game_id, (), kwargs, "env.kwargs")
-    elif settings.vector:
+    elif _uses_vector_entry_point(game_id, settings):
         env = _make_registered_vector(name, kwargs)
     else:
         env = _make_registered(name, kwargs)
@@ -166,6 +166,12 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any,
         return gymnasium.make(name, disable_env_checker=True, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise extras.missing_package(name, spec.entry_point, error) from error
+
+
+def _uses_vector_entry_point(game_id: str, settings: EnvSettings) -> bool:
+    """Return whether the user asks for an id's batched simulator, or the id has nothing else."""
+    spec = gymnasium.registry.get(game_id.rpartition(":")[2])
+    return spec is not None and (settings.vector or spec.entry_point is None)
 
 
 def _make_registered_vector(name: str, kwargs: Mapping[str, Any]) -> VectorEnv:

@@ -77,7 +77,13 @@ def find_game(text: str) -> Game:
 
 def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
     """Create `count` environments behind the vectorised interface."""
-    game = find_game(game_id)
+    try:
+        game = find_game(game_id)
+    except RbiError as error:  # A stored id was known to the process that made the run.
+        raise RbiError(
+            f"{error} If your own program registers this id, register it there again, and call "
+            "rbi.train(..., run_dir=RUN) or rbi.load_policy(RUN)."
+        ) from error
     if not game.is_atari:
         return _make_gymnasium_envs(game.id, count, settings)
     if settings.kwargs or settings.wrappers or settings.info_keys or settings.vector:

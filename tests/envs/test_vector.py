@@ -217,6 +217,12 @@ def test_a_registered_vector_entry_point_repeats_with_its_seed():
     assert scores[0].tolist() == scores[1].tolist() != scores[2].tolist()
 
 
+def test_an_id_with_only_a_vector_entry_point_needs_no_setting(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Counting-v0", vector_entry_point=NEXT)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert envs_of(spec.id, 3).simulator.env.num_envs == 3
+
+
 def test_a_function_that_takes_a_seed_is_called_with_each():
     seeds = []
 
