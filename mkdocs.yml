@@ -54,6 +54,7 @@ nav:
   - Results:
       - results/atari.md
       - results/small-tasks.md
+      - results/packages.md
       - results/safety.md
       - results/speed.md
       - results/distributed.md
