@@ -11,7 +11,6 @@ each mutant would spend its time on imports. So each mutant is patched into a fo
 """
 
 import ast
-import copy
 import gc
 import itertools
 import multiprocessing
@@ -45,7 +44,7 @@ SOURCES = (
 TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py"]
 TESTS += ["-m", "not slow"]
 _TEST_SECONDS = 60
-_BUDGET_SECONDS = 4
+_BUDGET_SECONDS = 1.5
 _KILLED = 3
 
 _OPERATORS: dict[type, type] = {
@@ -65,7 +64,8 @@ class Mutant(NamedTuple):
     file: Path
     function: str
     change: str
-    module: ast.Module
+    code: CodeType
+    """The compiled function."""
 
     def __str__(self) -> str:
         return f"{self.file.parent.name}/{self.file.name} {self.function}: {self.change}"
@@ -122,12 +122,13 @@ def mutants_of(file: Path) -> Iterator[Mutant]:
     scopes += [(f"{one.name}.", one.body) for one in module.body if isinstance(one, ast.ClassDef)]
     for prefix, body in scopes:
         for function in (one for one in body if isinstance(one, ast.FunctionDef)):
+            name = prefix + function.name
             for holder, key in list(places(function)):
                 original, line = holder[key], _statement_at(function, holder[key])
                 for holder[key] in list(variants(original)):
                     change = f"{_first_line(original)} -> {_first_line(holder[key])}"
                     change += f" in {line}" if isinstance(original, ast.Constant) else ""
-                    yield Mutant(file, prefix + function.name, change, copy.deepcopy(module))
+                    yield Mutant(file, name, change, _compiled(module, file, name))
                 holder[key] = original
 
 
@@ -139,6 +140,11 @@ def _statement_at(function: ast.FunctionDef, node: ast.AST) -> str:
 
 def _first_line(node: ast.AST) -> str:
     return ast.unparse(ast.fix_missing_locations(node)).partition("\n")[0]
+
+
+def _compiled(module: ast.Module, file: Path, function: str) -> CodeType:
+    codes = _codes(compile(ast.fix_missing_locations(module), file, "exec"))
+    return next(code for code in codes if code.co_qualname == function)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -196,11 +202,9 @@ class MutationTester:
     def _try(self, mutant: Mutant) -> None:
         """Patch a mutant in, and exit with 0 if it passes all the tests that call it."""
         key = str(mutant.file), mutant.function
-        module = compile(ast.fix_missing_locations(mutant.module), mutant.file, "exec")
-        code = next(code for code in _codes(module) if code.co_qualname == mutant.function)
         function = self._functions[key]
         # A mutant may have dropped the only use of super(), and with it the closure.
-        function.__code__ = code.replace(co_freevars=function.__code__.co_freevars)
+        function.__code__ = mutant.code.replace(co_freevars=function.__code__.co_freevars)
         for item in _within_budget(self._tests[key]):
             signal.alarm(_TEST_SECONDS)
             if not _passes(item):
@@ -213,10 +217,11 @@ def _within_budget(tests: list[tuple[float, pytest.Item]]) -> Iterator[pytest.It
 
     Hundreds of tests call some functions. Leaving some out can only let more mutants survive.
     """
-    yield from (item for _, item in tests if "equations" in item.name)
+    oracles = [item for _, item in tests if "equations" in item.name]
+    yield from oracles
     cases: dict[str, list[tuple[float, pytest.Item]]] = defaultdict(list)
     for seconds, item in sorted(tests, key=lambda test: test[0]):
-        if "equations" not in item.name:
+        if item not in oracles:
             cases[item.nodeid.partition("[")[0]].append((seconds, item))
     deadline = time.process_time() + _BUDGET_SECONDS
     for test in filter(None, itertools.chain(*itertools.zip_longest(*cases.values()))):

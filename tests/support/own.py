@@ -83,3 +83,19 @@ class Tripled(rbi.Algorithm):
 
     def loss(self, steps):
         return 3 * steps.loss
+
+
+class DoubledCritics(Doubled):
+    base = "ddpg"
+
+    def loss(self, steps):
+        return self.settings.factor * steps.loss
+
+
+class Prioritised(rbi.Algorithm):
+    def loss(self, steps):
+        return {"loss": steps.loss, "priority": 0 * steps.loss - 7}
+
+
+class PrioritisedCritics(Prioritised):
+    base = "ddpg"

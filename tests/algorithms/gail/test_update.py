@@ -72,3 +72,30 @@ def test_the_agent_is_rewarded_by_the_discriminator_after_its_step(absorbing):
         "reward": mean(rewards),
     }
     assert_metrics(update.metrics, {f"discriminator/{name}": v for name, v in expected.items()})
+
+
+def test_the_discriminators_minibatches_see_each_step_once_and_their_metrics_are_averaged():
+    values = {"discriminator.lr": 1e-30, "network.normalise": "never"}
+    rng, metrics = np.random.default_rng(0), []
+    agent, expert = (steps(rng, [[1] * 6], [[0] * 6]) for _ in range(2))
+    expert["observation"] = expert["observation"][:1]
+    for count, gradient_steps in [(1, 1), (3, 3), (99, 6)]:
+        config = config_of("gail", values | {"discriminator.minibatches": count})
+        trainer = config.build(SPACES).trainer(FLOAT32)
+        trainer._agent.update = lambda *_: Update({})
+        randomised(trainer)
+        batch = replace(batch_of(agent), expert=batch_of(expert))
+        metrics.append(trainer.update(batch, Progress()).metrics["discriminator/loss"].item())
+        assert trainer.state_dict()["optimiser.judge.output.bias:step"] == gradient_steps
+    assert metrics == pytest.approx([metrics[0]] * 3)
+
+
+@pytest.mark.parametrize("normalise, count", [("warmup", 2), ("running", 5)])
+def test_it_feeds_the_discriminators_normaliser_and_loads_the_agents_weights(normalise, count):
+    trainer = config_of("gail", {"network.normalise": normalise}).build(SPACES).trainer(FLOAT32)
+    for updates, rows in [(0, 2), (1, 3)]:
+        trainer.observe({"observation": np.ones((rows, 1))}, Progress(updates=updates))
+    assert trainer.state_dict()["discriminator.network.inputs.0.moments.count"] == count
+    weights = {name: values + 1 for name, values in trainer.weights().items()}
+    trainer.load_weights(weights)
+    torch.testing.assert_close(dict(trainer.weights()), weights)
