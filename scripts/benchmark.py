@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import breakdown, clients, cluster, intake, learning, parts, runs, vector
+from benchmarks import breakdown, checks, clients, cluster, intake, learning, parts, runs, vector
 from benchmarks.figures import HEADER, Figure
 from benchmarks.peers import Peers
 from rbi.runs.provenance import git_commit, package_versions
@@ -41,6 +41,7 @@ MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
     "breakdown": breakdown.breakdown,
     "replay": parts.replay,
     "intake": intake.intake,
+    "checks": checks.checks,
     "imports": imports,
     "ray": cluster.ray_speed,
     "ray-relay": cluster.ray_relay,

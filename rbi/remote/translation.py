@@ -75,7 +75,7 @@ def _unflatten(space: spaces.Space[Any], received: Arrays, name: str) -> Any:
             # Parts of equal shape arrive stacked in one array.
             received = {f"{name}/{i}": np.asarray(part) for i, part in enumerate(received[name])}
         return tuple(_unflatten(part, received, f"{name}/{i}") for i, part in enumerate(space))
-    if (value := received.get(name)) is None:
+    if (value := received.get(name)) is None and space.shape is not None:  # Text is left out.
         names = ", ".join(received) or "none"
         raise RbiError(f"The run needs an {name} in {space}, but got {names}.")
     return value

@@ -113,7 +113,7 @@ def check(
         with closing(make_envs(game.id, 1, config.run.env)) as again:
             repeated = _play(again, config, 0, min(max_steps, _STEPS_TO_REPEAT))
         codec, spaces = envs.observation_codec, envs.spaces
-        notes = [*codec.notices(), *_gymnasium_findings(config)] if codec else []
+        notes = [*codec.notices(), *_gymnasium_findings(config, spaces)] if codec else []
     rewards = np.concatenate([episode.rewards for episode in played])
     allowed = np.concatenate([episode.allowed for episode in played])
     repeatable = _are_equal(played[0].steps, repeated.steps)
@@ -223,7 +223,7 @@ def _advice(
     return advice
 
 
-def _gymnasium_findings(config: Config) -> list[str]:
+def _gymnasium_findings(config: Config, spaces: Spaces) -> list[str]:
     """Return the warnings of Gymnasium's checker, and the fault at which it stopped, if it did."""
     stopped = []
     with (
@@ -233,8 +233,9 @@ def _gymnasium_findings(config: Config) -> list[str]:
         warnings.simplefilter("always")
         try:
             env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
-        except Exception as error:  # It asserts, and it ignores action masks.
-            stopped = [f"It stopped at {type(error).__name__}: {error}"]
+        except Exception as error:
+            if not spaces.actions.masked:  # It takes forbidden actions, which may rightly raise.
+                stopped = [f"It stopped at {type(error).__name__}: {error}"]
     texts = [re.sub(r"\x1b\[\d+m|WARN: ", "", str(one.message)) for one in caught]
     # Wrappers, unscaled actions and infinite bounds are all fine here.
     texts = [t for t in texts if not re.search("unwrapped|symmetric and normalized|infinity", t)]

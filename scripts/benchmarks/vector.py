@@ -32,7 +32,7 @@ def vector(rounds: int, _peers: Peers) -> Iterator[Figure]:
             with ExitStack() as stack:
                 stack.enter_context(torch_threads(1))
                 candidates = {
-                    name: _actor_rate(algorithm, count, name == "batched", stack)
+                    name: actor_rate(algorithm, count, name == "batched", stack)
                     for name in ("batched", "single")
                 }
                 batched, single = interleaved(candidates, SHORT_ROUNDS * rounds).values()
@@ -40,7 +40,7 @@ def vector(rounds: int, _peers: Peers) -> Iterator[Figure]:
             yield speed_ratio(measure, "As many single ones", batched, single, target, "steps/s")
 
 
-def _actor_rate(algorithm: str, count: int, batched: bool, stack: ExitStack) -> Callable[[], float]:
+def actor_rate(algorithm: str, count: int, batched: bool, stack: ExitStack) -> Callable[[], float]:
     """Return a function that times an untrained actor, up to its chunks' arrival in the store."""
     values = {"seed": 0, "env.vector": batched, "actors.num_envs": count}
     values |= {"replay.capacity": 10**6} if algorithm == "ape" else {}

@@ -33,6 +33,7 @@ def test_the_command_names_what_matters(arguments, phrases, capsys):
     assert commands.rbi(f"check-env {arguments}") == 0
     output = " ".join(capsys.readouterr().out.split())
     assert [phrase for phrase in phrases if phrase not in output] == []
+    assert "a masked action" not in output
 
 
 @pytest.mark.parametrize(
