@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rbi.envs.conversion.images import ImageFormat
+from rbi.envs.conversion.steps import finite_float32
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
 from rbi.interfaces import OBSERVATION, Array, ObservationSpec
@@ -17,7 +18,7 @@ from rbi.interfaces import OBSERVATION, Array, ObservationSpec
 Path: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a part of a nested observation."""
 
-_SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _MOST_CATEGORIES = 2**20
 
 
@@ -27,6 +28,8 @@ class _Leaf:
     def __init__(self, space: spaces.Space[Any], path: Path, settings: EnvSettings) -> None:
         self.space: Any = space
         self.path, self.name = path, _name(path)
+        self.is_array = isinstance(space, _ARRAY_SPACES)
+        """Any other space of a fixed size is flattened by Gymnasium."""
         self.image = ImageFormat.of(space, settings) if isinstance(space, spaces.Box) else None
         self._bounds: tuple[Any, Any] | None = None
         """The values that can be stored without being changed, if there is such a limit."""
@@ -61,7 +64,7 @@ class _Leaf:
     def copy(self, observation: Any) -> Any:
         """Return a copy of this part of an observation, which its environment can't overwrite."""
         value = self.find(observation) if self.path else observation
-        if not isinstance(self.space, _SUPPORTED):
+        if not self.is_array:
             return spaces.flatten(self.space, value)
         try:
             return np.array(value)
@@ -70,7 +73,7 @@ class _Leaf:
 
     def convert(self, values: Array) -> Array:
         """Check the values [N, *shape] of this part, and return them as they are stored."""
-        if not isinstance(self.space, _SUPPORTED):
+        if not self.is_array:
             return values
         self._check(values)
         if self.image:
@@ -82,15 +85,11 @@ class _Leaf:
             return one_hot
         if isinstance(self.space, spaces.MultiBinary):
             return flat.astype(np.uint8)
-        if flat.dtype != np.float32:
-            with np.errstate(over="ignore"):
-                flat = flat.astype(np.float32)
-        self._require_finite(flat)
-        return flat
+        return finite_float32(flat, self.name)
 
     def blank(self) -> Array:
         """Return a valid value of this part, as `copy` would."""
-        if not isinstance(self.space, _SUPPORTED):
+        if not self.is_array:
             return np.zeros(spaces.flatdim(self.space))
         lowest = self.image.low if self.image else getattr(self.space, "start", 0)
         return np.full(self.space.shape or (), lowest)
@@ -119,7 +118,7 @@ class _Leaf:
         if self.image and values.dtype == np.uint8:
             return
         if kind == "f" and (wrong := values[values != np.rint(values)]).size:
-            self._require_finite(values)
+            finite_float32(values, self.name)
             raise self._mismatch(f"of type {values.dtype}, with values such as {wrong[0]:.4g}")
         low, high = self._bounds
         if (outside := (values < low) | (values > high)).any():
@@ -128,18 +127,10 @@ class _Leaf:
     def _check_float_image(self, values: Array) -> None:
         """Pixels a little outside their bounds are clipped, but another scale is refused."""
         assert self.image
-        extremes = np.array([values.min(), values.max()], float)
-        self._require_finite(extremes)
+        extremes = finite_float32(np.array([values.min(), values.max()], float), self.name)
         levels = (extremes - self.image.low) * self.image.gain
         if levels[0] < -255 * 0.1 or levels[1] > 255 * 1.1:
             raise self._mismatch(f"with values from {extremes[0]:.4g} to {extremes[1]:.4g}")
-
-    def _require_finite(self, values: Array) -> None:
-        if not np.isfinite(values).all():
-            raise RbiError(
-                f"The environment's {self.name} holds NaN or infinity. Make it return finite "
-                "numbers that fit a float32."
-            )
 
     def _mismatch(self, given: str) -> RbiError:
         shape = "" if isinstance(self.space, spaces.Discrete) else f", of shape {self.space.shape}"
@@ -213,7 +204,7 @@ class ObservationCodec:
         """Return the parts [N, ...] of `count` observations in Gymnasium's batched form."""
         arrays = []
         for leaf in self.leaves:
-            if isinstance(leaf.space, _SUPPORTED):
+            if leaf.is_array:
                 values = leaf.copy(batch)
             else:
                 values = np.array([spaces.flatten(leaf.space, one) for one in leaf.find(batch)])
@@ -230,7 +221,7 @@ class ObservationCodec:
         remaining, parts = iter(arrays), {}
         for name, leaves in self._parts.items():
             converted = [leaf.convert(next(remaining)) for leaf in leaves]
-            if name == leaves[0].name and isinstance(leaves[0].space, _SUPPORTED):
+            if name == leaves[0].name and leaves[0].is_array:
                 parts[name] = converted[0]
             else:
                 parts[name] = np.concatenate(converted, axis=1, dtype=np.float32)

@@ -8,6 +8,8 @@ import numpy as np
 from rbi.errors import RbiError
 from rbi.interfaces import Array
 
+_SEQUENCES, _MAPPINGS = (tuple, list), (dict, Mapping)
+_LARGEST_FLOAT32 = np.finfo(np.float32).max
 _OLD_GYM = (
     "That is the interface of the old Gym. Port it to Gymnasium, or wrap it in Shimmy's "
     "GymV21CompatibilityV0."
@@ -28,8 +30,8 @@ def unpack_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     """Return the observation, reward, terminated, truncated and info of `step`, or raise."""
-    is_sequence = isinstance(result, tuple | list)
-    if is_sequence and len(result) == 5 and isinstance(result[4], dict | Mapping):
+    is_sequence = isinstance(result, _SEQUENCES)
+    if is_sequence and len(result) == 5 and isinstance(result[4], _MAPPINGS):
         return result
     if not is_sequence:
         problem = f"a {type(result).__name__}. Return those five."
@@ -45,14 +47,18 @@ def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
 
 def checked_rewards(values: Any) -> Array:
     """Return N rewards as float32 [N]. Each is a finite number, or an array that holds one."""
-    with np.errstate(over="ignore"):
-        rewards = _scalars(values, "reward", "one number").astype(np.float32)
-    if not np.isfinite(rewards).all():
+    return finite_float32(_scalars(values, "reward", "one number"), "reward")
+
+
+def finite_float32(values: Array, name: str) -> Array:
+    """Return a float32 copy of numbers, or raise RbiError if one of them would not be finite."""
+    # Unlike isfinite, this also finds what would overflow. NaN compares as false.
+    if values.dtype.kind == "f" and np.count_nonzero(abs(values) <= _LARGEST_FLOAT32) < values.size:
         raise RbiError(
-            "The environment's reward holds NaN or infinity. Make it return finite numbers that "
+            f"The environment's {name} holds NaN or infinity. Make it return finite numbers that "
             "fit a float32."
         )
-    return rewards
+    return values.astype(np.float32)
 
 
 def checked_flags(values: Any, name: str) -> Array:
