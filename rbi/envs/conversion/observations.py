@@ -106,7 +106,7 @@ class _Leaf:
         """Raise RbiError for whatever would be stored as something else."""
         kind = values.dtype.kind
         if kind not in "biuf":
-            raise self._mismatch(f"of {values.tolist()[0]!r:.200}")
+            raise self._mismatch(f"of {np.asarray(values[0]).tolist()!r:.200}")
         if values.shape[1:] != self.space.shape and not (
             isinstance(self.space, spaces.Discrete) and values.size == len(values)
         ):
