@@ -3,7 +3,7 @@
     python scripts/mutation_test.py [TEXT ...]
 
 It makes one small change (a mutant) at a time to each function, and runs the tests that call that
-function. With TEXT, only the functions whose file or name holds it are mutated. A mutant that no
+function. With TEXT, only the mutants whose description holds it are tried. A mutant that no
 test notices needs a new test, or a reason in mutation_survivors.toml; otherwise the exit code is 1.
 
 mutmut leaves out decorated functions, such as those under torch.no_grad, and a new process for
@@ -44,7 +44,7 @@ SOURCES = (
 TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py"]
 TESTS += ["-m", "not slow"]
 _TEST_SECONDS = 60
-_BUDGET_SECONDS = 1.5
+_BUDGET_SECONDS, _HARMLESS_SECONDS = 20, 0.5
 _KILLED = 3
 
 _OPERATORS: dict[type, type] = {
@@ -92,7 +92,7 @@ def variants(node: ast.AST) -> Iterator[ast.AST]:
             yield ast.Constant(number + 1)
         case ast.If() | ast.IfExp():
             yield from (changed(test=ast.Constant(value)) for value in (False, True))
-        case ast.Expr(value=ast.Call()):
+        case ast.Expr(value=ast.Call()) if "super()" not in ast.unparse(node):
             yield ast.Pass()
         case ast.Call(func=ast.Attribute(value=owner, attr=name), args=arguments):
             if name in _OPPOSITES:
@@ -202,17 +202,16 @@ class MutationTester:
     def _try(self, mutant: Mutant) -> None:
         """Patch a mutant in, and exit with 0 if it passes all the tests that call it."""
         key = str(mutant.file), mutant.function
-        function = self._functions[key]
-        # A mutant may have dropped the only use of super(), and with it the closure.
-        function.__code__ = mutant.code.replace(co_freevars=function.__code__.co_freevars)
-        for item in _within_budget(self._tests[key]):
+        self._functions[key].__code__ = mutant.code
+        budget = _HARMLESS_SECONDS if str(mutant) in self._harmless else _BUDGET_SECONDS
+        for item in _within_budget(self._tests[key], budget):
             signal.alarm(_TEST_SECONDS)
             if not _passes(item):
                 os._exit(_KILLED)
         os._exit(0)
 
 
-def _within_budget(tests: list[tuple[float, pytest.Item]]) -> Iterator[pytest.Item]:
+def _within_budget(tests: list[tuple[float, pytest.Item]], budget: float) -> Iterator[pytest.Item]:
     """Yield the oracles of whole updates, and then a case of each other test in turn, for a while.
 
     Hundreds of tests call some functions. Leaving some out can only let more mutants survive.
@@ -223,7 +222,7 @@ def _within_budget(tests: list[tuple[float, pytest.Item]]) -> Iterator[pytest.It
     for seconds, item in sorted(tests, key=lambda test: test[0]):
         if item not in oracles:
             cases[item.nodeid.partition("[")[0]].append((seconds, item))
-    deadline = time.process_time() + _BUDGET_SECONDS
+    deadline = time.process_time() + budget
     for test in filter(None, itertools.chain(*itertools.zip_longest(*cases.values()))):
         if time.process_time() < deadline:
             yield test[1]
@@ -240,7 +239,7 @@ def main() -> None:
         mutant
         for file in files
         for mutant in mutants_of(file)
-        if any(text in f"{file} {mutant.function}" for text in sys.argv[1:] or [""])
+        if any(text in str(mutant) for text in sys.argv[1:] or [""])
     ]
     reasons = tomllib.loads((ROOT / "scripts/mutation_survivors.toml").read_text())
     harmless = {mutant for group in reasons["harmless"] for mutant in group["mutants"]}

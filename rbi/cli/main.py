@@ -1,5 +1,6 @@
 """The entry point of the `rbi` command: its table of subcommands, and its exit codes."""
 
+import logging
 import signal
 import sys
 import traceback
@@ -61,6 +62,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     An RbiError is printed as a message. With --debug its traceback is printed too.
     """
+    if arguments is None:
+        # A simulator's package may set up the root logger, which would repeat each message.
+        logging.getLogger("rbi").propagate = False
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in arguments
     exit_with_parent(signal.SIGTERM)  # A sweep's runs save and exit if it dies.

@@ -173,3 +173,9 @@ def test_an_unknown_id_gets_its_package_or_the_nearest_ids(game, message, shell)
 def test_minigrid_trains_with_no_settings(capsys):
     assert commands.train("", "ppo", "minigrid:MiniGrid-Empty-5x5-v0", 128) == 0
     assert "observation/mission is left out" in capsys.readouterr().err
+
+
+def test_a_package_that_sets_up_logging_does_not_repeat_the_messages(shell):
+    command = shell.rbi(f"train ppo demo {FLAWED}:with_root_logger --serial --steps 1")
+    assert command.finish() == 0
+    assert command.output.count("Finished at") == 1

@@ -1,5 +1,6 @@
 """Small environments that each differ from a sound one in one way that users' environments do."""
 
+import logging
 import random
 
 import gymnasium
@@ -93,3 +94,8 @@ class OneBuffer(Sound):
 class ClockDice(Sound):
     def reward(self):
         return np.random.default_rng().random()
+
+
+def with_root_logger():
+    logging.basicConfig()
+    return Sound()
