@@ -1,5 +1,7 @@
 """What each trainer does around its loss: hooks, noise, augmentation and normalisers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -125,3 +127,77 @@ def test_loaded_weights_go_to_an_actor_critics_target_networks():
     state = trainer.state_dict()
     for name in filter(lambda name: name.startswith("target_"), state):
         assert torch.equal(state[name], state[name.replace("target_", "online.")])
+
+
+@pytest.mark.parametrize("algorithm", ["ape", "rbi", "ppo", "sac"])
+def test_metrics_hold_no_graph(algorithm):
+    assert not any(values.requires_grad for values in updated(algorithm)[0].metrics.values())
+
+
+def test_ppos_metrics_are_means_over_its_gradient_steps():
+    once, thrice = (loss("ppo", {"epochs": n, "optimiser.lr": 1e-30}) for n in (1, 3))
+    assert thrice == pytest.approx(once, rel=1e-4)
+
+
+@pytest.mark.parametrize("baseline", [False, True])
+def test_ppo_stays_finite_without_any_reward_or_value(baseline):
+    bench = Bench("ppo", {"batch": 30, "baseline": baseline})
+    bench.learner.add_chunk(next(bench.chunks(1)))
+    trainer, batch = bench.learner.trainer, bench.learner.source.sample(None).batch
+    trainer.load_weights(
+        {k: 0 * v if "heads.value" in k else v for k, v in trainer.weights().items()}
+    )
+    extras = {**batch.extras, "return_so_far": 0 * batch.reward}
+    metrics = trainer.update(
+        replace(batch, reward=0 * batch.reward, extras=extras), Progress()
+    ).metrics
+    assert not batch.valid.all()
+    assert all(values.isfinite() for values in metrics.values())
+
+
+@pytest.mark.parametrize("actions, dtype", [(ActionSpec(4), torch.int64), (BOX, torch.float32)])
+def test_ppo_trains_on_the_actions_as_they_were_taken(actions, dtype):
+    bench = Bench("ppo", {"batch": 30}, actions=actions)
+    bench.learner.add_chunk(next(bench.chunks(1)))
+    batch = bench.learner.source.sample(None).batch
+    action = bench.learner.trainer._estimate_advantages(batch).action
+    assert (action.dtype, action.tolist()) == (dtype, batch.action.tolist())
+
+
+@pytest.mark.parametrize(
+    "algorithm, values, passes",
+    [
+        ("ape", {}, 2),
+        ("dqn", {}, 1),
+        ("rbi", {}, 1),
+        (f"{OWN}:Doubled", {}, 2),
+        ("r2d2", {"sequence.burn_in": 0}, 2),
+        ("rbi_rnn", {"sequence.burn_in": 0}, 1),
+    ],
+)
+def test_the_online_network_values_the_next_state_only_if_that_is_read(algorithm, values, passes):
+    bench, calls = Bench(algorithm, values | {"batch": 2, "replay.warmup": 0}), []
+    bench.learner.add_chunk(next(bench.chunks(1, steps=25)))
+    bench.learner.trainer._online.register_forward_hook(lambda *_: calls.append(1))
+    bench.learner.step()
+    assert len(calls) == passes
+
+
+@pytest.mark.parametrize("kind, atoms", [("scalar", 1), ("quantile", 3), ("implicit", 1)])
+def test_a_noisy_head_has_an_output_for_each_action_and_atom(kind, atoms):
+    values = {"noisy": True, "noisy_scale": 0.2, "value.kind": kind, "value.atoms": 3}
+    weights = Bench("dqn", values).learner.trainer.weights()
+    (sigma,) = (values for name, values in weights.items() if name.endswith("output.bias_sigma"))
+    assert sigma.tolist() == pytest.approx([0.2 / 16**0.5] * 4 * atoms)
+
+
+@pytest.mark.parametrize("step, mode", [("reroute", "rerouted"), ("tv", "tv")])
+def test_rbi_is_evaluated_with_its_step_and_without(step, mode):
+    assert Bench("rbi", {"rbi.step": step}).algorithm.eval_modes == (mode, "behavioural")
+
+
+def test_a_value_sums_shaped_rewards_until_the_return_ends():
+    steps = {"reward": np.array([3.0, 0.5, -3]), "terminated": np.array([False, True, False])}
+    policy = Bench("ape", {"reward.clip": 1, "discount": 0.5}).policy
+    found = policy.learnt_rewards(steps | {"life_lost": np.array([False, False, True])})
+    np.testing.assert_equal(found, ([1, 0.5, -1], [0.5, 0, 0]))

@@ -20,3 +20,10 @@ def test_each_window_moves_as_a_whole_and_every_shift_occurs():
             )
             seen.add(move)
     assert seen == set(moves)
+
+
+def test_a_shift_larger_than_the_image_leaves_one_row_or_column_of_it():
+    images, rng = torch.arange(1.0, 4).expand(1, 8, 1, 1, 3), np.random.default_rng(0)
+    rows = torch.cat([random_shift(images, 4, rng).reshape(8, 3) for _ in range(10)])
+    shifted = [(3, 0, 0), (2, 3, 0), (1, 2, 3), (0, 1, 2), (0, 0, 1)]
+    assert set(map(tuple, rows.tolist())) == set(shifted)

@@ -93,9 +93,11 @@ def test_every_step_is_batched_and_improves_on_beta_by_q(step):
     "beta, q, more, message",
     [
         ([0.5, 0.5], [0, 1], {"step": "rerout"}, "Did you mean reroute"),
-        ([0.5, 0.5], [0, 1], {"c_max": 0.5}, "c_max to 1 or more"),
+        ([0.5, 0.5], [0, 1], {"c_max": 0.5}, "not valid bounds.*c_max to 1 or more"),
         ([0.5, 0.5], [0, 1], {"temperature": 0}, "temperature: Input should be greater"),
         ([0.5, 0.5], [0, 1, 2], {}, "last axis"),
+        ([1.0], [0, 1], {}, "last axis"),
+        ([0.2, 0.2], [0, 1], {}, "sum to 1"),
         ([[0.5, 0.5]] * 2, [[0, 1]] * 3, {}, "broadcast"),
         ([2.0, -1.0], [0, 1], {}, "softmax"),
         ([0.5, np.nan], [0, 1], {}, "softmax"),
@@ -122,3 +124,22 @@ def test_kl_matches_scipy_where_pi_has_zeros():
     pi, logits = np.array([0.0, 0.3, 0.7]), np.array([2.0, -1.0, 0.5])
     found = kl_to_logits(torch.tensor(pi), torch.tensor(logits))
     assert found.item() == pytest.approx(entropy(pi, softmax(logits)))
+
+
+def test_a_step_takes_a_tensor_beside_a_list_and_keeps_its_gradient():
+    beta = torch.tensor([0.502, 0.502], requires_grad=True)
+    pi = rbi.improve(beta, [0.0, 1.0], c_min=1, c_max=1)
+    assert pi.requires_grad
+    assert pi.tolist() == pytest.approx([0.5, 0.5])
+
+
+def test_forward_kl_is_exact_where_the_values_are_large_beside_the_temperature():
+    beta, q = torch.tensor([0.3, 0.6, 0.1]), torch.tensor([1e6, 1e6, 0])
+    assert rbi.improve(beta, q, "kl", temperature=0.01, c_greedy=0).tolist() == pytest.approx(
+        [1 / 3, 2 / 3, 0]
+    )
+
+
+def test_among_equal_values_the_first_actions_get_the_probability():
+    pi = rbi.improve(np.full(100, 0.01), np.zeros(100), c_min=0, c_max=2, c_greedy=0)
+    np.testing.assert_allclose(pi, [0.02] * 50 + [0] * 50, atol=1e-12)

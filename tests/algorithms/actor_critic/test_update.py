@@ -69,6 +69,9 @@ def test_the_update_is_that_of_the_equations(algorithm, values, monkeypatch):
         randomised(trainer, 0.5 if soft else 1.2),
         bench.learner.source.replay.sample()[0],
     )
+    if soft:  # Apart from `entropy.temperature`, as after some learning.
+        state["online.actor.heads.gaussian.log_temperature"] += 0.3
+        trainer.load_state_dict(state)
     batch["weight"] = np.linspace(0.2, 1, 8, dtype=np.float32)
     monkeypatch.setattr(torch, "randn_like", lambda like: NOISE.expand_as(like))
 

@@ -68,3 +68,8 @@ def test_a_target_network_is_frozen_and_copies_the_buffers():
     target.update(0.5)
     assert target.network.running_mean == online.running_mean != 0
     assert not (target.network.weight.requires_grad or target.network.training)
+
+
+def test_a_grid_must_have_a_width():
+    with pytest.raises(ValueError, match="is not below"):
+        ValueSettings(min=1, max=1)

@@ -41,7 +41,7 @@ def test_the_agent_is_rewarded_by_the_discriminator_after_its_step(absorbing):
     trainer._agent.update = lambda batch, *_: given.append(batch) or Update({})
     before, rng = Weights(randomised(trainer), "discriminator."), np.random.default_rng(0)
     agent = steps(rng, valid=[[1, 1], [0, 1], [1, 1]], terminated=[[1, 0], [1, 0], [0, 0]])
-    expert = steps(rng, valid=[[1] * 5], terminated=[[1, 1, 1, 0, 0]])
+    expert = steps(rng, valid=[[1] * 5], terminated=[[1, 1, 1, 1, 0]])
     expert["observation"] = expert["observation"][:1]
 
     update = trainer.update(replace(batch_of(agent), expert=batch_of(expert)), Progress())
@@ -61,8 +61,8 @@ def test_the_agent_is_rewarded_by_the_discriminator_after_its_step(absorbing):
         )
 
     rewards = [-0.1 * (1 - log_odds(after, agent, t, b).sigmoid()).log().item() for t, b in places]
-    # The odds that an ending is the expert's are (3 + 1) / (1 + 1).
-    rewards[0] += absorbing * 0.9 * -np.log(1 - 2 / 3)
+    # The odds that an ending is the expert's are (4 + 1) / (1 + 1).
+    rewards[0] += absorbing * 0.9 * -np.log(1 - 5 / 7)
     np.testing.assert_allclose(given[0].reward[agent["valid"]], rewards, rtol=1e-4)
     assert not given[0].inputs["last_reward"].any()
     expected = {

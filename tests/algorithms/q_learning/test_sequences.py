@@ -51,15 +51,18 @@ def test_the_unroll_reproduces_the_actors_outputs(algorithm, shared, burn_in_ste
     assert not np.allclose(q_values(forgetful), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("algorithm", ["r2d2", "rbi_rnn"])
-def test_padding_changes_no_weight_and_no_priority(algorithm):
+@pytest.mark.parametrize(
+    "algorithm, values",
+    [("r2d2", {}), ("rbi_rnn", {}), ("rbi_rnn", {"rbi.policy_weighting": "value_gap"})],
+)
+def test_padding_changes_no_weight_and_no_priority(algorithm, values):
     outcomes = []
     for spoil in (False, True):
-        bench, _, batch, _ = recorded(algorithm, burn_in=3)
+        bench, _, batch, _ = recorded(algorithm, burn_in=3, values=values)
         if spoil:
             padding = ~batch["valid"]
             batch["reward"][padding], batch["action"][padding] = 1e3, 3
-            batch.get("pi", batch["reward"].copy())[padding] = 0.25
+            batch.get("pi", batch["reward"].copy())[padding] = 100
         update = bench.learner.trainer.update(batch_of(batch), Progress())
         outcomes.append((update.priorities, dict(bench.learner.trainer.state_dict())))
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)

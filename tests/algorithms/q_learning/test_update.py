@@ -227,6 +227,8 @@ def filled(algorithm, values):
 @pytest.mark.parametrize("case", CASES)
 def test_the_update_is_that_of_the_equations(case):
     bench, state, batch = filled(*CASES[case])
+    if "priority" in batch:  # As after some updates, which rewrite them under uniform replay too.
+        batch["priority"] *= np.linspace(0.5, 2, len(batch["priority"]), dtype=np.float32)
     oracle = Oracle(bench.config.values(), state, batch)
     assert not batch["valid"].all()
 
@@ -297,10 +299,16 @@ def test_value_gap_weights_are_finite_where_nothing_is_at_stake():
 
 
 @pytest.mark.parametrize(
-    "high_score, thresholds", [(20, [18, 10, 2]), (-20, [-22, -30, -38]), (None, [-math.inf] * 3)]
+    "is_on, high_score, thresholds",
+    [
+        (True, 20, [18, 10, 2]),
+        (True, -20, [-22, -30, -38]),
+        (True, None, [-math.inf] * 3),
+        (False, 20, [-math.inf] * 3),
+    ],
 )
-def test_the_highest_epsilons_wait_for_the_highest_scores(high_score, thresholds):
-    values = {"rbi.explore_above_score": True, "exploration.epsilon": 1, "rbi.c_greedy": 1}
+def test_the_highest_epsilons_wait_for_the_highest_scores(is_on, high_score, thresholds):
+    values = {"rbi.explore_above_score": is_on, "exploration.epsilon": 1, "rbi.c_greedy": 1}
     bench = Bench("rbi", values | {"exploration.decay_steps": 0})
     bench.policy.load(bench.learner.trainer.weights(), Progress(high_score=high_score))
     rank, threshold = np.repeat([0.1, 0.5, 0.9], 50), np.repeat(thresholds, 50).clip(min=-1e3)
@@ -312,7 +320,7 @@ def test_the_highest_epsilons_wait_for_the_highest_scores(high_score, thresholds
         return [len(set(row)) for row in bench.policy.act(obs, state).action.reshape(3, 50)]
 
     assert kinds_of_action(threshold) == [4] * 3
-    assert kinds_of_action(threshold - 0.01) == [4 if high_score is None else 1] * 3
+    assert kinds_of_action(threshold - 0.01) == [4 if math.isinf(thresholds[0]) else 1] * 3
 
 
 def test_a_loss_that_is_not_a_number_leaves_the_weights_alone():
@@ -357,6 +365,8 @@ def test_actors_get_the_moving_average_of_the_weights_and_a_resume_keeps_it():
 
     state = learner.trainer.state_dict()
     unaveraged = {key: value for key, value in state.items() if not key.startswith("average.")}
+    two = Bench("ape", PLAIN | {"average_over": 2}).learner.trainer
+    assert f"average.{name}" in two.state_dict()
     for span, saved, wanted in [
         (4, state, expected),
         (1, state, seen[5]),
