@@ -15,7 +15,6 @@ from rbi.runs.manifest import Counters, EvalState
 from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.messages import ACTOR, EVALUATOR, Role, Session
 from rbi.runtime.common.quotas import Quotas
-from rbi.runtime.common.weights import to_tensors
 from rbi.runtime.evaluation.worker import EvaluatorWorker
 from rbi.runtime.launch.console import (
     announce_finish,
@@ -24,6 +23,7 @@ from rbi.runtime.launch.console import (
     how_to_add_actors,
     how_to_resume,
 )
+from rbi.runtime.launch.initial_weights import load_initial_weights
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_plan import PreparedRun, prepare_run
 from rbi.runtime.launch.setup import takes_experience
@@ -127,8 +127,7 @@ def _assemble(
     learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
     checkpointer = Checkpointer(run, session.launch, learner, settings.checkpoint.replay)
     manifest = checkpointer.restore(prepared.checkpoint) if prepared.checkpoint else None
-    if prepared.weights:
-        learner.trainer.load_weights(to_tensors(prepared.weights.arrays))
+    load_initial_weights(prepared, learner.trainer)
     manifest = manifest or checkpointer.save(Counters(0, 0, 0.0), EvalState(), {})
     announce_start(prepared, learner)
 
