@@ -17,12 +17,12 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """Return `value` as plain data, or raise ValueError unless both TOML and JSON can hold it."""
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
-        return {name: _storable(item) for name, item in value.items()}
+        return {name: storable(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
+        return [storable(item) for item in value]
     if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise ValueError(
@@ -31,7 +31,7 @@ def _storable(value: Any) -> Any:
     )
 
 
-Table = Annotated[dict[str, Any], BeforeValidator(_storable)]
+Table = Annotated[dict[str, Any], BeforeValidator(storable)]
 """A table whose keys the user chooses, such as `env.kwargs`."""
 
 FIXED = "fixed"
@@ -42,6 +42,9 @@ SCHEDULED = "scheduled"
 
 KWARGS = ".kwargs."
 """Within a dotted key, what follows this is a key that the user chose."""
+
+CURRICULUM = "curriculum"
+"""The setting whose table holds a value for each of some attributes of the environment."""
 
 _Class = TypeVar("_Class", bound=type)
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -14,7 +14,7 @@ from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import AlgorithmBuilder, Spaces
-from rbi.settings import nest
+from rbi.settings import CURRICULUM, nest
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,12 @@ def _require_valid_schedules(
     """Raise RbiError unless each scheduled key can have a schedule, and can take each value."""
     schedulable = [name for name, key in keys.items() if key.can_be_scheduled]
     for key, points in agent.schedule.items():
+        if key.startswith(f"{CURRICULUM}."):
+            start = values.get(CURRICULUM, {}).get(key.partition(".")[2])
+            if points and type(start) not in (int, float):
+                problem = f"The schedule of {key} needs a number to start from. Set {key} to one."
+                raise RbiError(_with_origin(origin, problem))
+            continue
         if key not in schedulable:
             problem = f"{key} can't have a schedule. These can: {', '.join(schedulable)}."
             raise RbiError(_with_origin(origin, problem))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rbi.aliases import SCHEDULE, current_key
-from rbi.settings import FIXED, KWARGS, SCHEDULED
+from rbi.settings import CURRICULUM, FIXED, KWARGS, SCHEDULED
 
 
 class Key(NamedTuple):
@@ -69,8 +69,9 @@ def split_open_table(key: str) -> tuple[str, str] | None:
 
     `env.kwargs.size` gives `env.kwargs` and `size`. Any other kind of key gives None.
     """
-    if key.startswith(f"{SCHEDULE}."):
-        return SCHEDULE, key.removeprefix(f"{SCHEDULE}.")
+    table, dot, name = key.partition(".")
+    if dot and table in (SCHEDULE, CURRICULUM):
+        return table, name
     section, found, name = key.partition(KWARGS)
     return (section + found[:-1], name) if found else None
 

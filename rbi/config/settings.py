@@ -109,6 +109,9 @@ class RunSettings:
     """The run finishes at this many agent steps, summed over all actors and all resumes."""
     updates: Count = 0
     """The run also finishes once the learner has made this many updates; 0 turns that off."""
+    curriculum: Table = field(default_factory=dict)
+    """Values for attributes of the training environments, which a schedule or a callback may
+    change. Evaluation does not get them."""
     env: Annotated[EnvSettings, FIXED] = field(default_factory=EnvSettings)
     actors: ActorSettings = field(default_factory=ActorSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)

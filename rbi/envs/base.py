@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.simulator import Simulator
@@ -66,6 +66,9 @@ class Envs(Protocol):
 
     def step(self, actions: Array) -> TimeStep:
         """Take `actions` [E, ...], and reset each environment whose episode ends."""
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """Set an attribute of every environment, or raise RbiError if they have no such one."""
 
     def close(self) -> None:
         """Release the environments' resources."""

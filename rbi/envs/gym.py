@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
+from rbi.envs.attributes import set_attribute
 from rbi.envs.base import TimeStep
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask, find_mask
@@ -78,6 +79,13 @@ class GymEnvs:
             life_lost=np.zeros(len(self._envs), bool),
             info=episode_infos,
         )
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        if self.simulator:
+            self.simulator.set_attribute(name, value)
+        else:
+            for env in self._envs:
+                set_attribute(env, name, value)
 
     def close(self) -> None:
         for env in self._envs:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from rbi.envs.attributes import set_attribute
 from rbi.envs.conversion.steps import unpack_reset
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError
@@ -32,6 +33,7 @@ class Simulator:
     ) -> None:
         self.env, self._remake, self.is_fixed = env, remake, is_fixed
         self.count = int(env.num_envs)
+        self._attributes: dict[str, Any] = {}
         inner = env.unwrapped
         self._is_envpool = any(
             base.__module__.startswith("envpool.") for base in type(inner).__mro__
@@ -64,11 +66,18 @@ class Simulator:
                 "Leave that out, or give its class or function a parameter num_envs for rbi to set."
             )
 
+    def set_attribute(self, name: str, value: Any) -> None:
+        """Set an attribute, which keeps its value if the simulator is made anew for a seed."""
+        set_attribute(self.env, name, value)
+        self._attributes[name] = value
+
     def reset(self, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
         """Reset all environments, and return their observations and their info."""
         if self._remake and seed is not None:
             self.env.close()
             self.env = self._remake(seed)
+            for name, value in self._attributes.items():
+                set_attribute(self.env, name, value)
         return unpack_reset(self.env.reset(seed=None if self._is_envpool else seed))
 
     def reset_some(self, where: Array) -> tuple[Any, Mapping[str, Any]]:

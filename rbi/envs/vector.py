@@ -83,6 +83,9 @@ class VectorEnvs:
             idle=idle if is_waiting else None,
         )
 
+    def set_attribute(self, name: str, value: Any) -> None:
+        self.simulator.set_attribute(name, value)
+
     def close(self) -> None:
         self.simulator.env.close()
 

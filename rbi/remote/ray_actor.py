@@ -49,7 +49,7 @@ class RayActor:
             raise RbiError("Its process had ended, and Ray started another.")
         with _errors_as_text():
             if weights:
-                self._worker.actor.load(unpack(weights))
+                self._worker.load(unpack(weights))
             while (chunk := self._worker.step()) is None:
                 pass
             return chunk

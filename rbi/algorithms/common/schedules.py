@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from rbi.interfaces import Progress
-from rbi.settings import Fraction
+from rbi.settings import CURRICULUM, Fraction
 
 _Settings = TypeVar("_Settings")
 _Points = tuple[tuple[Fraction, float], ...]
@@ -27,15 +27,21 @@ Schedules = dict[str, Annotated[_Points, AfterValidator(_in_order)]]
 def scheduled_values(settings: Any, progress: Progress) -> dict[str, float]:
     """Return, by dotted key, the value that each scheduled setting has at this point of the run.
 
-    A schedule starts from the setting's own value, and is linear between its points.
+    The curriculum's schedules are left out, since they are not the algorithm's.
     """
     values = {}
     for key, points in settings.schedule.items():
-        if points:
-            if points[0][0] > 0:
-                points = ((0.0, functools.reduce(getattr, key.split("."), settings)), *points)
-            values[key] = float(np.interp(progress.fraction, *np.transpose(points)))
+        if points and not key.startswith(f"{CURRICULUM}."):
+            start = functools.reduce(getattr, key.split("."), settings)
+            values[key] = value_at(start, points, progress.fraction)
     return values
+
+
+def value_at(start: float, points: _Points, fraction: float) -> float:
+    """Return a schedule's value. It begins at `start`, and is linear between its points."""
+    if points[0][0] > 0:
+        points = ((0.0, start), *points)
+    return float(np.interp(fraction, *np.transpose(points)))
 
 
 def current_settings(settings: _Settings, progress: Progress) -> _Settings:

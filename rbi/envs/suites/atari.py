@@ -1,5 +1,7 @@
 """The vectorised interface for Atari games, built on ale-py's own vector environment."""
 
+from typing import Any
+
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
@@ -7,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from rbi.envs.base import TimeStep
 from rbi.envs.settings import EnvSettings
+from rbi.errors import RbiError
 from rbi.interfaces import OBSERVATION, ActionSpec, Array, Arrays, ObservationSpec, Spaces
 
 
@@ -78,6 +81,13 @@ class AtariEnvs:
             terminated=terminated,
             truncated=truncated & ~terminated,
             life_lost=life_lost,
+        )
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        raise RbiError(
+            f"curriculum.{name} can't be set in an Atari game, which runs on ALE's own vector "
+            "environment. Make the game with gymnasium.make in a function of your own, and give "
+            "it a wrapper that has this attribute."
         )
 
     def close(self) -> None:

@@ -5,19 +5,22 @@
 """
 
 import json
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rbi.config.config import Config
 from rbi.envs.games import make_envs
 from rbi.interfaces import EXPLORE
-from rbi.runs.packing import unpack
+from rbi.runs.packing import Packed, unpack
 from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
 from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
 from rbi.runtime.common.global_random import seed_globals
 from rbi.runtime.common.messages import ACTOR, Role, Session
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.system.devices import actor_hardware
+from rbi.settings import CURRICULUM
 from rbi.store.store import Slot, Store
 
 _DEFAULT_ROLE = Role(name=ACTOR)
@@ -47,17 +50,32 @@ class RolloutWorker:
         hardware = actor_hardware(config.run, spaces, role.device or settings.device)
         policy, streams = algorithm.policy(EXPLORE, hardware, rng), new_streams(rng, count)
         self.source = StreamInfo(streams[0], algorithm.batch_spec.on_policy)
-        self.actor = Actor(
+        self._seeds = env_seeds(rng, count)
+        self._new_actor = partial(
+            Actor,
             policy,
             algorithm.batch_spec,
             config.run.env.stack,
             spaces.actions,
             streams=streams,
             rank=exploration_ranks(slot, count),
-            observation=self._envs.reset(env_seeds(rng, count)),
             slot=slot,
         )
+        self.actor = self._new_actor(observation=self._envs.reset(self._seeds))
         self._chunk_steps = settings.chunk_steps
+        self._curriculum: dict[str, Any] = {}
+
+    def load(self, weights: Packed) -> None:
+        """Give the policy new weights, and the environments the curriculum that came with them."""
+        curriculum = weights.values.get(CURRICULUM, {})
+        for name, value in curriculum.items():
+            if value != self._curriculum.get(name):
+                self._envs.set_attribute(name, value)
+        if curriculum and not self._curriculum:
+            # No step has been taken yet. Start again, since `reset` may read the attributes.
+            self.actor = self._new_actor(observation=self._envs.reset(self._seeds))
+        self._curriculum = curriculum
+        self.actor.load(weights)
 
     def step(self) -> bytes | None:
         """Step every environment once, and return the chunk if that completes one."""
@@ -87,10 +105,10 @@ class ActorWorker:
 
     def work(self) -> bool:
         """Step every environment once and return True, or return False if the actor has to wait."""
-        actor = self._rollout.actor
-        if not actor.has_unsent_steps and not self._channel.begin_chunk(actor.load):
+        rollout = self._rollout
+        if not rollout.actor.has_unsent_steps and not self._channel.begin_chunk(rollout.load):
             return False
-        if chunk := self._rollout.step():
+        if chunk := rollout.step():
             self._channel.send(chunk)
             self.has_delivered = True
         return True

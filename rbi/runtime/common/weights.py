@@ -1,6 +1,8 @@
 """Serialising a policy's weights, for the store and for snapshots, and loading them again."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from rbi.interfaces import (
 )
 from rbi.runs.packing import Packed, pack
 from rbi.runtime.system.devices import actor_hardware
+from rbi.settings import CURRICULUM
 
 
 def to_arrays(tensors: Tensors) -> dict[str, Array]:
@@ -31,14 +34,15 @@ def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def pack_weights(weights: Arrays, progress: Progress) -> bytes:
-    """Serialise weights together with the run's progress, which schedules depend on."""
-    return pack(weights, dataclasses.asdict(progress))
+def pack_weights(weights: Arrays, progress: Progress, curriculum: Mapping[str, Any]) -> bytes:
+    """Serialise weights with the run's progress, which schedules depend on, and its curriculum."""
+    values = dataclasses.asdict(progress)
+    return pack(weights, values | {CURRICULUM: curriculum} if curriculum else values)
 
 
 def load_weights(policy: Policy, packed: Packed) -> Progress:
     """Load unpacked weights into a policy, and return the progress that came with them."""
-    progress = Progress(**packed.values)
+    progress = Progress(**{key: v for key, v in packed.values.items() if key != CURRICULUM})
     policy.load(to_tensors(packed.arrays), progress)
     return progress
 

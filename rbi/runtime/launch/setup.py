@@ -84,6 +84,8 @@ def set_up(config: Config) -> ResolvedConfig:
     has_actors = takes_experience(algorithm) and not config.game.startswith(OUTSIDE)
     if not has_actors and config.run.actors.count != "auto":
         raise no_actors(config.game)
+    if config.run.curriculum:
+        _try_curriculum(config, has_actors)
     with limiting_networks():
         actor_hardware = devices.actor_hardware(config.run, spaces)
         algorithm.policy(EXPLORE, actor_hardware, np.random.default_rng(0))
@@ -118,6 +120,18 @@ def _try_environment(config: Config) -> Spaces:
             for notice in envs.simulator.notices(config.run.env):
                 _log.warning("%s", notice)
         return envs.spaces
+
+
+def _try_curriculum(config: Config, has_actors: bool) -> None:
+    """Raise RbiError unless there are actors whose environments take the curriculum's values."""
+    if not has_actors:
+        raise RbiError(
+            "A curriculum is set in the environments of rbi's own actors, and a run that learns "
+            "from thin clients or from a data set alone has none. Leave out curriculum."
+        )
+    with closing(make_envs(config.game, 1, config.run.env)) as envs:
+        for name, value in config.run.curriculum.items():
+            envs.set_attribute(name, value)
 
 
 def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:

@@ -29,6 +29,7 @@ from rbi.interfaces import (
     not_finite,
 )
 from rbi.runs.packing import Packed, pack
+from rbi.runtime.common.curriculum import Curriculum
 from rbi.runtime.common.policy_runner import OVERFLOW_REMEDY
 from rbi.runtime.common.seeds import generator
 from rbi.runtime.common.weights import pack_weights, to_arrays, to_tensors
@@ -67,6 +68,7 @@ class Learner:
         self.source = _make_source(config, algorithm, hardware, rng, self._transfer)
         for chunk in self.source.initial_chunks:
             self.trainer.observe(chunk, Progress())
+        self.curriculum = Curriculum(config)
         self.steps = self.updates = 0
         self.samples = 0
         """Steps trained on in this launch."""
@@ -116,6 +118,7 @@ class Learner:
         """Return the source's metrics, the scheduled settings, and the validation losses."""
         scheduled = scheduled_values(self._agent_settings, self.progress)
         gauges = self.source.gauges() | schedule_metrics(scheduled)
+        gauges |= self.curriculum.metrics(self.progress.fraction)
         trainer = cast(DataTrainer, self.trainer)
         results = [trainer.validate(batch) for batch in self.source.validation_batches()]
         for name in results[0] if results else ():
@@ -124,8 +127,9 @@ class Learner:
         return gauges
 
     def weights(self) -> bytes:
-        """Return the policy's weights and the run's progress, packed for actors or a snapshot."""
-        return pack_weights(_require_finite(self.trainer.weights()), self.progress)
+        """Return the policy's weights, the progress and the curriculum, packed for actors."""
+        weights, progress = _require_finite(self.trainer.weights()), self.progress
+        return pack_weights(weights, progress, self.curriculum.values(progress.fraction))
 
     def state(self) -> bytes:
         """Return everything that a checkpoint holds, but for the replay buffer's chunks."""
@@ -140,6 +144,7 @@ class Learner:
             "steps": self.steps,
             "updates": self.updates,
             "high_score": self.high_score,
+            "curriculum": self.curriculum.state(),
             "chunks": [chunk.number for chunk in self.source.chunks],
         }
         return pack(arrays | source.arrays, values | source.values)
@@ -154,6 +159,7 @@ class Learner:
         self.source.restore(state, chunks)
         self.steps, self.updates = values["steps"], values["updates"]
         self.high_score = values["high_score"]
+        self.curriculum.restore(values.get("curriculum", {}))
 
     def close(self) -> None:
         self.source.close()

@@ -68,6 +68,7 @@ class LearnerLoop:
         self._save_timer = Every(60 * self.settings.checkpoint.minutes)
         self._upkeep_timer, self._flush_timer = Every(0.2), Every(5.0)
         self._published = self.learner.progress
+        self._published_changes = 0  # Of the curriculum.
         self._is_ending = False
         self._is_training = False  # An unexpected error then leaves the state half changed.
         self._samples_logged = 0
@@ -164,11 +165,14 @@ class LearnerLoop:
         every = 1 if self.quotas else self.settings.learner.publish_every
         # The normalisers and the schedules change during the warm-up too.
         warming_up = not source.is_warm or now.updates == 0
-        if now.updates >= then.updates + every or (
-            warming_up and now.steps > then.steps + source.warmup // _WARMUP_PUBLICATIONS
+        changes = self.learner.curriculum.changes
+        if (
+            now.updates >= then.updates + every
+            or (warming_up and now.steps > then.steps + source.warmup // _WARMUP_PUBLICATIONS)
+            or changes > self._published_changes
         ):
             self.channel.publish_weights(self.learner.weights())
-            self._published = now
+            self._published, self._published_changes = now, changes
         if self.quotas:
             self.quotas.grant(source.fresh_steps, time.monotonic())
             self.channel.publish_quotas(self.quotas.encode())
