@@ -37,6 +37,8 @@ nav:
       - how-to/trained-agents.md
       - how-to/vector-environments.md
       - how-to/python.md
+      - how-to/callbacks.md
+      - how-to/curriculum.md
       - how-to/own-algorithm.md
       - how-to/data-sets.md
       - how-to/hardware.md

@@ -19,15 +19,19 @@ if TYPE_CHECKING:
     from rbi.api import check_env, train
     from rbi.remote.client import Client
     from rbi.runs.run import Evaluation, Run
+    from rbi.tools.callbacks import Callback, Episode, Training
     from rbi.tools.load_policy import load_policy
 
 __all__ = [
     "Algorithm",
+    "Callback",
     "Client",
+    "Episode",
     "Evaluation",
     "RbiError",
     "Run",
     "RunFinished",
+    "Training",
     "check_env",
     "improve",
     "load_policy",
@@ -40,9 +44,12 @@ __all__ = [
 
 _MODULE_OF = {
     "Algorithm": "rbi.algorithms.extension",
+    "Callback": "rbi.tools.callbacks",
     "Client": "rbi.remote.client",
+    "Episode": "rbi.tools.callbacks",
     "Evaluation": "rbi.runs.run",
     "Run": "rbi.runs.run",
+    "Training": "rbi.tools.callbacks",
     "check_env": "rbi.api",
     "improve": "rbi.algorithms.common.policy_improvement",
     "load_policy": "rbi.tools.load_policy",

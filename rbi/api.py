@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,10 +22,12 @@ from rbi.runtime.launch.progress import progress_display
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_selector import RunSelector
 from rbi.runtime.launch.train import launch
+from rbi.runtime.learner.hooks import Hooks
 from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import messages_on_terminal
 from rbi.runtime.system.signals import StopRequest
 from rbi.settings import flatten
+from rbi.tools.callbacks import Callback, CallbackRunner, Training
 from rbi.tools.check_env import KEYS, EnvReport, check
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -38,6 +40,7 @@ def train(
     config: Mapping[str, Any] | PathLike | None = None,
     on_eval: Callable[[Evaluation], object] | None = None,
     *,
+    callbacks: Sequence[Callback] = (),
     identifier: str = "python",
     preset: str | None = None,
     steps: int | None = None,
@@ -60,6 +63,7 @@ def train(
         config: Settings, nested or by dotted key, or a TOML file of them.
         on_eval: Called with each `Evaluation`, in order. If it returns true, the run is saved and
             stops. If it raises, the run is saved and stops, and the exception is passed on.
+        callbacks: Instances of subclasses of `rbi.Callback`, which are called in this order.
         quiet: Print nothing but warnings.
 
     The other arguments are the command's options of the same names. A Ctrl-C saves the run, and
@@ -78,16 +82,10 @@ def train(
     overrides = [*_overrides(config), *_overrides(given)]
     algorithm, game = reference_to(algorithm), reference_to(game)
     selector = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
-    stop, raised = StopRequest(), []
-
-    def on_evaluation(evaluation: Evaluation) -> None:
-        try:
-            if on_eval and stop.reason is None and on_eval(evaluation):
-                stop.request("on_eval")
-        except Exception as error:
-            raised.append(error)
-            stop.request("on_eval")
-
+    if not isinstance(callbacks, Sequence):
+        raise RbiError("callbacks takes a list, as in callbacks=[MyCallback()].")
+    stop = StopRequest()
+    runner = CallbackRunner([*callbacks, _OnEval(on_eval, stop)] if on_eval else callbacks, stop)
     options = LaunchOptions(
         run=selector,
         overrides=overrides,
@@ -97,17 +95,17 @@ def train(
         init_from=None if init_from is None else os.fspath(init_from),
         base_dir=_path(base_dir),
         allow_import=allow_import,
-        on_evaluation=on_evaluation,
+        on_evaluation=runner.on_evaluation,
     )
     with torch.random.fork_rng(range(torch.cuda.device_count())), messages_on_terminal(quiet):
         try:
             with stop:
-                run = Run(run_learner(options, stop, quiet).path)
+                run = Run(run_learner(options, stop, quiet, runner).path)
         except StoppedError:
             _pass_on_signal(stop)
             raise
-    if raised:
-        raise raised[0]
+    if runner.error:
+        raise runner.error
     _pass_on_signal(stop)
     return run
 
@@ -139,21 +137,35 @@ def check_env(
     return check(reference_to(game), overrides, episodes, max_steps)
 
 
-def run_learner(options: LaunchOptions, stop: StopRequest, quiet: bool = False) -> RunDirectory:
+def run_learner(
+    options: LaunchOptions, stop: StopRequest, quiet: bool = False, hooks: Hooks | None = None
+) -> RunDirectory:
     """Train until the run finishes or is stopped, and show its progress unless `quiet`.
 
     This is what `train` and the commands train, resume, learner and offline have in common. The
     caller has entered `stop`.
     """
+    hooks = hooks or Hooks()
     if quiet:
-        return launch(options, stop)
+        return launch(options, stop, hooks)
     with progress_display() as display:
 
         def on_status(status: Status) -> None:
             options.on_status(status)
             display(status)
 
-        return launch(replace(options, on_status=on_status), stop)
+        return launch(replace(options, on_status=on_status), stop, hooks)
+
+
+class _OnEval(Callback):
+    """The argument `on_eval` of `train`, as a callback."""
+
+    def __init__(self, on_eval: Callable[[Evaluation], object], stop: StopRequest) -> None:
+        self._on_eval, self._stop = on_eval, stop
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        if self._stop.reason is None and self._on_eval(evaluation):
+            self._stop.request("on_eval")
 
 
 def _pass_on_signal(stop: StopRequest) -> None:

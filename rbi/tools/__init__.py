@@ -1,4 +1,4 @@
 """What is done with a trained agent: loading, scoring, playback and recording; and data import.
 
-Each module backs one command or function, and none of them starts a learner.
+Each module backs one command or public name, and none of them starts a learner.
 """

@@ -31,6 +31,7 @@ from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.channel import LearnerChannel
 from rbi.runtime.learner.checkpointer import Checkpointer
 from rbi.runtime.learner.eval_scheduler import EvalScheduler
+from rbi.runtime.learner.hooks import Hooks, LiveRun
 from rbi.runtime.learner.inline_evaluator import (
     CLIENTS,
     ClientScoreEvaluator,
@@ -55,7 +56,7 @@ _EVALUATION_BACKLOG = 4
 _log = logging.getLogger(__name__)
 
 
-def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
+def launch(options: LaunchOptions, stop: StopRequest, hooks: Hooks) -> RunDirectory:
     """Train until the run finishes or is stopped, and return it. Its state says which happened.
 
     The caller has entered `stop`. If training fails, that is recorded in the run and raised.
@@ -78,7 +79,9 @@ def launch(options: LaunchOptions, stop: StopRequest) -> RunDirectory:
         try:
             with ExitStack() as parts:
                 with watchdog.guard():
-                    loop = _assemble(prepared, options, stop, watchdog, deadline, parts)
+                    loop = _assemble(prepared, options, stop, hooks, watchdog, deadline, parts)
+                live = prepared.config, prepared.directory, loop.learner, loop.metrics_logger
+                hooks.on_start(LiveRun(*live, loop.now))
                 finished = loop.run()
             _record_end(prepared, options, loop, finished)
         except StopInterrupt:
@@ -102,6 +105,7 @@ def _assemble(
     prepared: PreparedRun,
     options: LaunchOptions,
     stop: StopRequest,
+    hooks: Hooks,
     watchdog: Watchdog,
     deadline: float,
     parts: ExitStack,
@@ -181,6 +185,7 @@ def _assemble(
         if options.workers == "serial" or not prepared.allocation.has_actors
         else ActorAutoscaler(prepared.allocation, store, supervisor),
         run_directory=run,
+        hooks=hooks,
     )
 
 

@@ -93,7 +93,7 @@ class EvalScheduler:
             scores = "; ".join(map(describe_result, results))
             if BEHAVIOURAL in evaluation.means:
                 gain = evaluation.score - evaluation.means[BEHAVIOURAL]
-                self._metrics_logger.add_gain(gain, evaluation.moment)
+                self._metrics_logger.add_single("step/evaluated_gain", gain, evaluation.moment)
                 scores += f"; gain {gain:+,.1f}"
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
             high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))

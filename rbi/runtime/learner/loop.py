@@ -17,6 +17,7 @@ from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.channel import LearnerChannel
 from rbi.runtime.learner.checkpointer import Checkpointer
 from rbi.runtime.learner.eval_scheduler import EvalScheduler
+from rbi.runtime.learner.hooks import Hooks
 from rbi.runtime.learner.inline_evaluator import LearnerEvaluator
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.learner.memory_guard import ReplayMemoryGuard
@@ -62,6 +63,7 @@ class LearnerLoop:
     memory_guard: ReplayMemoryGuard | None
     autoscaler: ActorAutoscaler | None
     run_directory: RunDirectory
+    hooks: Hooks
 
     def __post_init__(self) -> None:
         self._clock_offset = self.metrics_logger.period_start.seconds - time.monotonic()
@@ -86,7 +88,7 @@ class LearnerLoop:
                 with suppress(RbiError):
                     self._save()
             raise
-        self._save()
+        self._end(finished)
         return finished
 
     def _loop(self) -> bool:
@@ -119,7 +121,9 @@ class LearnerLoop:
         learner, self._is_training = self.learner, True
         received = learner.wants_chunk and self._receive()
         if updated := learner.source.can_train:
-            self.metrics_logger.add_metrics(learner.step(should_stop=self._is_overdue))
+            metrics = learner.step(should_stop=self._is_overdue)
+            self.metrics_logger.add_metrics(metrics)
+            self.hooks.on_update(metrics)
             self._publish()
             if (every := self.settings.checkpoint.updates) and learner.updates % every == 0:
                 self._save()
@@ -152,7 +156,8 @@ class LearnerLoop:
 
     def _add_chunk(self, chunk: Chunk, sent_at: float) -> None:
         taken = self.learner.add_chunk(chunk)
-        self.metrics_logger.add_chunk(taken, self._now)
+        self.metrics_logger.add_chunk(taken, self.now())
+        self.hooks.on_episodes(taken.origin.actor, taken.episodes)
         self.monitor.count(taken)
         if self.memory_guard:
             self.memory_guard.check(self.settings.steps - self.learner.steps)
@@ -179,7 +184,7 @@ class LearnerLoop:
 
     def _log_metrics(self) -> None:
         """End the logging period, and write its row of each metric."""
-        now, then = self._now, self.metrics_logger.period_start
+        now, then = self.now(), self.metrics_logger.period_start
         self._next_log = self._next_multiple(self.settings.log.every)
         if steps := now.step - then.step:
             seconds = now.seconds - then.seconds
@@ -194,7 +199,7 @@ class LearnerLoop:
 
     def _request_evaluation(self) -> None:
         """Take a snapshot of the weights, and queue its evaluation."""
-        now = self._now
+        now = self.now()
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
         if not self.evaluations.covers(now):
             self.evaluations.request(now, self.checkpointer.snapshot())
@@ -208,14 +213,26 @@ class LearnerLoop:
             self._read_reports()
         return worked
 
+    def _end(self, finished: bool) -> None:
+        """Write the last checkpoint, and another if the hooks have then changed what it holds."""
+        before = self.metrics_logger.single_rows, self.learner.curriculum.changes
+        self._save()
+        self.hooks.on_end(finished)
+        if (self.metrics_logger.single_rows, self.learner.curriculum.changes) != before:
+            self._write_checkpoint()
+
     def _save(self) -> None:
+        self._write_checkpoint()
+        self.hooks.on_checkpoint()
+
+    def _write_checkpoint(self) -> None:
         """Write a checkpoint. After a request to stop, the replay buffer gets limited time."""
 
         def deadline() -> float:
             return self.stop.since + _SAVE_SECONDS if self.stop.reason else math.inf
 
         log_sizes = self.metrics_logger.sync()
-        self.checkpointer.save(self._now, self.evaluations.eval_state, log_sizes, deadline)
+        self.checkpointer.save(self.now(), self.evaluations.eval_state, log_sizes, deadline)
         self.metrics_logger.commit()
         self._save_timer.restart()
 
@@ -226,7 +243,7 @@ class LearnerLoop:
             self._open_store()
         self.pool.poll()
         self._read_reports()
-        self.monitor.report(self._now, self.deadline, self.metrics_logger.recent_score)
+        self.monitor.report(self.now(), self.deadline, self.metrics_logger.recent_score)
         if self.autoscaler:
             self.autoscaler.update(self.monitor.seconds, self.learner.source.is_warm)
         if self.run_directory.take_stop_request():
@@ -244,7 +261,9 @@ class LearnerLoop:
                 if (high_score := self.evaluations.receive(report)) is not None:
                     self.learner.high_score = high_score
             elif isinstance(report, ClientStats):
-                self.metrics_logger.add_client_stats(report, self._now)
+                self.metrics_logger.add_client_stats(report, self.now())
+                for actor, episode in report.episodes:
+                    self.hooks.on_episodes(actor, [episode])
             elif self.store.workers(ACTOR):
                 _log.warning("Training goes on without one launcher's actors. %s", report.text)
             else:
@@ -256,8 +275,8 @@ class LearnerLoop:
         self.channel.open(self.learner.weights())
         self.evaluations.send_jobs()
 
-    @property
-    def _now(self) -> Counters:
+    def now(self) -> Counters:
+        """Return how far the run has come."""
         seconds = time.monotonic() + self._clock_offset
         return Counters(self.learner.steps, self.learner.updates, seconds)
 

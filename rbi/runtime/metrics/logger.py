@@ -53,6 +53,8 @@ class MetricsLogger:
         self._scores: list[float] = []
         self._episodes: deque[Episode] = deque(maxlen=_KEPT_EPISODES)
         self._sums: dict[str, float] = {}
+        self.single_rows = 0
+        """How often `add_single` has been called."""
 
     @property
     def recent_score(self) -> float | None:
@@ -122,10 +124,11 @@ class MetricsLogger:
         """
         self._add_scalars({"evaluation/score": score}, counters)
 
-    def add_gain(self, gain: float, counters: Counters) -> None:
-        """Log how much the policy improvement step added to the evaluation score."""
-        self._add_row("metrics", *counters, "step/evaluated_gain", gain)
-        self._add_scalars({"step/evaluated_gain": gain}, counters)
+    def add_single(self, name: str, value: float, counters: Counters) -> None:
+        """Log one value of a metric in a row of its own, outside any period."""
+        self._add_row("metrics", *counters, name, value)
+        self._add_scalars({name: value}, counters)
+        self.single_rows += 1
 
     def add_histograms(self, weights: Tensors, now: Counters) -> None:
         """Log a histogram of each weight tensor."""
