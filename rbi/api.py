@@ -51,6 +51,7 @@ def train(
     run_dir: PathLike | None = None,
     store_dir: PathLike | None = None,
     init_from: PathLike | None = None,
+    data: PathLike | None = None,
     quiet: bool = False,
     allow_import: bool = False,
 ) -> Run:
@@ -77,7 +78,7 @@ def train(
             f"{source} calls rbi.train when it is imported, and every actor imports it for what "
             'it defines. Put that call under `if __name__ == "__main__":`.'
         )
-    named = {"preset": preset, "steps": steps, "seed": seed}
+    named = {"preset": preset, "steps": steps, "seed": seed, "data.path": data}
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]
     algorithm, game = reference_to(algorithm), reference_to(game)
@@ -190,7 +191,9 @@ def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
 
 
 def _plain(value: Any) -> Any:
-    """Convert numpy's numbers and arrays, as a hyperparameter search gives them, to Python's."""
+    """Convert a path to text, and numpy's numbers and arrays to Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from rbi.algorithms.registry import find_algorithm, require_supported
 from rbi.aliases import SCHEDULE, current_keys
 from rbi.config.keys import Key, keys_of, values_of
-from rbi.config.settings import RunSettings
+from rbi.config.settings import ReplayDataSettings, RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
 from rbi.errors import RbiError, did_you_mean
@@ -72,7 +72,9 @@ class Config:
     def build(self, spaces: Spaces) -> AlgorithmBuilder:
         """Build the algorithm for an environment with these spaces."""
         require_supported(self.algorithm, spaces.actions)
-        return find_algorithm(self.algorithm).build(self.agent, spaces, self.run.env.stack)
+        algorithm = find_algorithm(self.algorithm).build(self.agent, spaces, self.run.env.stack)
+        _require_use_for_data(self.run.data, algorithm, self.algorithm)
+        return algorithm
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:
         """Return the id and the settings of the environment that evaluation uses."""
@@ -95,6 +97,22 @@ def all_keys(algorithm: str) -> dict[str, Key]:
     if clash := agent.keys() & {"preset", *(key.partition(".")[0] for key in run)}:
         raise RbiError(f"{algorithm} has a setting {min(clash)!r}, as every run has. Rename it.")
     return run | agent
+
+
+def _require_use_for_data(data: ReplayDataSettings, algorithm: AlgorithmBuilder, name: str) -> None:
+    """Raise RbiError if any of the `data.*` settings would have no effect on the algorithm."""
+    if algorithm.data:
+        if data.share:
+            raise RbiError(f"{name} has no replay buffer to share. Leave out data.share.")
+    elif data.path and not algorithm.replay:
+        raise RbiError(
+            f"{name} has no replay buffer, and learns from no data set. Leave out --data, or use "
+            "gail or an off-policy algorithm."
+        )
+    elif not data.path and (data.share or data.episodes or data.id):
+        raise RbiError(
+            "data.share, data.episodes and data.id need data. Give --data DIR, or leave them out."
+        )
 
 
 def _require_valid_schedules(

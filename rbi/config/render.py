@@ -17,8 +17,9 @@ def to_toml(config: Config) -> str:
         "# The preset, which supplies every value that is not given.",
         tomlkit.dumps({"preset": config.preset}).strip(),
     ]
-    # In TOML, the keys outside any table must come first.
-    ordered = sorted(keys, key=lambda key: "." in key)
+    # In TOML, the keys outside any table must come first, and no table may come twice.
+    sections = ["", *(key.rpartition(".")[0] for key in keys)]
+    ordered = sorted(keys, key=lambda key: sections.index(key.rpartition(".")[0]))
     for section, members in itertools.groupby(ordered, lambda key: key.rpartition(".")[0]):
         for position, key in enumerate(members):
             if section and position == 0:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from rbi.algorithms.common.settings import DataSettings
 from rbi.envs.settings import EnvSettings, Frames
 from rbi.imports import absolute_reference
 from rbi.settings import FIXED, Count, Positive, PositiveCount, Size, Table, settings
@@ -100,6 +101,15 @@ class LogSettings:
 
 
 @settings
+class ReplayDataSettings(DataSettings):
+    """The data: a data set, or for an algorithm with a replay buffer also a run that saved one."""
+
+    share: Annotated[float, Field(ge=0, lt=1), FIXED] = 0.0
+    """The fraction of each batch from a replay buffer that comes from the data. With 0, the data
+    only starts the buffer off, and is dropped in its turn."""
+
+
+@settings
 class RunSettings:
     """Settings of every run."""
 
@@ -113,6 +123,7 @@ class RunSettings:
     """Values for attributes of the training environments, which a schedule or a callback may
     change. Evaluation does not get them."""
     env: Annotated[EnvSettings, FIXED] = field(default_factory=EnvSettings)
+    data: ReplayDataSettings = field(default_factory=ReplayDataSettings)
     actors: ActorSettings = field(default_factory=ActorSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)

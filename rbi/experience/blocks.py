@@ -46,6 +46,23 @@ class CompressedStacks(NamedTuple):
             out[target : target + length] = rows[start : start + length]
         return np.moveaxis(stacks, len(self.shape) - 1, -1)
 
+    def joined(self, other: "CompressedStacks") -> "CompressedStacks":
+        """Concatenate these stacks [T, B, stack] and others along the batch axis."""
+        (time, own, stack), others = self.shape, other.shape[1]
+        stack_bytes = stack * self.spec.row_bytes
+        blocks, copies = [], []
+        for part, first in (self, 0), (other, own):
+            line = part.shape[1] * stack_bytes  # What the part has for each of the T times.
+            for block, (size, start, target, length) in zip(part.blocks, part.copies, strict=True):
+                while length:  # A copy that runs on into the next time is split.
+                    t, offset = divmod(target, line)
+                    count = min(length, line - offset)
+                    blocks.append(block)
+                    moved = (t * (own + others) + first) * stack_bytes + offset
+                    copies.append([size, start, moved, count])
+                    start, target, length = start + count, target + count, length - count
+        return CompressedStacks(self.spec, (time, own + others, stack), blocks, copies)
+
 
 def decoded(
     batch: Mapping[str, Array | CompressedStacks], allocate: Allocate = np.empty

@@ -4,6 +4,8 @@ from rbi.interfaces import MASK, OBSERVATION
 
 PRIORITY = "priority"
 """The initial priority, computed by the actor, of the window whose last row this is."""
+POLICY = "pi"
+"""The probabilities [A] that a policy gave the joint actions, if it stores them."""
 BEHAVIOUR_LOG_PROB = "behaviour_log_prob"
 """In a data set that has it: the log-probability with which the step's action was taken."""
 

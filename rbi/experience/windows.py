@@ -3,7 +3,9 @@
 The learner's batches and the actor's initial priorities both use these functions.
 """
 
-from typing import TypeAlias
+from typing import TypeAlias, cast
+
+import numpy as np
 
 from rbi.experience.blocks import CompressedStacks
 from rbi.experience.fields import PRIORITY, is_observation
@@ -12,6 +14,18 @@ from rbi.interfaces import HIDDEN_STATE, Array, Arrays
 
 CompressedBatch: TypeAlias = dict[str, Array | CompressedStacks]
 """A batch in which the frames may still be compressed."""
+
+
+def joined(one: CompressedBatch, other: CompressedBatch) -> CompressedBatch:
+    """Concatenate two batches with the same fields along their batch axis."""
+    both: CompressedBatch = {}
+    for name, values in one.items():
+        if isinstance(values, CompressedStacks):
+            both[name] = values.joined(cast(CompressedStacks, other[name]))
+        else:
+            has_time = values.ndim > 1 and name != HIDDEN_STATE
+            both[name] = np.concatenate([values, cast(Array, other[name])], axis=int(has_time))
+    return both
 
 
 def gather_steps(columns: Arrays, rows: Array) -> dict[str, Array]:

@@ -95,11 +95,11 @@ def _absolute(path: str) -> str:
 
 @settings
 class DataSettings:
-    """The data set."""
+    """The data: a data set, or for an algorithm with a replay buffer also a run that saved one."""
 
     path: Annotated[str, AfterValidator(_absolute)] = ""
-    """The data set's folder. If it moves, give the new path on a resume."""
+    """The data's folder. If it moves, give the new path on a resume."""
     id: Annotated[str, FIXED] = ""
     """A digest of its contents, which is filled in when the run is created."""
     episodes: Annotated[Count, FIXED] = 0
-    """Use only this many of its episodes, chosen by the seed; 0 is all."""
+    """Use only this many of a data set's episodes, chosen by the seed; 0 is all."""

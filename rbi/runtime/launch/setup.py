@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbi.config.config import Config, all_keys
+from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
 from rbi.config.settings import RunSettings
@@ -16,9 +16,12 @@ from rbi.envs.goals import GoalFunctions
 from rbi.errors import RbiError
 from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
 from rbi.runs.data_sets import DataSet
+from rbi.runtime.launch.data_origins import open_origin, other_data
+from rbi.runtime.launch.replay_data import replay_data
 from rbi.runtime.launch.size_checks import limiting_networks, require_memory, require_workable_sizes
 from rbi.runtime.learner.core_allocation import CoreAllocation
 from rbi.runtime.learner.dataset_source import split_sizes
+from rbi.runtime.learner.seeded_source import ReplayData
 from rbi.runtime.metrics.writers import require_wandb
 from rbi.runtime.system import devices
 from rbi.runtime.system.resources import usable_cores
@@ -36,6 +39,8 @@ class ResolvedConfig:
     hardware: Hardware
     allocation: CoreAllocation
     spaces: Spaces
+    data: ReplayData | None
+    """What `--data` gives the replay buffer."""
 
     @property
     def settings(self) -> RunSettings:
@@ -89,6 +94,8 @@ def set_up(config: Config) -> ResolvedConfig:
     with limiting_networks():
         actor_hardware = devices.actor_hardware(config.run, spaces)
         algorithm.policy(EXPLORE, actor_hardware, np.random.default_rng(0))
+    is_seeded = algorithm.replay and config.run.data.path
+    data = replay_data(config, algorithm, spaces) if is_seeded else None
     if config.run.log.wandb:
         require_wandb()
     if config.run.eval.env or config.run.eval.kwargs:
@@ -104,7 +111,7 @@ def set_up(config: Config) -> ResolvedConfig:
         has_actors=has_actors,
         replay_ratio=algorithm.replay.ratio if algorithm.replay else 0.0,
     )
-    return ResolvedConfig(config, algorithm, hardware, allocation, spaces)
+    return ResolvedConfig(config, algorithm, hardware, allocation, spaces, data)
 
 
 def _try_environment(config: Config) -> Spaces:
@@ -147,29 +154,28 @@ def require_same_spaces(training: Spaces, evaluation: Spaces) -> None:
 def with_data(
     algorithm: str, game: Game, overrides: Sequence[Override], allow_import: bool
 ) -> list[Override]:
-    """Return `overrides`, on top of the environment settings of the data set that they name.
+    """Return `overrides`, on top of the environment settings of the data that they name.
 
-    The data set's id is added as `data.id`. Without a data set, they are returned as they are.
+    The data's id is added as `data.id`. Without data, they are returned as they are.
     """
     if not (path := last_value(overrides, "data.path", "")) or not isinstance(path, str):
         return list(overrides)
-    if "data.path" not in all_keys(algorithm):
-        raise RbiError(f"{algorithm} learns from no data set. Leave out --data, or use gail.")
-    data = DataSet(path)
-    setting, origin = data.permitted(allow_import), str(data.path)
-    if (recorded_on := find_game(setting.game_id).name) != game.name:
+    data = open_origin(path)
+    data.require_trust(allow_import)
+    if (recorded_on := find_game(data.game_id).name) != game.name:
         raise RbiError(
             f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game."
         )
-    version = setting.env["env.version"]
+    version = data.env["env.version"]
     if last_value(overrides, "env.version", version) != version:
         raise RbiError(
             f"{data.path} has env.version = {version}, and a run has to read its environment as "
-            f"its data set does. Add --set env.version={version}."
+            f"its data does. Add --set env.version={version}."
         )
-    inherited = [Override(key, value, origin) for key, value in setting.env.items()]
-    digest = last_value(overrides, "data.id", "") or data.contents.id
-    return [*inherited, *overrides, Override("data.id", digest, origin)]
+    if (wanted := last_value(overrides, "data.id", "")) not in ("", data.id):
+        raise other_data(data, wanted)
+    inherited = [Override(key, value, str(data.path)) for key, value in data.env.items()]
+    return [*inherited, *overrides, Override("data.id", data.id, str(data.path))]
 
 
 def _require_fitting_data(data_plan: DataPlan, spaces: Spaces) -> None:

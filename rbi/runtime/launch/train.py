@@ -128,11 +128,13 @@ def _assemble(
 
     parts.enter_context(devices.torch_threads(prepared.threads))
     devices.keep_freed_memory()
-    learner = parts.enter_context(closing(Learner(config, algorithm, hardware)))
+    learner = parts.enter_context(closing(Learner(config, algorithm, hardware, prepared.data)))
     checkpointer = Checkpointer(run, session.launch, learner, settings.checkpoint.replay)
     manifest = checkpointer.restore(prepared.checkpoint) if prepared.checkpoint else None
     load_initial_weights(prepared, learner.trainer)
-    manifest = manifest or checkpointer.save(Counters(0, 0, 0.0), EvalState(), {})
+    if manifest is None:
+        learner.add_data()
+        manifest = checkpointer.save(Counters(0, 0, 0.0), EvalState(), {})
     announce_start(prepared, learner)
 
     actions = prepared.spaces.actions

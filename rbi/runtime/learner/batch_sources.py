@@ -30,7 +30,7 @@ class BatchSource(ABC):
 
     replay: ReplayBuffer | None = None
     warmup = 0
-    """Steps to collect before the first update."""
+    """Steps that the actors have to collect before the first update."""
     counts_trained_steps = False
     """There are no actors, so the run's steps are those that are trained on."""
     initial_chunks: Sequence[Chunk] = ()
@@ -58,6 +58,10 @@ class BatchSource(ABC):
     def chunks(self) -> Sequence[StoredChunk]:
         """The chunks that a checkpoint has to keep."""
         return self.replay.ring.chunks if self.replay else ()
+
+    def add_data(self) -> Iterable[Chunk]:
+        """Take in the data that a new run's replay buffer is given, and return its chunks."""
+        return ()
 
     @abstractmethod
     def add(self, chunk: Chunk, lag: int) -> None:

@@ -37,6 +37,7 @@ from rbi.runtime.learner.batch_sources import BatchSource, OnPolicySource
 from rbi.runtime.learner.dataset_source import DatasetSource, ImitationSource
 from rbi.runtime.learner.device_transfer import DeviceTransfer, make_transfer
 from rbi.runtime.learner.replay_source import ReplaySource
+from rbi.runtime.learner.seeded_source import ReplayData, SeededSource
 from rbi.runtime.system.devices import decoder_threads
 
 _MOST_OVERFLOWS = 10.0
@@ -58,14 +59,20 @@ class _PendingUpdate(NamedTuple):
 class Learner:
     """Is given chunks and asked to train. It knows no store and no clock."""
 
-    def __init__(self, config: Config, algorithm: AlgorithmBuilder, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        config: Config,
+        algorithm: AlgorithmBuilder,
+        hardware: Hardware,
+        data: ReplayData | None = None,
+    ) -> None:
         self._run, self._agent_settings, self._device = config.run, config.agent, hardware.device
         self._transfer = make_transfer(hardware.device, algorithm.batch_spec)
         self._pending: deque[_PendingUpdate] = deque()
         rng = generator(config.seed, "learner")
         torch.manual_seed(int(rng.integers(2**62)))
         self.trainer = algorithm.trainer(hardware)
-        self.source = _make_source(config, algorithm, hardware, rng, self._transfer)
+        self.source = _make_source(config, algorithm, hardware, rng, self._transfer, data)
         for chunk in self.source.initial_chunks:
             self.trainer.observe(chunk, Progress())
         self.curriculum = Curriculum(config)
@@ -91,6 +98,11 @@ class Learner:
         if self._run.updates and self.updates >= self._run.updates:
             return True
         return self.steps >= self._run.steps and not self.source.must_train
+
+    def add_data(self) -> None:
+        """Give a new run's replay buffer its data, if it has any. This counts as no step."""
+        for chunk in self.source.add_data():
+            self.trainer.observe(chunk, self.progress)
 
     def add_chunk(self, chunk: Chunk) -> Chunk:
         """Take in as much of a chunk as the run has steps left for, and return that part."""
@@ -199,6 +211,7 @@ def _make_source(
     hardware: Hardware,
     rng: np.random.Generator,
     transfer: DeviceTransfer,
+    replay_data: ReplayData | None,
 ) -> BatchSource:
     """Return the source of the batches that the algorithm asks for."""
     run, spec, stack = config.run, algorithm.batch_spec, config.run.env.stack
@@ -208,7 +221,8 @@ def _make_source(
     if algorithm.replay:
         threads = decoder_threads(run, hardware)
         goals = GoalFunctions(config.game, run.env) if algorithm.replay.hindsight else None
-        return ReplaySource(spec, algorithm.replay, stack, rng, transfer, threads, goals)
+        arguments = spec, algorithm.replay, stack, rng, transfer, threads, goals
+        return SeededSource(*arguments, replay_data) if replay_data else ReplaySource(*arguments)
     return OnPolicySource(spec, stack, transfer)
 
 

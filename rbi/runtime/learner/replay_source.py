@@ -72,7 +72,7 @@ class ReplaySource(BatchSource):
 
     @property
     def is_warm(self) -> bool:
-        return self._collected_steps >= self.warmup
+        return self._collected_steps >= self._plan.warmup
 
     @property
     def can_train(self) -> bool:
@@ -86,7 +86,8 @@ class ReplaySource(BatchSource):
         self.replay.add(chunk)
         self._collected_steps += chunk.steps
         if ratio := self._plan.ratio:
-            self._credit += ratio * min(chunk.steps, max(self._collected_steps - self.warmup, 0))
+            after_warmup = max(self._collected_steps - self._plan.warmup, 0)
+            self._credit += ratio * min(chunk.steps, after_warmup)
         elif self.is_warm:
             self._credit = _UNPACED_UPDATES * self._batch_steps
         self._steps_without_sample += chunk.steps
