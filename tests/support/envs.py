@@ -144,3 +144,23 @@ class Doors(gymnasium.Env):
 
 class Unbounded(Countdown):
     action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+class Levels(Countdown):
+    """An episode has `level` steps, as that was at its reset, so its score is three times that."""
+
+    level = 5
+
+    def reset(self, seed=None, options=None):
+        self.length = self.level
+        return super().reset(seed=seed)
+
+    @property
+    def read_only(self):
+        return 0
+
+
+def batched_levels(num_envs, seed):
+    """A simulator that is seeded by making it anew."""
+    levels = [lambda: gymnasium.wrappers.TimeLimit(Levels(), 100)] * num_envs
+    return gymnasium.wrappers.vector.RecordEpisodeStatistics(gymnasium.vector.SyncVectorEnv(levels))
