@@ -164,7 +164,8 @@ def with_data(
     data.require_trust(allow_import)
     if (recorded_on := find_game(data.game_id).name) != game.name:
         raise RbiError(
-            f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game."
+            f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game, "
+            "or leave out --data."
         )
     version = data.env["env.version"]
     if last_value(overrides, "env.version", version) != version:
