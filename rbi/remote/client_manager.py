@@ -128,6 +128,8 @@ class ClientManager:
             return
         store, session = found
         config = Config.from_values(session.algorithm, session.game_id, session.config)
+        if config.run.curriculum:
+            _log.warning("The run's curriculum does not reach thin clients, only rbi's own actors.")
         self._state = ServerState(
             store, session, config, Translator(config), WeightsCache(store, unpack)
         )

@@ -164,9 +164,7 @@ def _tls_credentials(cert: Path | None, key: Path | None) -> Any:
 
 
 def _require_online_run(session: Session) -> None:
-    """Raise `RbiError` if the run learns from a data set alone, and warn if it has a curriculum."""
+    """Raise `RbiError` if the run learns from a data set alone."""
     config = Config.from_values(session.algorithm, session.game_id, session.config)
     if not takes_experience(config.build(probe_spaces(config.game, config.run.env))):
         raise RbiError("This run learns from a data set, so it takes no experience from clients.")
-    if config.run.curriculum:
-        _log.warning("The run's curriculum does not reach thin clients, only rbi's own actors.")

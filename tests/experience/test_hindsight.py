@@ -15,7 +15,7 @@ from rbi.experience.chunk import Chunk
 from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.interfaces import BatchSpec, ReplayPlan
 from rbi.runtime.actor.actor import Actor
-from tests.support.commands import CHECKOUT, ENVS, train
+from tests.support.commands import CHECKOUT, ENVS, metric, runs, train
 from tests.support.experience import RandomPolicy
 
 REACH = f"{CHECKOUT}/scripts/goal_task.py:Reach"
@@ -105,6 +105,13 @@ def test_terminations_follow_the_new_goal_unless_they_have_another_cause(name, o
 )
 def test_both_families_train_with_it(algorithm, game):
     assert train("--set replay.hindsight=0.8", algorithm, game, steps=300) == 0
+
+
+def test_a_share_of_data_trains_with_it(tmp_path):
+    assert train(f"--run-dir {tmp_path}/source", "sac", REACH, steps=128) == 0
+    options = f"--set replay.hindsight=0.8 --data {tmp_path}/source --set data.share=0.5"
+    assert train(options, "sac", REACH, steps=256) == 0
+    assert np.isfinite(metric(runs()[0], "loss/q")).tolist() == [True]
 
 
 @pytest.mark.parametrize(

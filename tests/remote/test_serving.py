@@ -238,3 +238,20 @@ def test_a_run_in_which_no_episode_ends_finishes_without_a_score(capsys):
     assert commands.rbi(f"train dqn demo {CART} {SMALL} --max-minutes 0") == 0
     assert "there is no score" in capsys.readouterr().out
     assert runs()[0].state == "finished"
+
+
+def test_the_steps_of_clients_join_imported_logs_in_the_replay_buffer(shell, tmp_path):
+    logs = {"obs": np.ones((50, 4)), "action": np.arange(50) % 2, "reward": np.ones(50)}
+    np.savez(tmp_path / "cart.npz", **logs, terminated=np.arange(50) % 10 == 9)
+    assert commands.rbi(f"import {tmp_path}/cart.npz --out {tmp_path}/data") == 0
+    server, address = serve(shell, algorithm="rbi")
+    client = shell.python(EXAMPLE, address, "CartPole-v1")
+    learner = shell.rbi(f"train rbi demo outside/cart {SMALL} --steps 256 --data data")
+    assert [one.finish() for one in (learner, client, server)] == [0] * 3
+    assert metric(runs()[0], "replay/steps")[-1] == 50 + 256
+
+
+def test_the_server_says_that_clients_get_no_curriculum(shell):
+    shell.rbi(f"learner dqn demo CartPole-v1 {ENDLESS} --set curriculum.gravity=5.0")
+    server, _ = serve(shell, game="CartPole-v1")
+    wait_until(lambda: "curriculum does not reach thin clients" in server.output)

@@ -40,6 +40,11 @@ class DataOrigin(Protocol):
 def open_origin(path: str) -> DataOrigin:
     """Open the run or the data set at `path`, or raise RbiError."""
     run = RunDirectory(Path(path))
+    if not run.path.exists():
+        raise RbiError(
+            f"{run.path} is no data set and no run: there is no such folder. Give the path of one, "
+            "not a run's name."
+        )
     return _SavedReplay(run) if run.exists else _Episodes(DataSet(path))
 
 
