@@ -20,6 +20,8 @@ from rbi.runs.tables import COLUMNS
 
 CONFIG = "config."
 """The prefix of the columns that hold settings."""
+CODE = "code"
+"""The column that holds the digest of the user's code."""
 _LABELS = ["run", "game", "algorithm", "identifier", "experiment", "seed", "state"]
 _log = logging.getLogger(__name__)
 
@@ -46,8 +48,8 @@ def load_runs(
         game: Keep only the runs on this environment, or on any of a list of them.
         algorithm: Keep only the runs of this algorithm, or of any of a list of them.
         identifier: Keep only the runs with this identifier, or with any of a list of them.
-        config: Add each run's settings as columns, such as `config.optimiser.lr`. `plot_runs` and
-            `summarise_runs` need these.
+        config: Add each run's settings as columns, such as `config.optimiser.lr`, and the digest
+            of your own code as the column `code`. `plot_runs` and `summarise_runs` need these.
 
     Returns:
         A dataframe with the columns `run` (its path), `game`, `algorithm`, `identifier`,
@@ -91,6 +93,9 @@ def load_tables(
         config_columns = {
             CONFIG + key: _hashable(value) for key, value in settings.items() if config
         }
+        if config and len(rows):
+            versions = record.code_until(rows["step"].max())
+            config_columns[CODE] = "+".join(code.digest for code in versions) or None
         labels = pd.DataFrame(dict(zip(_LABELS, values, strict=True)), rows.index)
         frames.append(pd.concat([labels, rows, pd.DataFrame(config_columns, rows.index)], axis=1))
     frames = [frame for frame in frames if len(frame)]

@@ -33,20 +33,22 @@ def plot_runs(
     mode: str | None = None,
     normalise: bool = False,
     pool: bool = False,
+    pool_code: bool = False,
 ) -> Figure:
     """Plot learning curves: each method's median over seeds, in a band between the quartiles.
 
     Args:
         runs: Evaluations or episodes, from `load_runs(..., config=True)`.
         by: What makes a method, whose runs count as its seeds: "algorithm", "identifier",
-            "experiment", "seed", a config key such as "optimiser.lr", or a list of these.
+            "experiment", "seed", "code", a config key such as "optimiser.lr", or a list of these.
         x: The x axis: "frames", "steps", "updates" or "time".
         mode: The evaluation mode to use, in the runs that have it. By default, each run's first.
             With "all", each mode is a method of its own, as an ensemble's members are by default.
         normalise: Scale Atari scores so that random play is 0 and a human is 1. Other environments
             are left out, with a warning.
-        pool: Treat a method's runs as seeds even if their settings differ. By default such runs are
-            split into separate methods. Either way there is a warning.
+        pool: Treat a method's runs as seeds even if their settings or your code differ. By default
+            such runs are split into separate methods. Either way there is a warning.
+        pool_code: Do so only for runs that differ in nothing but your code.
 
     Returns:
         A matplotlib figure with a panel for each environment. Save it with `savefig`.
@@ -56,7 +58,7 @@ def plot_runs(
             unknown, or `normalise` is set and no run is on one of the 57 Atari games with a human
             score.
     """
-    return plot_scores(scores_by_method(runs, by, mode, normalise, pool), x, normalise)
+    return plot_scores(scores_by_method(runs, by, mode, normalise, pool, pool_code), x, normalise)
 
 
 def plot_scores(scores: pd.DataFrame, x: str, normalised: bool) -> Figure:

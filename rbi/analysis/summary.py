@@ -28,6 +28,7 @@ def summarise_runs(
     mode: str | None = None,
     normalise: bool = False,
     pool: bool = False,
+    pool_code: bool = False,
 ) -> pd.DataFrame:
     """Summarise the runs' final scores (not their best) for each environment and method.
 
@@ -36,13 +37,14 @@ def summarise_runs(
     Args:
         runs: Evaluations or episodes, from `load_runs(..., config=True)`.
         by: What makes a method, whose runs count as its seeds: "algorithm", "identifier",
-            "experiment", "seed", a config key such as "optimiser.lr", or a list of these.
+            "experiment", "seed", "code", a config key such as "optimiser.lr", or a list of these.
         mode: The evaluation mode to use, in the runs that have it. By default, each run's first.
             With "all", each mode is a method of its own, as an ensemble's members are by default.
         normalise: Scale Atari scores so that random play is 0 and a human is 1. Other environments
             are left out, with a warning.
-        pool: Treat a method's runs as seeds even if their settings differ. By default such runs are
-            split into separate methods. Either way there is a warning.
+        pool: Treat a method's runs as seeds even if their settings or your code differ. By default
+            such runs are split into separate methods. Either way there is a warning.
+        pool_code: Do so only for runs that differ in nothing but your code.
 
     Returns:
         A dataframe with a row for each environment and method. With `normalise`, a method that was
@@ -60,7 +62,7 @@ def summarise_runs(
             unknown, or `normalise` is set and no run is on one of the 57 Atari games with a human
             score.
     """
-    return summarise(scores_by_method(runs, by, mode, normalise, pool), normalise)
+    return summarise(scores_by_method(runs, by, mode, normalise, pool, pool_code), normalise)
 
 
 def summarise(scores: pd.DataFrame, over_games: bool) -> pd.DataFrame:

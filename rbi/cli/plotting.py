@@ -36,8 +36,8 @@ def plot(
     by: Annotated[
         list[str] | None,
         option(
-            help="Plot a curve for each algorithm, identifier, or value of a config key. May "
-            "be repeated. [default: algorithm]",
+            help="Plot a curve for each algorithm, identifier, version of your code, or value of "
+            "a config key. May be repeated. [default: algorithm]",
             metavar="KEY",
         ),
     ] = None,
@@ -62,7 +62,14 @@ def plot(
     ] = False,
     pool: Annotated[
         bool,
-        option("--pool", help="Treat runs as seeds of one method even if their settings differ."),
+        option(
+            "--pool",
+            help="Treat runs as seeds of one method even if their settings or code differ.",
+        ),
+    ] = False,
+    pool_code: Annotated[
+        bool,
+        option("--pool-code", help="Treat runs as seeds of one method if only your code differs."),
     ] = False,
     table: Annotated[
         TableStyle, option(help="The format of the table of final scores. [default: text]")
@@ -96,7 +103,7 @@ def plot(
         algorithm=algorithm,
         identifier=identifier,
     )
-    scores = scores_by_method(rows, by or "algorithm", mode, normalise, pool)
+    scores = scores_by_method(rows, by or "algorithm", mode, normalise, pool, pool_code)
     try:
         plot_scores(scores, x, normalise).savefig(out)
     except OSError as error:

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +31,7 @@ class RunDirectory:
         self.logs = self.path / "logs"
         self.tensorboard = self.path / "tensorboard"
         self.dataframes = self.path / "dataframes"
+        self.code = self.path / "code"
         self.record_file = self.path / "run.json"
         self._spare_record = self.path / "run.spare.json"
         self._has_warned_of_spare = False
@@ -62,9 +65,9 @@ class RunDirectory:
     @property
     def links(self) -> list[Path]:
         """The symbolic links through which a learner would write, or remove files."""
-        folders = [*self._folders, self.tensorboard, self.dataframes]
+        folders = [*self._folders, self.tensorboard, self.dataframes, self.code]
         written = [self.text_log, self.path / "wandb", *folders]
-        written += [*self.logs.glob("*"), *self.tensorboard.glob("*")]
+        written += [*self.logs.glob("*"), *self.tensorboard.glob("*"), *self.code.glob("*")]
         return [path for path in written if path.is_symlink() and path.is_relative_to(self.path)]
 
     def record(self) -> Record:
@@ -112,21 +115,31 @@ class RunDirectory:
             return True
         return False
 
-    def create(self, record: Record, config_text: str) -> None:
-        """Write a new run's record, config.toml and folders. The caller holds the lock."""
+    def create(self, record: Record, config_text: str, copies: Mapping[str, bytes]) -> None:
+        """Write a new run's record, config.toml, folders and copies of the user's files.
+
+        The caller holds the lock.
+        """
         needed = [self.config_file, self.tensorboard, self.dataframes, *self._folders]
         if taken := [path.name for path in needed if path.exists()]:
             raise RbiError(
                 f"{self.path} holds no run, but has {', '.join(taken)}, which a run would "
                 "overwrite. Choose another --run-dir."
             )
+        self._write_copies(record.latest, copies)
         self._write_record(record)
         self._write_config_and_folders(config_text)
 
     def add_launch(
-        self, launch: Launch, game_id: str, algorithm_file: str | None, config_text: str
+        self,
+        launch: Launch,
+        game_id: str,
+        algorithm_file: str | None,
+        config_text: str,
+        copies: Mapping[str, bytes],
     ) -> None:
-        """Record that the run is resumed, and rewrite its config.toml."""
+        """Record that the run is resumed, rewrite its config.toml, and add any new copies."""
+        self._write_copies(launch, copies)
         self._write_config_and_folders(config_text)
         record = self.record()
         record.launches.append(launch)
@@ -137,6 +150,16 @@ class RunDirectory:
     def set_state(self, state: State, error: str | None = None) -> None:
         """Record how the latest launch has ended."""
         self._write_record(self.record().model_copy(update={"state": state, "error": error}))
+
+    def _write_copies(self, launch: Launch, copies: Mapping[str, bytes]) -> None:
+        if launch.code and copies:
+            folder = self.path / launch.code.copies
+            # A launch that died before it was recorded may have left other files there.
+            shutil.rmtree(folder, ignore_errors=True)
+            for name, source in copies.items():
+                with explain_failed_write(folder / name):
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                write_whole(folder / name, [source])
 
     def _write_config_and_folders(self, config_text: str) -> None:
         write_whole(self.config_file, [config_text.encode()])

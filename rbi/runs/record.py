@@ -1,5 +1,6 @@
 """The record of a run, run.json: its identity, its state, and the config of each launch."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from rbi.errors import DamagedError, RbiError
 from rbi.runs.migrations import CONFIG_VERSION, migrated_config
+from rbi.runs.user_code.record import UserCode
 from rbi.store.files import read_whole
 
 FORMAT = 1
@@ -43,6 +45,9 @@ class Launch(BaseModel):
     host: str
     versions: dict[str, str]
     git_commit: str | None
+    """The commit of rbi's own checkout."""
+    code: UserCode | None = None
+    """The user's code. It is None if the launch used none, or was made by rbi 0.3.0 or older."""
     signature: str | None = None
     """Proof that this user chose the code that the config names. See `trust`."""
 
@@ -70,6 +75,19 @@ class Record(BaseModel):
     @property
     def latest(self) -> Launch:
         return self.launches[-1]
+
+    def code_until(self, step: int) -> list[UserCode]:
+        """Return the versions of the user's code that trained the run up to `step`, in order.
+
+        A launch that saved no step does not count. If none has, the latest one does.
+        """
+        codes = [launch.code for launch in self.launches if launch.code]
+        ends = [*(code.from_step for code in codes[1:]), step]
+        used = [
+            one for one, end in zip(codes, ends, strict=False) if one.from_step < min(end, step)
+        ]
+        groups = itertools.groupby(used or codes[-1:], lambda code: code.digest)
+        return [next(group) for _, group in groups]
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -11,20 +11,39 @@ import rbi
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.record import Identity, Launch, Record
 from rbi.runs.tables import COLUMNS, Table, table_path
+from rbi.runs.user_code.record import UserCode
 from tests.support import commands
 
 
+def user_code(digest, from_step=0):
+    return UserCode(digest=digest, files=[], packages={}, imported={}, from_step=from_step)
+
+
+def methods(by="algorithm", **options):
+    summary = rbi.summarise_runs(rbi.load_runs(config=True), by, **options)
+    return dict(summary[["method", "runs"]].values.tolist())
+
+
 def add_run(
-    game, algorithm, seed, scores, identifier="demo", state="finished", gains=(), **settings
+    game,
+    algorithm,
+    seed,
+    scores,
+    identifier="demo",
+    state="finished",
+    gains=(),
+    codes=(),
+    **settings,
 ):
     identity = Identity(game=game, algorithm=algorithm, identifier=identifier)
     config = {"preset": "quick", "seed": seed, "steps": 300, "lr": 0.1, "hidden": [8]} | settings
     texts = dict.fromkeys(["started", "store", "hardware", "user", "host", "git_commit"], "")
     launch = Launch(config=config, changes={}, serial=False, versions={}, **texts)
+    launches = [launch.model_copy(update={"code": user_code(*code)}) for code in codes] or [launch]
     with Catalogue(None).next_experiment(identity) as (number, run):
         run.path.mkdir()
         fields = {"experiment": number, "game_id": game, "frames_per_step": 4, "state": state}
-        run.create(Record(identity=identity, launches=[launch], **fields), "")
+        run.create(Record(identity=identity, launches=launches, **fields), "", {})
     table = Table(table_path(run, "evaluations"), COLUMNS["evaluations"])
     for step, score in enumerate(scores, start=1):
         for mode, shift in (("first", -1), ("first", 1), ("second", 100)):
@@ -96,6 +115,59 @@ def test_runs_with_other_settings_are_never_pooled_without_a_warning(caplog):
     caplog.clear()
     assert rbi.summarise_runs(runs, by="lr")["method"].tolist() == ["lr=0.1", "lr=0.5"]
     assert not caplog.text
+
+
+def test_runs_with_other_code_are_pooled_only_on_request(caplog, tmp_path, capsys):
+    for seed, (digest, lr) in enumerate([("a", 0.1), ("a", 0.1), ("b", 0.1), ("b", 0.5)]):
+        add_run("pong", "rbi", seed, [1], codes=[(digest,)], lr=lr)
+    assert methods() == {"rbi, lr=0.1, code=a": 2, "rbi, lr=0.1, code=b": 1, "rbi, lr=0.5": 1}
+    assert "differ in code. They are kept apart; --pool-code joins them" in caplog.text
+    assert methods(pool_code=True) == {"rbi, lr=0.1": 3, "rbi, lr=0.5": 1}
+    assert methods(pool=True) == {"rbi": 4}
+    assert methods("code", pool=True) == {"code=a": 2, "code=b": 2}
+    assert commands.rbi(f"plot --pool-code --out {tmp_path}/a.png") == 0
+    assert re.search(r"rbi, lr=0.1 +3 ", capsys.readouterr().out)
+
+
+def test_a_run_without_a_digest_is_pooled_unless_the_others_differ():
+    add_run("pong", "rbi", 0, [1])
+    add_run("pong", "rbi", 1, [1], codes=[("a",)])
+    assert methods() == {"rbi": 2}
+    add_run("pong", "rbi", 2, [1], codes=[("b",)])
+    assert methods() == {"rbi, code=none": 1, "rbi, code=a": 1, "rbi, code=b": 1}
+
+
+@pytest.mark.parametrize(
+    "codes, digest",
+    [
+        ([("a", 0), ("a", 100)], "a"),
+        ([("a", 0), ("b", 100), ("b", 150)], "a+b"),
+        ([("a", 0), ("b", 0)], "b"),  # The first launch failed before it had saved a step.
+        ([("a", 0), ("b", 200)], "a"),  # The run had finished.
+    ],
+)
+def test_a_runs_code_is_that_of_the_launches_that_trained_it(codes, digest):
+    add_run("pong", "rbi", 0, [1, 2], codes=codes)
+    assert set(rbi.load_runs(config=True)["code"]) == {digest}
+
+
+@pytest.mark.parametrize("codes, count", [([("a",)], 1), ([], 2)])
+def test_the_digest_and_not_the_folder_tells_a_file(codes, count):
+    for seed, folder in enumerate(["/here", "/there"]):
+        settings = {"network.encoder": f"{folder}/net.py:Net", "eval.env": f"{folder}/env.py:Env"}
+        settings["env.wrappers"] = [{"name": f"{folder}/env.py:Scaled", "factor": 2}]
+        add_run("pong", "rbi", seed, [1], codes=codes, **settings)
+    assert len(methods()) == count
+
+
+def test_a_baseline_is_not_labelled_with_a_key_that_it_lacks():
+    add_run("pong", "ape", 0, [1], "study-plain")
+    add_run("pong", "rbi", 0, [1], "study-plain", c_max=2)
+    add_run("pong", "rbi", 0, [1], "study-loose", c_max=4)
+    assert list(methods()) == ["ape", "rbi, c_max=2", "rbi, c_max=4"]
+    assert methods(["algorithm", "c_max"]) == methods()
+    assert list(methods("c_max")) == ["ape", "c_max=2", "c_max=4"]
+    assert list(methods("identifier")) == ["study-loose", "study-plain, ape", "study-plain, rbi"]
 
 
 def test_with_no_arguments_it_plots_the_base_directory(study, tmp_path, monkeypatch, capsys):

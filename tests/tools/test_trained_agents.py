@@ -90,8 +90,8 @@ def test_a_new_run_starts_from_another_ones_weights(tmp_path, capsys):
     assert commands.rbi("resume exp_0001 --serial") == 0
     np.testing.assert_equal(Checkpoints(runs()[1]).weights("last").arrays, source)
     (tmp_path / "notes").write_text("no weights")
-    for algorithm, name, message in (("rbi", "agent", "do not fit"), ("ape", "notes", "damaged")):
-        assert train(algorithm, options=f"--init-from {tmp_path}/{name}") == 2
+    for name, message in (("agent --set network.hidden=[7]", "do not fit"), ("notes", "damaged")):
+        assert train("ape", options=f"--init-from {tmp_path}/{name}") == 2
         assert message in capsys.readouterr().err
     assert len(runs()) == 2
 

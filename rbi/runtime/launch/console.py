@@ -28,11 +28,20 @@ def announce_start(run: PreparedRun, learner: Learner) -> None:
         replay = sum(chunk.steps for chunk in learner.source.chunks)
         with_replay = f", with {replay:,} steps of replay" if replay else ""
         _log.info("Resumed at %s steps%s.", f"{learner.steps:,}", with_replay)
-    if run.weights:
-        step = run.weights.values["steps"]
+    if run.initial:
+        step = run.initial.weights.values["steps"]
         _log.info("Training continues from the weights of step %s.", f"{step:,}")
+        for note in run.initial.notes:
+            _log.info("%s", note)
     for key, (old, new) in record.latest.changes.items():
         _log.info("Changed %s from %s to %s.", key, old, new)
+    if (code := record.latest.code) and code.changed:
+        _log.warning(
+            "The code has changed since the last launch, in %s. The run goes on with the new code, "
+            "and is not pooled with runs of either version. %s has a copy of each.",
+            ", ".join(code.changed),
+            run.directory.code,
+        )
     if learner.is_finished:
         _log.info("The run has reached its length. To extend it, give a higher --steps.")
     elif settings.steps <= (warmup := learner.source.warmup):

@@ -6,6 +6,6 @@ from rbi.runtime.launch.run_plan import PreparedRun
 
 
 def load_initial_weights(prepared: PreparedRun, trainer: Trainer) -> None:
-    """Give the trainer the weights that the launch asks for, if it asks for any."""
-    if prepared.weights:
-        trainer.load_weights(to_tensors(prepared.weights.arrays))
+    """Give the trainer the weights that the launch asks for, if any. It keeps its other ones."""
+    if prepared.initial:
+        trainer.load_weights({**trainer.weights(), **to_tensors(prepared.initial.weights.arrays)})

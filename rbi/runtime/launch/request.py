@@ -32,7 +32,7 @@ class LaunchOptions:
     from_best: bool = False
     """Whether to continue from the weights of the best evaluation."""
     init_from: str | None = None
-    """A run or an exported file, whose weights a new run starts from."""
+    """A run or an exported file, whose weights a new run starts from. It may end in :encoder."""
     base_dir: Path | None = None
     """Where to look for the run that `init_from` names."""
     allow_import: bool = False

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import numpy as np
-
-from rbi.config.config import Config, all_keys
+from rbi.config.config import Config
 from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
@@ -20,15 +18,16 @@ from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
-from rbi.runs.packing import Packed
 from rbi.runs.provenance import git_commit, package_versions
 from rbi.runs.record import Launch, Record
-from rbi.runs.trust import agent_code, is_own_run, named_code, require_permission, sign
-from rbi.runtime.common.weights import loaded_policy
+from rbi.runs.trust import is_own_run, named_code, require_permission, sign
+from rbi.runs.user_code.record import UserCode
+from rbi.runtime.launch.launch_code import code_names, launch_code
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.run_selector import RunSelector
-from rbi.runtime.launch.saved_agent import SavedAgent, stored_config
+from rbi.runtime.launch.saved_agent import stored_config
 from rbi.runtime.launch.setup import ResolvedConfig, default_config, set_up, with_data
+from rbi.runtime.launch.transfer.source import InitialWeights, TransferSource
 from rbi.runtime.system import devices
 from rbi.runtime.system.restarts import no_actors
 from rbi.runtime.workers.handover import needs_caller, pack
@@ -44,7 +43,7 @@ class PreparedRun(ResolvedConfig):
     """The run's record, whose latest launch is this one."""
     checkpoint: Checkpoint | None
     """The checkpoint to resume from, if there is one."""
-    weights: Packed | None
+    initial: InitialWeights | None
     """Weights to start from in place of the checkpoint's, for --init-from and --from-best."""
     handover: bytes
     """The pickled objects that the launch's own workers could not import."""
@@ -52,7 +51,7 @@ class PreparedRun(ResolvedConfig):
     @property
     def needs_caller(self) -> bool:
         """Whether the run uses an object or a Gymnasium id that only this process has."""
-        return any(map(needs_caller, _names(self.config)))
+        return any(map(needs_caller, code_names(self.config)))
 
 
 def prepare_run(options: LaunchOptions) -> AbstractContextManager[PreparedRun]:
@@ -75,8 +74,8 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
     identity, game = selector.identity, selector.game
     if options.from_best:
         raise RbiError("A new experiment has no best weights. Name an experiment to resume.")
-    source = _initial_agent(options.init_from, options) if options.init_from else None
-    inherited = _inherited_settings(source.config, selector.algorithm) if source else []
+    source = TransferSource.find(options.init_from, options) if options.init_from else None
+    inherited = source.inherited_settings(selector.algorithm) if source else []
     overrides = with_data(
         selector.algorithm, game, [*inherited, *options.overrides], options.allow_import
     )
@@ -85,9 +84,8 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
         seeded = dataclasses.replace(config.run, seed=secrets.randbelow(2**31))
         config = dataclasses.replace(config, run=seeded)
     resolved, handover = _resolve(config, options), _handover(config, options)
-    weights = source.weights if source else None
-    if weights:  # Raises if they do not fit this network.
-        loaded_policy(config, resolved.spaces, weights, None, np.random.default_rng(0))
+    initial = source.weights_for(resolved) if source else None
+    code, copies = launch_code(config, options.workers == "serial")
     with ExitStack() as run_lock:
         with ExitStack() as numbering_lock:
             number, run = 0, selector.place
@@ -103,15 +101,15 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
                 game_id=game.id,
                 algorithm_file=_algorithm_file(config),
                 frames_per_step=env.frame_skip if game.is_atari or env.version > 1 else 1,
-                launches=[_describe_launch(run, resolved, {}, options)],
+                launches=[_describe_launch(run, resolved, {}, code, options)],
             )
-            run.create(record, to_toml(config))
+            run.create(record, to_toml(config), copies)
         yield PreparedRun(
             **vars(resolved),
             directory=run,
             record=record,
             checkpoint=None,
-            weights=weights,
+            initial=initial,
             handover=handover,
         )
 
@@ -146,18 +144,20 @@ def _resume_run(
             changes["algorithm"] = (record.algorithm_id, config.algorithm)
         resolved, handover = _resolve(config, options), _handover(config, options)
         checkpoint = Checkpoints(run).recover()
-        weights = Checkpoints(run).weights("best") if options.from_best else None
+        initial = InitialWeights(Checkpoints(run).weights("best")) if options.from_best else None
         if checkpoint is None and init_from:  # The run died before its first checkpoint.
-            weights = _initial_agent(init_from, options).weights
-        launch = _describe_launch(run, resolved, changes, options)
-        run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config))
+            initial = TransferSource.find(init_from, options).weights_for(resolved)
+        step = checkpoint.manifest.moment.step if checkpoint else 0
+        code, copies = launch_code(config, options.workers == "serial", record, step)
+        launch = _describe_launch(run, resolved, changes, code, options)
+        run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config), copies)
         record = run.record()
         yield PreparedRun(
             **vars(resolved),
             directory=run,
             record=record,
             checkpoint=checkpoint,
-            weights=weights,
+            initial=initial,
             handover=handover,
         )
 
@@ -176,19 +176,7 @@ def _resolve(config: Config, options: LaunchOptions) -> ResolvedConfig:
 
 def _handover(config: Config, options: LaunchOptions) -> bytes:
     """Pickle what the launch's own workers could not import, if it has any workers."""
-    return pack(_names(config)) if options.workers == "own" else b""
-
-
-def _names(config: Config) -> set[str]:
-    """Return the ids and references of the environments and the user's code that a run uses."""
-    values = config.values()
-    code = [*named_code(config.game, values), *agent_code(config.algorithm, values)]
-    return {config.game, config.evaluation_game()[0], *code}
-
-
-def _initial_agent(name: str, options: LaunchOptions) -> SavedAgent:
-    """Return the agent that --init-from names."""
-    return SavedAgent.find(name, options.base_dir, "last", options.allow_import)
+    return pack(code_names(config)) if options.workers == "own" else b""
 
 
 def _algorithm_file(config: Config) -> str | None:
@@ -212,32 +200,12 @@ def _require_harmless(
         )
 
 
-def _inherited_settings(source: Config, algorithm: str) -> list[Override]:
-    """Return the settings of `source` that give its weights their shape and their meaning."""
-    prefixes: tuple[str, ...] = (
-        "network.",
-        "env.stack",
-        "env.version",
-        "env.grey",
-        "env.channels",
-        "env.height",
-        "env.width",
-        "env.full_action_space",
-        "rescale",
-        "dueling",
-    )
-    if source.algorithm == algorithm:  # Or c51 would quietly become dqn.
-        prefixes += ("value.", "noisy", "policy.kind", "critics.count", "critics.hidden", "members")
-    values, known = source.values(), all_keys(algorithm)
-    return [
-        Override(key, value, "--init-from")
-        for key, value in values.items()
-        if key in known and key.startswith(prefixes)
-    ]
-
-
 def _describe_launch(
-    run: RunDirectory, resolved: ResolvedConfig, changes: dict[str, Any], options: LaunchOptions
+    run: RunDirectory,
+    resolved: ResolvedConfig,
+    changes: dict[str, Any],
+    code: UserCode | None,
+    options: LaunchOptions,
 ) -> Launch:
     """Return this launch's entry for the run's record."""
     return Launch(
@@ -252,5 +220,6 @@ def _describe_launch(
         host=socket.gethostname(),
         versions=package_versions(),
         git_commit=git_commit(),
+        code=code,
         signature=sign(resolved.config.game, resolved.config.values(), resolved.config.algorithm),
     )
