@@ -39,6 +39,12 @@ def sweep(
         option(help="Run only the job with this index, as in a Slurm array.", metavar="N", min=0),
     ] = None,
     dry_run: Annotated[bool, option("--dry-run", help="List the jobs, and start none.")] = False,
+    serial: Annotated[
+        bool,
+        option(
+            "--serial", help="Run each job in one process, so that it gives the same result again."
+        ),
+    ] = False,
     in_background: Detach = False,
     base_dir: BaseDir = None,
     store_dir: StoreDir = None,
@@ -47,6 +53,7 @@ def sweep(
     """Run a study. A second call skips the finished runs, and resumes the interrupted ones."""
     catalogue = Catalogue(base_dir)
     detach_if_asked(in_background, context.obj, base_dir)
+    from rbi.sweep.edits import EditWarnings
     from rbi.sweep.queue import JobSlot, allocate_slots, run_jobs, state_of, warn_of_changes
     from rbi.sweep.study import read_study, runs_by_job
 
@@ -60,6 +67,8 @@ def sweep(
     states = {number: state_of(job, runs.get(job.key)) for number, job in numbered}
     for _, job in numbered:
         warn_of_changes(job, runs.get(job.key))
+    edits = EditWarnings()
+    edits.check([job for _, job in numbered], runs)
     open_jobs = [job for number, job in numbered if states[number] != "finished"]
     uses_whole_allocation = index is not None and cores is None and gpus is None
     slots = (
@@ -74,7 +83,8 @@ def sweep(
     report_ready()
     flags = [f"--store-dir={store_dir}"] if store_dir else []
     flags += ["--allow-import"] if allow_import else []
-    if not dry_run and not run_jobs(open_jobs, slots, catalogue, flags):
+    flags += ["--serial"] if serial else []
+    if not dry_run and not run_jobs(open_jobs, slots, catalogue, flags, edits):
         print("The same command goes on from here.")
         raise typer.Exit(ExitCode.STOPPED)
 

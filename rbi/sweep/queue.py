@@ -21,6 +21,7 @@ from rbi.runtime.system.process import ParentDeathPipe, python_command, python_e
 from rbi.runtime.system.resources import usable_cores
 from rbi.runtime.system.signals import StopRequest
 from rbi.store.locks import Lock
+from rbi.sweep.edits import EditWarnings
 from rbi.sweep.study import Job, runs_by_job
 
 JobState = Literal["new", "to resume", "running", "finished"]
@@ -119,7 +120,11 @@ class _JobProcess:
 
 
 def run_jobs(
-    jobs: Sequence[Job], slots: Sequence[JobSlot], catalogue: Catalogue, extra_args: Sequence[str]
+    jobs: Sequence[Job],
+    slots: Sequence[JobSlot],
+    catalogue: Catalogue,
+    extra_args: Sequence[str],
+    edits: EditWarnings,
 ) -> bool:
     """Run the jobs, one at a time in each slot. Return True if none of them was stopped.
 
@@ -132,7 +137,7 @@ def run_jobs(
     with StopRequest() as stop:
         while running or (waiting and not stop.reason):
             while waiting and free and not stop.reason:
-                if started := _start(waiting.popleft(), free[-1], catalogue, extra_args):
+                if started := _start(waiting.popleft(), free[-1], catalogue, extra_args, edits):
                     running.append(started)
                     free.pop()
             if stop.reason and not has_forwarded_stop:
@@ -158,7 +163,7 @@ def run_jobs(
 
 
 def _start(
-    job: Job, slot: JobSlot, catalogue: Catalogue, extra_args: Sequence[str]
+    job: Job, slot: JobSlot, catalogue: Catalogue, extra_args: Sequence[str], edits: EditWarnings
 ) -> _JobProcess | None:
     """Start or resume a job's run. Return None if it is already running or has finished.
 
@@ -166,13 +171,15 @@ def _start(
     """
     with catalogue.writing():
         lock = Lock.acquire(catalogue.results / f".sweep-{zlib.crc32(str(job).encode()):08x}.lock")
-    run = runs_by_job(catalogue).get(job.key)
+    runs = runs_by_job(catalogue)
+    run = runs.get(job.key)
     state = state_of(job, run) if lock else "running"
     if lock is None or state in ("running", "finished"):
         _log.info("Skipped %s, which is %s.", job, state)
         if lock:
             lock.release()
         return None
+    edits.check([job], runs)  # The code may be edited while the sweep runs.
     _log.info("%s %s.", "Starting" if state == "new" else "Resuming", job)
     started = _JobProcess(job, run, slot, [f"--base-dir={catalogue.results.parent}", *extra_args])
     started.resources.enter_context(lock)

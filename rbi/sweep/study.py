@@ -1,6 +1,7 @@
 """Reading and validation of a study file: environments x algorithms x variants x seeds."""
 
 import itertools
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from rbi.algorithms.registry import require_known
-from rbi.config.config import Config
+from rbi.aliases import SCHEDULE, current_key
+from rbi.config.config import Config, all_keys
+from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override, TomlFile
 from rbi.config.resolve import new_config, overridden
 from rbi.envs.games import Game, find_game, probe_spaces
@@ -20,6 +23,7 @@ from rbi.runs.record import Identity
 from rbi.runtime.launch.setup import with_data
 
 _MAX_RUNS = 100_000
+_log = logging.getLogger(__name__)
 
 _Names = Annotated[
     list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)
@@ -73,11 +77,20 @@ def read_study(path: Path, allow_import: bool = False) -> list[Job]:
         raise RbiError(
             f"{path}: [algorithm.{unlisted[0]}] is not among `algorithms`. Add it there."
         )
-    variants = study.variants or {"": {}}
-    combinations = list(itertools.product(map(find_game, study.games), study.algorithms, variants))
-    if len(combinations) * len(seeds) > _MAX_RUNS:
+    variants = _variant_overrides(file, study)
+    combinations = list(itertools.product(map(find_game, study.games), study.algorithms))
+    if len(combinations) * len(variants) * len(seeds) > _MAX_RUNS:
         raise RbiError(f"{path} asks for more than {_MAX_RUNS:,} runs. Split it up.")
-    configs = [_configure(file, study, allow_import, *combination) for combination in combinations]
+    for algorithm, (variant, overrides) in itertools.product(study.algorithms, variants.items()):
+        if lacked := [one.key for one in overrides if not _has_key(algorithm, one.key)]:
+            _log.info(
+                "%s has no %s, which the variant %s sets.", algorithm, ", ".join(lacked), variant
+            )
+    configs = [
+        found
+        for game, algorithm in combinations
+        for found in _configure_variants(file, study, allow_import, game, algorithm, variants)
+    ]
     jobs = [
         Job(identity, seed, overridden(config, [Override("seed", seed, file.place("seeds"))]))
         for seed in seeds
@@ -109,19 +122,80 @@ def _parse_study(file: TomlFile) -> _Study:
         raise RbiError(f"{file.place(key)}: {problem}.") from None
 
 
+def _variant_overrides(file: TomlFile, study: _Study) -> dict[str, list[Override]]:
+    """Return each variant's settings. Raise RbiError for a key that no algorithm has."""
+    variants = {
+        name: file.overrides(tables, f"variants.{name}.")
+        for name, tables in (study.variants or {"": {}}).items()
+    }
+    for key, _, origin, _ in itertools.chain(*variants.values()):
+        if not any(_has_key(algorithm, key) for algorithm in study.algorithms):
+            known = {key for algorithm in study.algorithms for key in all_keys(algorithm)}
+            verb = "has" if len(study.algorithms) == 1 else "have"
+            raise RbiError(
+                f"{origin}: {' and '.join(study.algorithms)} {verb} no setting {key!r}."
+                f"{did_you_mean(key, known)} `rbi config ALGORITHM GAME` lists them."
+            )
+    return variants
+
+
+def _has_key(algorithm: str, key: str) -> bool:
+    """Return whether an algorithm has a setting or, for a schedule, the setting that it is of."""
+    table, inner = split_open_table(key) or (key, "")
+    setting = inner if table == SCHEDULE and inner else table
+    return setting == "preset" or current_key(setting) in all_keys(algorithm)
+
+
+def _configure_variants(
+    file: TomlFile,
+    study: _Study,
+    allow_import: bool,
+    game: Game,
+    algorithm: str,
+    variants: dict[str, list[Override]],
+) -> list[tuple[Identity, Config]]:
+    """Return the identity and the config, without a seed, of each variant that an algorithm runs.
+
+    It takes those of a variant's keys that it has. If it lacks some, the variant is left out where
+    another gives the same config. If it lacks all, its runs are not named after the variant.
+    """
+    configured, whole = {}, []
+    for variant, overrides in variants.items():
+        applying = [one for one in overrides if _has_key(algorithm, one.key)]
+        identifier = f"{study.name}-{variant}" if variant else study.name
+        require_identifier(identifier)
+        config = _configure(file, study, allow_import, game, algorithm, applying)
+        identity = Identity(
+            game=game.name,
+            algorithm=short_reference(config.algorithm),
+            identifier=identifier if applying or not overrides else study.name,
+        )
+        configured[variant] = identity, config
+        whole += [variant] if len(applying) == len(overrides) else []
+    taken, kept = [configured[variant][1].values() for variant in whole], []
+    for variant, (identity, config) in configured.items():
+        if variant in whole or config.values() not in taken:
+            taken.append(config.values())
+            kept.append((identity, config))
+    return kept
+
+
 def _configure(
-    file: TomlFile, study: _Study, allow_import: bool, game: Game, algorithm: str, variant: str
-) -> tuple[Identity, Config]:
-    """Return the identity and the config, without a seed, of one combination in the study.
+    file: TomlFile,
+    study: _Study,
+    allow_import: bool,
+    game: Game,
+    algorithm: str,
+    variant: list[Override],
+) -> Config:
+    """Return the config, without a seed, of one combination in the study.
 
     A variant's settings override the algorithm's, which override the study's.
     """
-    identifier = f"{study.name}-{variant}" if variant else study.name
-    require_identifier(identifier)
     overrides = [
         *file.overrides(study.settings, "settings."),
         *file.overrides(study.algorithm.get(algorithm, {}), f"algorithm.{algorithm}."),
-        *file.overrides(study.variants.get(variant, {}), f"variants.{variant}."),
+        *variant,
     ]
     for key, _, origin, _ in overrides:
         if key == "seed":
@@ -131,5 +205,4 @@ def _configure(
     )
     if not game.is_atari:  # Every algorithm supports Atari, whose games are slow to load.
         config.build(probe_spaces(config.game, config.run.env))
-    name = short_reference(config.algorithm)
-    return Identity(game=game.name, algorithm=name, identifier=identifier), config
+    return config

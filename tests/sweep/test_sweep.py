@@ -93,6 +93,52 @@ def test_an_invalid_study_starts_nothing(study, old, new, message, capsys):
     assert not runs()
 
 
+def two_algorithms(study, variants):
+    study.write_text(f'preset="quick"\ngames="CartPole-v1"\nalgorithms=["rbi","ape"]\n{variants}')
+    return study
+
+
+@pytest.mark.parametrize(
+    "variants, of_ape",
+    [
+        ("variants = {a = {rbi.c_max = 4}, b = {}}", ["lr-b"]),
+        ("variants = {a = {rbi.c_max = 4}, b = {rbi.c_max = 3}}", ["lr"]),
+        ("variants = {a = {schedule.rbi.c_max = [[1, 4]]}, b = {batch = 7}}", ["lr", "lr-b"]),
+        ("variants = {a = {rbi.c_max = 4, batch = 7}, b = {rbi.c_max = 3, batch = 7}}", ["lr-a"]),
+        ("variants = {a = {rbi.c_max = 4, batch = 7}, b = {batch = 8}}", ["lr-a", "lr-b"]),
+    ],
+)
+def test_an_algorithm_runs_each_config_once_with_the_keys_that_it_has(study, variants, of_ape):
+    jobs = read_study(two_algorithms(study, variants))
+    names = [(job.identity.algorithm, job.identity.identifier) for job in jobs]
+    assert names == [("rbi", "lr-a"), ("rbi", "lr-b"), *(("ape", name) for name in of_ape)]
+    assert jobs[0].config.values() != jobs[1].config.values()
+    assert (jobs[2].config.values()["batch"] == 7) == (of_ape[0] == "lr-a")
+
+
+def test_a_key_that_no_algorithm_has_is_refused(study):
+    with pytest.raises(rbi.RbiError, match=r"line 5: rbi and ape have no setting 'rbi.cmax'. Did"):
+        read_study(two_algorithms(study, "[variants.a]\nrbi.cmax = 4"))
+
+
+@pytest.mark.slow
+def test_a_serial_study_says_that_its_code_was_edited(study, tmp_path, capsys):
+    env = tmp_path / "env.py"
+    env.write_text(ENVS.read_text())
+    text = STUDY.replace("CartPole-v1", f"{env}:Countdown").replace("[4]", "2")
+    study.write_text(text.partition("[variants")[0])
+    assert commands.rbi(f"sweep {study} --serial --index 0") == 0
+    env.write_text(env.read_text() + "# A comment.\n")
+    assert commands.rbi(f"sweep {study} --dry-run") == 0
+    assert "has changed" not in capsys.readouterr().err
+
+    env.write_text(env.read_text().replace("3.0", "-3.0"))
+    assert commands.rbi(f"sweep {study} --serial --index 1") == 0
+    assert capsys.readouterr().err.count("has changed since seed 0 ran, in env.py") == 1
+    assert [run.record().latest.serial for run in runs()] == [True, True]
+    assert sorted(rbi.summarise_runs(rbi.load_runs(config=True))["median"]) == [-15, 15]
+
+
 def test_cores_and_gpus_are_divided_evenly(monkeypatch):
     monkeypatch.setattr("rbi.sweep.queue.usable_cores", lambda: 8)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
