@@ -142,8 +142,9 @@ def _variant_overrides(file: TomlFile, study: _Study) -> dict[str, list[Override
 def _has_key(algorithm: str, key: str) -> bool:
     """Return whether an algorithm has a setting or, for a schedule, the setting that it is of."""
     table, inner = split_open_table(key) or (key, "")
-    setting = inner if table == SCHEDULE and inner else table
-    return setting == "preset" or current_key(setting) in all_keys(algorithm)
+    if table == SCHEDULE and inner:
+        return _has_key(algorithm, inner)
+    return table == "preset" or current_key(table) in all_keys(algorithm)
 
 
 def _configure_variants(

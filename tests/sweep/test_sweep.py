@@ -116,6 +116,12 @@ def test_an_algorithm_runs_each_config_once_with_the_keys_that_it_has(study, var
     assert (jobs[2].config.values()["batch"] == 7) == (of_ape[0] == "lr-a")
 
 
+def test_a_variant_may_set_and_schedule_a_key_of_an_open_table(study):
+    variant = "[variants.a]\ncurriculum.length = 1\nschedule.curriculum.length = [[1, 4]]"
+    jobs = read_study(two_algorithms(study, variant))
+    assert [job.config.values()["curriculum"] for job in jobs] == [{"length": 1}] * 2
+
+
 def test_a_key_that_no_algorithm_has_is_refused(study):
     with pytest.raises(rbi.RbiError, match=r"line 5: rbi and ape have no setting 'rbi.cmax'. Did"):
         read_study(two_algorithms(study, "[variants.a]\nrbi.cmax = 4"))
