@@ -88,11 +88,18 @@ def _add_env_version(config: Values) -> Values:
     return added | config
 
 
+def _add_curriculum_and_data(config: Values) -> Values:
+    """Version 5: add `curriculum`, and the `data.*` keys that every run now has."""
+    data = {"data.path": "", "data.id": "", "data.episodes": 0, "data.share": 0.0}
+    return {"curriculum": {}, **data} | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
     _add_lookahead_and_optimiser_keys,
     _add_env_version,
+    _add_curriculum_and_data,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)
