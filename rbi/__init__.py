@@ -1,7 +1,7 @@
 """A reinforcement-learning research harness: one learner, many actors, one machine.
 
-The public API is the command line, the config keys and the names in `__all__`.
-Every submodule is private and may change between releases.
+The public API is the command line, the config keys and the names in `__all__`, here and in
+`rbi.core`, `rbi.networks`, `rbi.ops` and `rbi.testing`. Every other submodule is private and may change between releases.
 """
 
 import importlib
@@ -11,7 +11,7 @@ from rbi.errors import RbiError, RunFinished
 
 if TYPE_CHECKING:
     from rbi.algorithms.common.policy_improvement import improve
-    from rbi.algorithms.extension import Algorithm
+    from rbi.algorithms.extension.algorithm import Algorithm
     from rbi.analysis.loading import load_runs
     from rbi.analysis.plotting import plot_runs
     from rbi.analysis.summary import summarise_runs
@@ -43,7 +43,7 @@ __all__ = [
 ]
 
 _MODULE_OF = {
-    "Algorithm": "rbi.algorithms.extension",
+    "Algorithm": "rbi.algorithms.extension.algorithm",
     "Callback": "rbi.tools.callbacks",
     "Client": "rbi.remote.client",
     "Episode": "rbi.tools.callbacks",
@@ -63,6 +63,8 @@ _MODULE_OF = {
 
 def __getattr__(name: str) -> Any:
     """Import a public name on first use, so that a program that only reads runs loads no torch."""
+    if name in ("core", "networks", "ops", "testing"):
+        return importlib.import_module(f"rbi.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'rbi' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULE_OF[name]), name)

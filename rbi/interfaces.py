@@ -145,6 +145,8 @@ class BatchSpec:
     """Steps of each window that are trained on."""
     n_step: int = 0
     """Further steps, which only the returns look ahead to."""
+    all_observations: bool = False
+    """Give all T + 1 observations of a transition, in place of its two ends."""
     unrolled: bool = False
     """Give every observation of a window, and the hidden state at its start, in place of its two
     ends. Such windows run on across the ends of episodes."""
@@ -172,7 +174,8 @@ class Batch:
     inputs: Tensors
     """What the network reads, by name. Observations are [2, B, *shape, stack]: the first step's,
     and the one to bootstrap from, `n_step` steps on or at the episode's end if that is sooner.
-    Unrolled, they are [burn_in + T + 1, B, ...], with `first`, `last_action` and `last_reward`."""
+    With `all_observations` they are [T + 1, B, ...]. Unrolled, they are [burn_in + T + 1, B, ...],
+    with `first`, `last_action` and `last_reward`."""
     action: Tensor
     """[T, B, ...]."""
     reward: Tensor
@@ -252,6 +255,18 @@ class DataPlan:
     validation: float
     """The fraction of those that is held out."""
     learnt_rewards: LearntRewards
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueHead:
+    """A further value head, which learns the return of rewards of its own, such as a bonus."""
+
+    discount: float
+    """Its discount factor."""
+    weight: float = 1.0
+    """The agent maximises the base's return plus this times the head's."""
+    episodic: bool = True
+    """If false, its return goes on into the next episode. That needs an on-policy base."""
 
 
 @dataclass(frozen=True)

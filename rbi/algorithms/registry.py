@@ -8,22 +8,32 @@ from rbi.errors import RbiError, did_you_mean
 from rbi.imports import find_named
 from rbi.interfaces import ActionSpec
 
-Q_LEARNERS = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
+_Q_FAMILY = ("rbi", "rbi_rnn", "ape", "r2d2", "dqn", "c51", "qr", "iqn", "rainbow", "iqn_lstm")
+Q_LEARNERS = (*_Q_FAMILY, "drq", "spr", "btr")
 ON_POLICY = ("ppo", "reinforce", "a2c", "a3c")
 ACTOR_CRITICS = ("ddpg", "c51_ddpg", "quantile_ddpg", "td3", "quantile_td3", "sac", "tqc")
-CONTINUOUS = (*ACTOR_CRITICS, "ensemble")
-NAMES = (*Q_LEARNERS, *ON_POLICY, *CONTINUOUS)
+CONTINUOUS = (*ACTOR_CRITICS, "ensemble", "crossq")
+NAMES = (*Q_LEARNERS, "pqn", *ON_POLICY, *CONTINUOUS)
 """The algorithms that need no data set."""
 OFFLINE = "offline"
 
 _PACKAGES = {
-    **dict.fromkeys(Q_LEARNERS, "q_learning"),
+    **dict.fromkeys(_Q_FAMILY, "q_learning"),
     **dict.fromkeys(ON_POLICY, "on_policy"),
     **dict.fromkeys(ACTOR_CRITICS, "actor_critic"),
     **{name: name for name in ("ensemble", "gail", OFFLINE)},
 }
 """The package of each algorithm. Its module `algorithm` has the algorithm in its `SPECS`."""
-ALL_NAMES = tuple(_PACKAGES)
+_METHODS = {"drq": "DrQ", "spr": "Spr", "btr": "Btr", "pqn": "Pqn", "crossq": "CrossQ"}
+"""The class of each algorithm that has a module of its name in `rbi.methods`."""
+_SWITCHES = {
+    "rnd": ("Rnd", (*_Q_FAMILY, *ON_POLICY)),
+    "munchausen": ("Munchausen", _Q_FAMILY[2:]),
+}
+"""Likewise for the methods that a config key turns on, each with the algorithms that have it."""
+ALL_NAMES = (*NAMES, "gail", OFFLINE)
+_BASES = tuple(name for name in ALL_NAMES if name not in ("pqn", "crossq", OFFLINE))
+"""The algorithms that have hooks."""
 
 MINATAR: dict[str, Any] = {
     "env.stack": 1,
@@ -49,19 +59,39 @@ def require_known(name: str) -> None:
 
 def find_algorithm(name: str) -> AlgorithmSpec:
     """Return a built-in algorithm, or import a user's `module:Name`."""
-    require_known(name)
-    if ":" not in name:
-        return importlib.import_module(f"rbi.algorithms.{_PACKAGES[name]}.algorithm").SPECS[name]
-    from rbi.algorithms.extension import Algorithm, extended_spec
+    from rbi.algorithms.extension.algorithm import Algorithm
+    from rbi.algorithms.extension.method import Method
+    from rbi.algorithms.extension.spec import extended_spec, method_spec
 
-    subclass = find_named(name)
-    if Algorithm not in getattr(subclass, "__mro__", ()):
-        raise RbiError(f"{name} is not an algorithm. Name a subclass of rbi.Algorithm.")
-    if subclass.base not in (bases := [name for name in ALL_NAMES if name != OFFLINE]):
+    require_known(name)
+    found = find_named(name) if ":" in name else _method_or_name(name)
+    if Method in getattr(found, "__mro__", ()):
+        return method_spec(found)
+    if ":" in name and Algorithm not in getattr(found, "__mro__", ()):
         raise RbiError(
-            f"{subclass.__name__}.base can't be {subclass.base!r}. Use {', '.join(bases)}."
+            f"{name} is not an algorithm. Name a subclass of rbi.Algorithm or rbi.core.Method."
         )
-    return extended_spec(subclass, find_algorithm(subclass.base))
+    classes: list[type[Algorithm]] = []
+    while not isinstance(found, str):
+        classes.insert(0, found)
+        if found.base not in _BASES and Algorithm not in getattr(found.base, "__mro__", ()):
+            raise RbiError(
+                f"{found.__name__}.base can't be {found.base!r}. Use another subclass of "
+                f"rbi.Algorithm, or {', '.join(_BASES)}."
+            )
+        found = _method_or_name(found.base)
+    spec = importlib.import_module(f"rbi.algorithms.{_PACKAGES[found]}.algorithm").SPECS[found]
+    switches = [_method(key, cls) for key, (cls, bases) in _SWITCHES.items() if found in bases]
+    return extended_spec(spec, tuple(switches), tuple(classes)) if switches or classes else spec
+
+
+def _method_or_name(algorithm: Any) -> Any:
+    """Return the class of an algorithm of `rbi.methods`, and anything else as it is."""
+    return _method(algorithm, _METHODS[algorithm]) if algorithm in _METHODS else algorithm
+
+
+def _method(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"rbi.methods.{module}"), name)
 
 
 def fitting_algorithms(actions: ActionSpec) -> list[str]:

@@ -49,9 +49,9 @@ def new_config(
     if game.is_minatar or has_own_encoder:
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
     if game.is_minatar:
-        values |= MINATAR
-    elif spaces and not has_own_encoder:
-        values |= small_image_values(game, env, spaces)
+        values |= MINATAR | dict(presets[name].grids)
+    elif spaces and not has_own_encoder and (small := small_image_values(game, env, spaces)):
+        values |= small | dict(presets[name].grids)
     defaults = Config.from_values(algorithm, game.id, values)
     config = overridden(defaults, overrides)
     warn_of_unused(game, has_images, defaults.values(), config.values())

@@ -113,6 +113,8 @@ class ReplayBuffer:
         if batch_spec.unrolled:
             burn_in = ring.walk(ring.previous, starts, batch_spec.burn_in)[:0:-1]
             batch = gather_policy_inputs(ring, np.concatenate([burn_in, rows]), self._stack)
+        elif batch_spec.all_observations:
+            batch = gather_observations(ring, rows, self._stack)
         else:
             horizon = np.logical_and.accumulate(steps["valid"][: batch_spec.n_step]).sum(axis=0)
             bootstrap = rows[horizon, np.arange(size)]  # n steps on, or the episode's end.

@@ -43,11 +43,18 @@ def hidden_layers(
     return layers, size
 
 
-class _Residual(nn.Sequential):
+class Residual(nn.Sequential):
     """A residual block: the input plus the output of its layers."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps + super().forward(maps)
+
+
+class _ChannelNorm(nn.LayerNorm):
+    """Layer normalisation over the channels of each pixel of maps [N, C, H, W]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class ImageEncoder(nn.Sequential):
@@ -58,6 +65,7 @@ class ImageEncoder(nn.Sequential):
         add_layers = self._add_resnet if settings.encoder == "impala" else self._add_convolutions
         channels, sides = add_layers(shape, settings)
         self._grids = settings.grids
+        self.map_shape = (*sides, channels) if self._grids == (0,) else None
         self.size = channels * sum(grid**2 or math.prod(sides) for grid in self._grids)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -84,6 +92,8 @@ class ImageEncoder(nn.Sequential):
             self.append(initialised(nn.Conv2d(channels, out_channels, kernel, stride), settings))
             if pool > 1:
                 self.append(nn.MaxPool2d(pool, ceil_mode=True))
+            if settings.channel_norm:
+                self.append(_ChannelNorm(out_channels))
             self.append(nn.ReLU(inplace=True))
             channels = out_channels
             sides = [math.ceil(((side - kernel) // stride + 1) / pool) for side in sides]
@@ -100,7 +110,7 @@ class ImageEncoder(nn.Sequential):
             self.extend([convolution(channels, width), nn.MaxPool2d(3, stride=2, padding=1)])
             for _ in range(2):
                 first, second = convolution(width, width), convolution(width, width)
-                self.append(_Residual(nn.ReLU(), first, nn.ReLU(inplace=True), second))
+                self.append(Residual(nn.ReLU(), first, nn.ReLU(inplace=True), second))
             channels, sides = width, [math.ceil(side / 2) for side in sides]
         self.append(nn.ReLU())
         return channels, sides
@@ -126,18 +136,31 @@ def _part_encoder(
 class Encoder(nn.Module):
     """Encodes each part of an observation, concatenates them and applies the hidden layers."""
 
+    hidden: nn.Sequential
+    """The layers of `network.hidden`, each a Linear, maybe a LayerNorm, and an activation."""
+    size: int
+    """The number of output features."""
+    map_shape: tuple[int, ...] | None
+    """(H, W, C), if the result of `encode` is one flattened map of a CNN."""
+
     def __init__(self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings) -> None:
         super().__init__()
         parts = [_part_encoder(shape, settings) for shape in shapes]
         self.parts, input_size = nn.ModuleList(parts), sum(part.size for part in parts)
+        self.map_shape = getattr(parts[0], "map_shape", None) if len(parts) == 1 else None
         self.hidden, self.size = hidden_layers(
             input_size, settings.hidden, settings, settings.layer_norm
         )
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         """Map the observation's parts, each [T, B, ...], to features [T, B, size]."""
+        flat = self.encode(inputs).flatten(0, 1)
+        return self.hidden(flat).unflatten(0, inputs[0].shape[:2])
+
+    def encode(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Return the parts' joined features [T, B, F], before the hidden layers."""
         parts = [part(x.flatten(0, 1)) for part, x in zip(self.parts, inputs, strict=True)]
-        return self.hidden(_concatenate(parts)).unflatten(0, inputs[0].shape[:2])
+        return _concatenate(parts).unflatten(0, inputs[0].shape[:2])
 
 
 def _concatenate(parts: list[Tensor]) -> Tensor:

@@ -26,9 +26,10 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
 
-    def add(self, rows: Array) -> None:
+    def add(self, rows: Array | Tensor) -> None:
         """Update the statistics with `rows` [N, *shape], by Chan et al.'s parallel algorithm."""
-        values = torch.from_numpy(rows.astype(np.float32)).to(self.mean.device)
+        values = rows if isinstance(rows, Tensor) else torch.from_numpy(rows.astype(np.float32))
+        values = values.detach().to(self.mean)
         weight = len(values) / (self.count + len(values))
         mean = values.mean(dim=0)
         variance = (values - mean).square_().mean(dim=0)

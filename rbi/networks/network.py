@@ -25,6 +25,8 @@ In the network's outputs, the key "" becomes `head` and any other `head/key`."""
 
 SHARED = "shared"
 """The name of the torso when all heads share one."""
+FEATURES = "features"
+"""The output that holds what the first head read, if the network `gives_features`."""
 _GROUP_OF_MODULE = {"torsos": "encoder", "cores": "lstm"}
 _GROUP_OF_HEAD = {"logits": "policy", "gaussian": "policy", "q": "value", "value": "value"}
 _HEADS_OVER_ACTIONS = ("q", "logits")
@@ -54,6 +56,11 @@ class Network(nn.Module):
     To train, call `prepare` and then the network. To act, call `step`.
     """
 
+    spaces: Spaces
+    """The environment's spaces."""
+    input_shapes: dict[str, tuple[int, ...]]
+    """The shape of each part of the observation as an input: (C, H, W) or (D,)."""
+
     def __init__(
         self,
         spaces: Spaces,
@@ -65,7 +72,7 @@ class Network(nn.Module):
     ) -> None:
         """Build the network. Give `joint` if "q" and "logits" have an output per joint action."""
         super().__init__()
-        self._joint = joint
+        self._joint, self.spaces, self.gives_features = joint, spaces, False
         self.hardware, self._state_size = hardware, settings.lstm
         self._inputs = {
             name: Input(spec, stack, settings.normalise, settings.pixel_gain)
@@ -94,6 +101,21 @@ class Network(nn.Module):
             {name: head(sizes[name], settings) for name, head in heads.items()}
         )
         self.to(hardware.device)
+
+    @property
+    def torso(self) -> Encoder:
+        """The encoder of the first head, such as "q"."""
+        return cast(Encoder, next(iter(self.torsos.values())))
+
+    @property
+    def action_count(self) -> int:
+        """The number of actions, as `Algorithm.heads` is given it."""
+        return self._joint.count if self._joint else self.spaces.actions.size
+
+    @property
+    def feature_size(self) -> int:
+        """The number of features that each head reads."""
+        return next(iter(self.feature_sizes.values()))
 
     @staticmethod
     def parameter_groups(parameter: str) -> list[str]:
@@ -139,6 +161,11 @@ class Network(nn.Module):
         device = self.hardware.device
         return self.prepare({name: torch.from_numpy(v[None]).to(device) for name, v in obs.items()})
 
+    def encode(self, inputs: Tensors) -> Tensor:
+        """Return the output [T, B, F] of `torso` before its hidden layers, such as a CNN's."""
+        with computing_on(self.hardware):
+            return self.torso.encode([inputs[name] for name in self._inputs]).float()
+
     def forward(
         self, inputs: Tensors, state: Tensor | None = None, heads: Collection[str] | None = None
     ) -> dict[str, Tensor]:
@@ -159,7 +186,9 @@ class Network(nn.Module):
                 for name in torsos:
                     core = self.cores[name]
                     features[name], states[name] = core(features[name], inputs, states[name])
-            outputs: dict[str, Tensor] = {}
+            outputs = (
+                {FEATURES: next(iter(features.values())).float()} if self.gives_features else {}
+            )
             for name, torso in torso_of_head.items():
                 outputs |= named_outputs(name, self.heads[name](features[torso]))
         if MASK in inputs:

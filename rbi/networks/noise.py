@@ -61,7 +61,7 @@ class NoisyLinear(nn.Linear):
         if (generator := generator_on(input.device)) is None:
             return mean
         sizes = [self.in_features, self.out_features]
-        shape = (*input.shape[:2], *[1] * (input.ndim - 3), sum(sizes))
+        shape = (*input.shape[:-1][:2], *[1] * (input.ndim - 3), sum(sizes))
         noise = torch.randn(shape, generator=generator, device=input.device)
         input_noise, output_noise = noise.abs().sqrt_().copysign_(noise).split(sizes, dim=-1)
         perturbation = functional.linear(input * input_noise, self.weight_sigma, self.bias_sigma)

@@ -48,6 +48,8 @@ class NetworkSettings:
     """The activation of the fully connected layers. Convolutions always use ReLU."""
     layer_norm: bool = False
     """Apply layer normalisation in each layer of `hidden`, before its activation."""
+    channel_norm: bool = False
+    """Apply layer normalisation over the channels of each of `convolutions`, before its ReLU."""
     shared_torso: bool = False
     """Share one encoder, with its hidden layers and LSTM, among all heads (such as policy and
     value). Otherwise each head has a network of its own."""
@@ -66,6 +68,8 @@ class NetworkSettings:
     def __post_init__(self) -> None:
         if self.kwargs and ":" not in self.encoder:
             raise ValueError("network.kwargs are for an encoder of your own. Set network.encoder")
+        if self.channel_norm and self.encoder != "convolutions":
+            raise ValueError('network.channel_norm is for the encoder "convolutions". Turn it off')
 
     @property
     def keeps_normalising(self) -> bool:

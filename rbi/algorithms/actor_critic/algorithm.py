@@ -1,6 +1,7 @@
 """Builds an actor-critic from its settings, and lists the family for the registry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from rbi.algorithms.actor_critic.policy import ActorPolicy
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings
 from rbi.algorithms.actor_critic.trainer import ActorCriticTrainer
 from rbi.algorithms.common.spec import AlgorithmSpec
-from rbi.algorithms.extension import Extension
-from rbi.errors import RbiError
-from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
+from rbi.algorithms.extension.extension import Extension
+from rbi.algorithms.extension.trainer import extended
+from rbi.algorithms.extension.training import TrainingHooks
+from rbi.interfaces import DataPlan, Hardware, ReplayPlan, Spaces, Trainer
 
 
 class ActorCritic:
@@ -26,29 +28,23 @@ class ActorCritic:
         settings: ActorCriticSettings,
         spaces: Spaces,
         stack: int,
-        extension: Extension | None = None,
+        new_extension: Callable[[], Extension] = Extension,
     ) -> None:
-        for method in ("policy", "heads"):
-            if extension and extension.overrides(method):
-                raise RbiError(
-                    f"A subclass of {extension.base} can override only the critics' `loss` and "
-                    f"settings. Remove {extension.name}.{method}."
-                )
         self._settings, self._spaces, self._stack = settings, spaces, stack
-        self._extension = extension
-        self.batch_spec = BatchSpec(
-            batch=settings.batch, n_step=settings.n_step, sampler=settings.replay.draw
-        )
+        self._new_extension = new_extension
+        self.batch_spec = new_extension().off_policy_batches(settings.batch_spec)
         self.replay: ReplayPlan | None = settings.replay_plan
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> ActorPolicy:
-        return ActorPolicy(self._model(hardware), mode, rng)
+        return ActorPolicy(*self._model(hardware), mode, rng)
 
-    def trainer(self, hardware: Hardware) -> ActorCriticTrainer:
-        return ActorCriticTrainer(self._model(hardware), self._extension)
+    def trainer(self, hardware: Hardware) -> Trainer:
+        hooks = TrainingHooks(partial(self._model, hardware), hardware.device)
+        return extended(ActorCriticTrainer(hooks), hooks)
 
-    def _model(self, hardware: Hardware) -> Model:
-        return Model(self._settings, self._spaces, self._stack, hardware)
+    def _model(self, hardware: Hardware) -> tuple[Model, Extension]:
+        extension = self._new_extension()
+        return Model(self._settings, self._spaces, self._stack, hardware, extension), extension
 
 
 RULES = ddpg.RULES | sac.RULES

@@ -40,10 +40,14 @@ class Explorer:
             "matrix": np.zeros((count, features, actions), np.float32),
         }
 
-    def act(self, inputs: Tensors, first: Array, state: Arrays) -> tuple[Array, Arrays]:
-        """Return actions [E, A] for `inputs` [1, E, ...], and the next state."""
+    def act(
+        self, inputs: Tensors, outputs: Arrays, first: Array, state: Arrays
+    ) -> tuple[Array, Arrays]:
+        """Return noisy actions [E, A] and the next state.
+
+        `outputs` [E, ...] are those of the policy network on `inputs` [1, E, ...].
+        """
         settings, kind, state = self._settings, state["kind"], self._next_state(state, first)
-        outputs = {name: v[0].cpu().numpy() for name, v in self._model.actor(inputs).items()}
         scale = settings.scale * settings.lowest_share ** state["rank"]
         action = np.tanh(outputs[MEAN]) + scale[:, None] * state["noise"]
         if "policy" in kind:

@@ -1,8 +1,8 @@
 """The update of all actor-critics. ddpg.py and sac.py state its equations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,37 +10,40 @@ from torch import Tensor
 from rbi.algorithms.actor_critic import parameter_noise
 from rbi.algorithms.actor_critic.model import LOG_STD, MEAN, Model
 from rbi.algorithms.actor_critic.settings import ActorCriticSettings, EntropySettings
+from rbi.algorithms.actor_critic.steps import ActorSteps, CriticSteps
 from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.optimiser import Optimiser
-from rbi.algorithms.common.rewards import shape_rewards
 from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.common.transitions import two_ends
+from rbi.algorithms.extension.training import ChangedLoss, Returns, Trained, TrainingHooks, leading
 from rbi.interfaces import Arrays, Batch, Progress, Tensors, Update, never
+from rbi.networks.network import FEATURES
 from rbi.networks.noise import forked_rng, forked_seed, sampling
 from rbi.ops.continuous import lowest, pooled, saturation, smoothed, squashed_gaussian, truncated
 from rbi.ops.distributional import ValueDistribution
-from rbi.ops.returns import n_step_return
 
 
-@dataclass(frozen=True, kw_only=True)
-class CriticSteps:
-    """What a user's `loss` is given, each [C, B, ...]. See docs/how-to/own-algorithm.md."""
+class _Targets(NamedTuple):
+    """The TD targets [1, B, ...], and what they were computed from."""
 
-    outputs: Tensors
-    value: Tensor
-    target: Tensor
-    loss: Tensor
+    main: ValueDistribution
+    by_value_head: Tensors
+    reward: Tensor
+    discount: Tensor
+    next_inputs: Tensors
 
 
 class ActorCriticTrainer(BaseTrainer):
     """Fits C critics to an n-step TD target, and then trains the policy to maximise their value."""
 
-    def __init__(self, model: Model, extension: Extension | None) -> None:
-        self._model, self._extension = model, extension
-        self._critic_optimiser = Optimiser(model.critics, model.settings.optimiser)
-        self._actor_optimiser = Optimiser(model.actor, model.settings.optimiser)
+    def __init__(self, hooks: TrainingHooks) -> None:
+        model: Model = hooks.model
+        self._model, self._hooks, own = model, hooks, hooks.own_parameters()
+        # A user's parameter takes a step with each loss that it is part of.
+        self._critic_optimiser = Optimiser(model.critics, model.settings.optimiser, own)
+        self._actor_optimiser = Optimiser(model.actor, model.settings.optimiser, own)
         self._targets: dict[str, TargetNetwork[Any]] = {"critics": TargetNetwork(model.critics)}
         if not model.settings.has_entropy:
             self._targets["actor"] = TargetNetwork(model.actor)
@@ -51,21 +54,28 @@ class ActorCriticTrainer(BaseTrainer):
             "actor_optimiser": self._actor_optimiser,
             **{f"target_{name}": target.network for name, target in self._targets.items()},
         }
+        hooks.trained = Trained(
+            network=model.actor,
+            target_network=self._targets["actor"].network if "actor" in self._targets else None,
+            critics=model.critics,
+            target_critics=self._targets["critics"].network,
+            copies=list(self._targets.values()),
+            optimisers=[self._critic_optimiser, self._actor_optimiser],
+        )
 
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         settings = current_settings(self._model.settings, progress)
-        if self._extension:
-            self._extension.follow_schedules(progress)
-        lr = settings.optimiser.lr_at(progress)
-        both = self._model.actor.prepare(batch.inputs, settings.random_shift)
+        lr, returns = settings.optimiser.lr_at(progress), self._hooks.returns(batch, settings, 1)
+        both = self._hooks.inputs(two_ends(batch, returns.main.horizon), settings.random_shift)
         inputs, next_inputs = slice_time(both, 0, 1), slice_time(both, 1, 2)
         with sampling(forked_rng() if settings.value.kind == "implicit" else None):
-            td_target = self.td_target(batch, next_inputs, settings)
-            metrics, priority = self._train_critics(batch, inputs, td_target, settings, lr)
+            targets = self.td_targets(returns, next_inputs, settings)
+            metrics, priority = self._train_critics(batch, inputs, targets, settings, lr)
+            metrics |= returns.metrics
             if progress.updates % settings.policy.update_every == 0:
-                metrics |= self._train_policy(inputs, settings, lr)
+                metrics |= self._train_policy(batch, inputs, settings, lr)
                 for target in self._targets.values():
                     target.update(settings.target_rate)
         # Even if the run has no parameter noise, since actors may join with their own exploration.
@@ -77,12 +87,11 @@ class ActorCriticTrainer(BaseTrainer):
         return Update(metrics, priority if settings.replay.draw == "prioritised" else None)
 
     @torch.no_grad()
-    def td_target(
-        self, batch: Batch, next_inputs: Tensors, settings: ActorCriticSettings
-    ) -> ValueDistribution:
-        """Return the TD target [B, N], which bootstraps from `next_inputs` [1, B, ...]."""
-        critics = settings.critics
-        actor = self._targets["actor"].network if "actor" in self._targets else self._model.actor
+    def td_targets(
+        self, returns: Returns, next_inputs: Tensors, settings: ActorCriticSettings
+    ) -> _Targets:
+        """Return the TD targets, which bootstrap from `next_inputs` [1, B, ...]."""
+        critics, actor = settings.critics, self._hooks.trained.target_network or self._model.actor
         action, log_prob = _sample_action(actor(next_inputs))
         if critics.smoothing:
             noise = critics.smoothing * torch.randn_like(action)
@@ -96,11 +105,13 @@ class ActorCriticTrainer(BaseTrainer):
             atoms, probs = lowest(values) if critics.target == "lowest" else pooled(values)
         if log_prob is not None:
             atoms = atoms - self._temperature(settings.entropy) * log_prob.T
-        reward, ends = shape_rewards(
-            batch.reward, batch.terminated, batch.life_lost, settings.reward
-        )
-        n_step = n_step_return(reward, ends, batch.valid, settings.discount, settings.n_step)
-        return ValueDistribution(atoms, probs).bellman_backup(n_step.reward[0], n_step.discount[0])
+        reward, discount, _ = returns.main
+        main = ValueDistribution(atoms[None], probs[None]).bellman_backup(reward, discount)
+        by_head = {
+            name: one.reward + one.discount * outputs[name][..., 0].mean(dim=0)
+            for name, one in returns.by_value_head.items()
+        }
+        return _Targets(main, by_head, reward, discount, next_inputs)
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         if progress.updates == 0 or self._model.settings.network.keeps_normalising:
@@ -115,21 +126,28 @@ class ActorCriticTrainer(BaseTrainer):
         self,
         batch: Batch,
         inputs: Tensors,
-        td_target: ValueDistribution,
+        targets: _Targets,
         settings: ActorCriticSettings,
         lr: float,
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Take the critics' gradient step. Return its metrics, and the new priorities [B]."""
         outputs = self._model.critics(inputs, batch.action[:1])
-        value = outputs["q"][..., 0]
-        td_target = ValueDistribution(*(part.expand(len(value), -1, -1) for part in td_target))
-        only_action = torch.zeros_like(value, dtype=torch.int64)
-        loss = self._model.values.loss(outputs, only_action, td_target)
-        priority = None
-        custom_metrics: Tensors = {}
-        if self._extension:
-            steps = CriticSteps(outputs=outputs, value=value, target=td_target.mean, loss=loss)
-            loss, priority, custom_metrics = self._extension.loss(steps)
+        value, td_target = outputs["q"][..., 0], targets.main
+        loss, priority, custom_metrics = ChangedLoss(self._critic_loss(outputs, td_target))
+        if self._hooks.changes("change_target", "value_heads", "loss"):
+            steps = CriticSteps(
+                **self._step_fields(batch, inputs, outputs),
+                next_inputs=targets.next_inputs,
+                reward=targets.reward,
+                discount=targets.discount,
+                target_distribution=td_target,
+                loss=loss,
+            )
+            steps = self._hooks.target(steps, self._towards)
+            loss, td_target = steps.loss, steps.target_distribution
+            for name, head_target in targets.by_value_head.items():
+                loss = loss + 0.5 * (outputs[name][..., 0] - head_target).square()
+            loss, priority, custom_metrics = self._hooks.loss(replace(steps, loss=loss))
         assert batch.weight is not None
         total = (loss.sum(dim=0) * batch.weight**settings.replay.weight_exponent).mean()
         gradient_norm = self._critic_optimiser.step(total, lr)
@@ -142,22 +160,43 @@ class ActorCriticTrainer(BaseTrainer):
             priority = error if priority is None else priority.abs()
             return metrics, priority.mean(dim=0) + settings.replay.priority_floor
 
+    def _critic_loss(self, outputs: Tensors, td_target: ValueDistribution) -> Tensor:
+        """Return each critic's loss [C, B] against one TD target [1, B, N]."""
+        only_action = torch.zeros_like(outputs["q"][..., 0], dtype=torch.int64)
+        for_each = (part.expand(len(only_action), -1, -1) for part in td_target)
+        return self._model.values.loss(outputs, only_action, ValueDistribution(*for_each))
+
+    def _towards(self, steps: CriticSteps, td_target: ValueDistribution) -> CriticSteps:
+        loss = self._critic_loss(steps.outputs, td_target)
+        return replace(steps, target_distribution=td_target, loss=loss)
+
+    def _step_fields(self, batch: Batch, inputs: Tensors, outputs: Tensors) -> dict[str, Any]:
+        shift = self._model.settings.random_shift
+        fields = self._hooks.fields(batch, *leading(batch.valid, 1), shift)
+        return fields | {"inputs": inputs, "outputs": outputs, "features": outputs[FEATURES]}
+
     def _train_policy(
-        self, inputs: Tensors, settings: ActorCriticSettings, lr: float
+        self, batch: Batch, inputs: Tensors, settings: ActorCriticSettings, lr: float
     ) -> dict[str, Tensor]:
         """Take one gradient step on the policy and the temperature, and return its metrics."""
         outputs = self._model.actor(inputs)
         action, log_prob = _sample_action(outputs)
-        total = loss = -self._model.value(inputs, action).mean()
-        metrics = {}
+        value = self._model.value(inputs, action, self._hooks.extension.value_heads)
+        loss, metrics = -value, {}
         if log_prob is not None:
-            entropy, temperature = -log_prob.mean(), self._temperature(settings.entropy)
-            total = loss = loss - temperature * entropy
-            if settings.entropy.learn:
-                excess = entropy.detach() - settings.entropy.target * self._model.actions
-                total = loss + self._model.head_weight("log_temperature") * excess
-            metrics = {"policy/entropy": entropy.detach(), "policy/temperature": temperature}
-        elif cost := settings.policy.saturation_cost:
+            entropy, temperature = -log_prob.detach().mean(), self._temperature(settings.entropy)
+            loss = loss + temperature * log_prob
+            metrics = {"policy/entropy": entropy, "policy/temperature": temperature}
+        if self._hooks.changes("change_policy_loss"):
+            terms = {"policy_action": action, "log_prob": log_prob, "value": value, "loss": loss}
+            steps = ActorSteps(**self._step_fields(batch, inputs, outputs) | terms)
+            loss, _, own = self._hooks.loss(steps, "change_policy_loss")
+            metrics |= {name: values.mean() for name, values in own.items()}
+        total = loss = loss.mean()
+        if log_prob is not None and settings.entropy.learn:
+            excess = entropy - settings.entropy.target * self._model.actions
+            total = loss + self._model.head_weight("log_temperature") * excess
+        elif log_prob is None and (cost := settings.policy.saturation_cost):
             total = loss + cost * saturation(outputs[MEAN]).mean()
         gradient_norm = self._actor_optimiser.step(total, lr)
         return metrics | {"loss/policy": loss.detach(), "policy/gradient_norm": gradient_norm}

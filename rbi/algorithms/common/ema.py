@@ -1,6 +1,7 @@
 """Copies of a network's weights that follow it: a moving average, and a target network."""
 
 import copy
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import torch
@@ -32,6 +33,10 @@ class WeightEMA:
             rate = 1 / min(self._span, earlier_updates + 1)
             torch._foreach_lerp_(list(self._mean.values()), list(self._newest.values()), rate)
 
+    def pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Return each of the network's parameters with its average."""
+        return zip(self._newest.values(), self._mean.values(), strict=True)
+
     def state_dict(self) -> dict[str, Tensor]:
         """Return the averages, under the network's own names."""
         return self._mean
@@ -61,3 +66,7 @@ class TargetNetwork(Generic[_Module]):
         torch._foreach_lerp_(self._parameters, self._online_parameters, rate)
         for buffer, online in self._buffers:
             buffer.copy_(online)
+
+    def pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Return each of the online network's parameters with its copy."""
+        return zip(self._online_parameters, self._parameters, strict=True)

@@ -1,22 +1,30 @@
 """The gradient step: clipping, learning rates, a guard against overflow, and the optimiser."""
 
 import math
+from collections.abc import Set
 from dataclasses import field
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from rbi.algorithms.common.optimiser_backends import BUILT_IN, TorchOptimiser, torch_optimiser
 from rbi.interfaces import Progress, Tensors
 from rbi.networks.critics import Critics
 from rbi.networks.network import Network
-from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Positive, Table, settings
+from rbi.settings import (
+    FIXED,
+    SCHEDULED,
+    Discount,
+    Fraction,
+    NonNegative,
+    Positive,
+    Table,
+    settings,
+)
 
 _LARGEST_NORM = 1e18
 """A larger gradient counts as an overflow, since its square has to fit float32."""
-_Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 @settings
@@ -41,13 +49,13 @@ class OptimiserSettings:
     """The learning rate falls linearly to this fraction of `lr` at the end of the run."""
     eps: Positive = 1.5e-4
     """Epsilon, which is added to the denominator of the step, outside the square root."""
-    betas: tuple[_Decay, _Decay] = (0.9, 0.999)
+    betas: tuple[Discount, Discount] = (0.9, 0.999)
     """The decay rates of the moving averages of "adam", or of a class that has `betas`."""
     weight_decay: NonNegative = 0.0
     """Decoupled weight decay, as in AdamW: each step shrinks the weights by this times the rate."""
     max_grad_norm: NonNegative = 0.0
     """Clip the gradient to this global norm; 0 is off."""
-    rmsprop_decay: _Decay = 0.95
+    rmsprop_decay: Discount = 0.95
     """The decay rate of the moving averages of "rmsprop"."""
     rmsprop_centred: Annotated[bool, FIXED] = True
     """"rmsprop" divides by the gradient's standard deviation, not by its root mean square."""
@@ -74,12 +82,16 @@ class Optimiser:
     Its state is tensors only. The settings come from the config, so a resume can change them.
     """
 
-    def __init__(self, network: nn.Module, settings: OptimiserSettings) -> None:
+    def __init__(
+        self, network: nn.Module, settings: OptimiserSettings, further: Tensors | None = None
+    ) -> None:
+        """It trains the parameters of `network`, and any `further` ones by name."""
         self._max_grad_norm = settings.max_grad_norm
-        self._parameters = dict(network.named_parameters())
+        self._parameters = {**dict(network.named_parameters()), **(further or {})}
         groups: dict[float, dict[str, Any]] = {}
         for name, parameter in self._parameters.items():
-            parts = network.parameter_groups(name) if isinstance(network, Network | Critics) else ()
+            has_groups = isinstance(network, Network | Critics) and name not in (further or ())
+            parts = network.parameter_groups(name) if has_groups else ()  # type: ignore[operator]
             scale = math.prod(getattr(settings, f"{part}_lr_scale") for part in parts)
             groups.setdefault(scale, {})[name] = parameter
         backend = BUILT_IN.get(settings.kind, TorchOptimiser)
@@ -105,19 +117,17 @@ class Optimiser:
                 parameter.grad = None
             return torch.where(is_finite, norm, torch.nan)
 
+    def forget(self, parameters: Set[Tensor]) -> None:
+        """Return these parameters' state, such as Adam's moments, to what it was at the start."""
+        names = {name for name, one in self._parameters.items() if one in parameters}
+        for backend in self._by_lr_scale.values():
+            backend.forget(names)
+
     def state_dict(self) -> dict[str, Tensor]:
         """Return the state by `parameter:key`, such as `heads.q.output.bias:exp_avg`."""
-        return {
-            f"{name}:{key}": value
-            for backend in self._by_lr_scale.values()
-            for name, state in backend.state.items()
-            for key, value in state.items()
-        }
+        backends = self._by_lr_scale.values()
+        return {key: value for one in backends for key, value in one.state_dict().items()}
 
     def load_state_dict(self, state: Tensors) -> None:
-        by_parameter: dict[str, dict[str, Tensor]] = {}
-        for full_name, value in state.items():
-            name, _, key = full_name.rpartition(":")
-            by_parameter.setdefault(name, {})[key] = value
         for backend in self._by_lr_scale.values():
-            backend.load(by_parameter)
+            backend.load_state_dict(state)

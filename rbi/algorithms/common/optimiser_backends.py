@@ -7,7 +7,7 @@ GPU never waits for the host, and they avoid the seconds that torch.optim's clas
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -60,11 +60,20 @@ class Adam:
         tensors = (parameters, list(gradients.values()), means, squares, steps)
         self._apply(tensors, lr, clip_divisor, is_finite)
 
-    def load(self, state: Mapping[str, Tensors]) -> None:
+    def forget(self, names: Set[str]) -> None:
+        """Return the state of the named parameters to what it was at the start."""
+        for name in self.state.keys() & names:
+            for value in self.state[name].values():
+                value.zero_()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return _flattened(self.state)
+
+    def load_state_dict(self, state: Tensors) -> None:
         """Take this group's part of a saved `state`."""
-        for name in self.state.keys() & state.keys():
-            for key, value in state[name].items():
-                self.state[name][key].copy_(value)
+        for key, value in self.state_dict().items():
+            if key in state:
+                value.copy_(state[key])
 
     def _apply(
         self,
@@ -120,35 +129,48 @@ class RmsProp(Adam):
         )
 
 
-class TorchOptimiser:
+class TorchOptimiserState:
+    """The state of a torch optimiser as a flat dict. `parameters` names its own, in their order."""
+
+    def __init__(self, optimiser: Any, parameters: Tensors) -> None:
+        self._optimiser, self.parameters = optimiser, parameters
+
+    def forget(self, names: Set[str]) -> None:
+        for name in self.parameters.keys() & names:
+            self._optimiser.state.pop(self.parameters[name], None)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        by_parameter = self._optimiser.state
+        return _flattened(
+            {name: by_parameter.get(one, {}) for name, one in self.parameters.items()}
+        )
+
+    def load_state_dict(self, state: Tensors) -> None:
+        number_of = {name: number for number, name in enumerate(self.parameters)}
+        numbered: dict[int, dict[str, Tensor]] = {}
+        for full_name, value in state.items():
+            name, _, key = full_name.rpartition(":")
+            if name in number_of:
+                numbered.setdefault(number_of[name], {})[key] = value.clone()
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": numbered})
+
+
+class TorchOptimiser(TorchOptimiserState):
     """Any class of torch.optim. On a GPU, the host waits for each gradient to be checked."""
 
     def __init__(self, parameters: Tensors, settings: OptimiserSettings) -> None:
-        self._parameters, self._weight_decay = parameters, settings.weight_decay
-        self._optimiser = torch_optimiser(parameters.values(), settings)
-
-    @property
-    def state(self) -> dict[str, dict[str, Tensor]]:
-        by_parameter = self._optimiser.state
-        return {name: by_parameter.get(one, {}) for name, one in self._parameters.items()}
+        super().__init__(torch_optimiser(parameters.values(), settings), parameters)
+        self._weight_decay = settings.weight_decay
 
     def step(self, lr: float, clip_divisor: Tensor | None, is_finite: Tensor) -> None:
         if not is_finite:
             return
-        for parameter in self._parameters.values():
+        for parameter in self.parameters.values():
             if parameter.grad is not None:
                 parameter.grad /= 1 if clip_divisor is None else clip_divisor
                 parameter *= 1 - lr * self._weight_decay
         self._optimiser.param_groups[0]["lr"] = lr
         self._optimiser.step()
-
-    def load(self, state: Mapping[str, Tensors]) -> None:
-        numbered = {
-            number: {key: value.clone() for key, value in state[name].items()}
-            for number, name in enumerate(self._parameters)
-            if name in state
-        }
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": numbered})
 
 
 BUILT_IN: dict[str, Any] = {"adam": Adam, "rmsprop": RmsProp}
@@ -175,6 +197,10 @@ def torch_optimiser(parameters: Iterable[Tensor], settings: OptimiserSettings) -
         return cls(parameters, lr=settings.lr, **arguments | settings.kwargs)
     except (TypeError, ValueError) as error:
         raise ValueError(f"torch.optim.{kind} refuses its arguments: {error}") from error
+
+
+def _flattened(by_parameter: Mapping[str, Tensors]) -> dict[str, Tensor]:
+    return {f"{name}:{k}": v for name, state in by_parameter.items() for k, v in state.items()}
 
 
 def _flush_subnormals(means: list[Tensor], squares: list[Tensor]) -> None:

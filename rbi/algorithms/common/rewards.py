@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbi.interfaces import Array, Arrays
+from rbi.interfaces import Array, Arrays, Batch
 from rbi.settings import NonNegative, settings
 
 
@@ -33,6 +33,11 @@ def shape_rewards(
     if settings.log_shape:
         reward = reward.sign() * reward.abs().log1p()
     return reward + settings.per_step + settings.at_end * ends, ends
+
+
+def shaped_rewards(batch: Batch, settings: RewardSettings) -> tuple[Tensor, Tensor]:
+    """Return a batch's rewards [T, B] as the `reward.*` settings shape them, and where returns end."""
+    return shape_rewards(batch.reward, batch.terminated, batch.life_lost, settings)
 
 
 def rewards_and_discounts(

@@ -33,7 +33,8 @@ def scheduled_values(settings: Any, progress: Progress) -> dict[str, float]:
     for key, points in settings.schedule.items():
         if points and not key.startswith(f"{CURRICULUM}."):
             start = functools.reduce(getattr, key.split("."), settings)
-            values[key] = value_at(start, points, progress.fraction)
+            value = value_at(start, points, progress.fraction)
+            values[key] = round(value) if key == "n_step" else value
     return values
 
 

@@ -10,7 +10,7 @@ from rbi.algorithms.common.optimiser import OptimiserSettings
 from rbi.algorithms.common.rewards import RewardSettings
 from rbi.algorithms.common.schedules import Schedules
 from rbi.algorithms.common.value_losses import ValueSettings
-from rbi.interfaces import ReplayPlan
+from rbi.interfaces import BatchSpec, ReplayPlan
 from rbi.networks.settings import NetworkSettings
 from rbi.settings import FIXED, SCHEDULED, Count, Fraction, NonNegative, Positive, Size, settings
 
@@ -19,7 +19,7 @@ from rbi.settings import FIXED, SCHEDULED, Count, Fraction, NonNegative, Positiv
 class AgentSettings:
     """Settings of every algorithm."""
 
-    discount: Fraction = 0.99
+    discount: Annotated[Fraction, SCHEDULED] = 0.99
     """The discount factor, gamma."""
     random_shift: Annotated[int, Field(ge=0, le=32)] = 0
     """Augment images in training by a random shift of up to this many pixels each way."""
@@ -62,19 +62,27 @@ class ReplaySettings:
 
 
 @settings
-class OffPolicySettings(AgentSettings):
-    """Settings of Q-learners and of actor-critics."""
+class ReplayAgentSettings(AgentSettings):
+    """Settings of every algorithm that has a replay buffer."""
 
     batch: Size = 512
     """Transitions in a batch; with a sequence.length above 1, sequences."""
     replay_ratio: NonNegative = 0.78
     """Steps trained on for each step acted after the warm-up; with 0, neither side waits."""
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
+    n_step: Annotated[int, Field(ge=1, le=1000), SCHEDULED] = 3
     """Rewards that the TD target sums before it bootstraps."""
-    loss: Literal["huber", "squared"] = "huber"
-    """The loss on the TD error, where value.kind is "scalar"."""
-    value: ValueSettings = field(default_factory=ValueSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+
+    @property
+    def batch_spec(self) -> BatchSpec:
+        """Batches of transitions. If `n_step` has a schedule, they suit its largest value."""
+        scheduled = [round(n_step) for _, n_step in self.schedule.get("n_step", ())]
+        return BatchSpec(
+            batch=self.batch,
+            n_step=max([self.n_step, *scheduled]),
+            all_observations=bool(scheduled),
+            sampler=self.replay.draw,
+        )
 
     @property
     def replay_plan(self) -> ReplayPlan:
@@ -87,6 +95,15 @@ class OffPolicySettings(AgentSettings):
             hindsight=self.replay.hindsight,
             hindsight_steps=self.replay.hindsight_steps,
         )
+
+
+@settings
+class OffPolicySettings(ReplayAgentSettings):
+    """Settings of Q-learners and of actor-critics."""
+
+    loss: Literal["huber", "squared"] = "huber"
+    """The loss on the TD error, where value.kind is "scalar"."""
+    value: ValueSettings = field(default_factory=ValueSettings)
 
 
 def _absolute(path: str) -> str:

@@ -13,12 +13,16 @@ from rbi.interfaces import UNBOUNDED, ActionKind, ActionSpec, AlgorithmBuilder
 
 @dataclass(frozen=True)
 class Preset:
-    """Config values by dotted key: one set for image observations, and one for vectors."""
+    """Config values by dotted key, for each kind of observation."""
 
     images: Mapping[str, Any]
+    """For observations that hold an image."""
     vectors: Mapping[str, Any]
+    """For all others."""
     envs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Values on top of `vectors`, for the environments whose ids match these shell patterns."""
+    grids: Mapping[str, Any] = field(default_factory=dict)
+    """For small images, such as MinAtar's, on top of `images` and of the network that those get."""
 
     def values(self, env_id: str, has_images: bool) -> dict[str, Any]:
         """Return the values that apply to an environment."""
@@ -32,6 +36,14 @@ class Preset:
         """Return a copy with some values changed for some environments."""
         changed = {pattern: {**self.envs.get(pattern, {}), **values} for pattern in patterns}
         return replace(self, envs={**self.envs, **changed})
+
+    def merged(self, other: "Preset") -> Self:
+        """Return a copy with all the values of another preset on top."""
+        merged = self.override(images=other.images, vectors=other.vectors)
+        for pattern in {**self.envs, **other.envs}:
+            merged = merged.for_envs([pattern], {**other.vectors, **other.envs.get(pattern, {})})
+        grids = {key: value for key, value in self.grids.items() if key not in other.images}
+        return replace(merged, grids={**grids, **other.grids})
 
     def override(
         self,
@@ -55,7 +67,8 @@ class AlgorithmSpec:
     """One sentence, for `rbi algorithms`."""
     settings: type
     build: Callable[..., AlgorithmBuilder]
-    """Takes the settings, the spaces, the depth of the frame stack, and maybe an `Extension`."""
+    """Takes the settings, the spaces, the depth of the frame stack, and maybe a function that
+    makes an `Extension`."""
     presets: Mapping[str, Preset]
     action_kinds: tuple[ActionKind, ...] = ("Discrete",)
     max_joint_actions: int | None = None

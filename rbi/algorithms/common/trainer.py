@@ -2,18 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
 
+from rbi.algorithms.common.state import Stateful, load_part
 from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
 from rbi.interfaces import Batch, Preprocess, Progress, Tensors, Update, never
-
-
-class Stateful(Protocol):
-    """Anything with a state dict of tensors, such as a module, an optimiser or a trainer."""
-
-    def state_dict(self) -> Tensors: ...
-
-    def load_state_dict(self, state: Any, /) -> object: ...
 
 
 class BaseTrainer(ABC):
@@ -43,4 +35,4 @@ class BaseTrainer(ABC):
 
     def load_state_dict(self, state: Tensors) -> None:
         for name, part in self.saved.items():
-            part.load_state_dict(strip_prefix(state, name))
+            load_part(part, strip_prefix(state, name), name)

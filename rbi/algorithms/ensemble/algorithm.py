@@ -1,6 +1,6 @@
 """Builds an ensemble from its members' settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rbi.algorithms.common.spec import AlgorithmSpec
 from rbi.algorithms.ensemble.policy import EnsemblePolicy
 from rbi.algorithms.ensemble.settings import EnsembleSettings
 from rbi.algorithms.ensemble.trainer import EnsembleTrainer
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.extension.extension import Extension
 from rbi.interfaces import EXPLORE, DataPlan, Hardware, Spaces
 
 
@@ -25,10 +25,10 @@ class Ensemble:
         settings: EnsembleSettings,
         spaces: Spaces,
         stack: int,
-        extension: Extension | None = None,
+        new_extension: Callable[[], Extension] = Extension,
     ) -> None:
         self._members = {
-            name: ActorCritic(member, spaces, stack, extension)
+            name: ActorCritic(member, spaces, stack, new_extension)
             for name, member in settings.by_member().items()
         }
         first = next(iter(self._members.values()))

@@ -33,11 +33,15 @@ class EnsemblePolicy:
             if (envs := owner == number).any():
                 member_obs = {key: values[envs] for key, values in obs.items()}
                 outputs[name] = member.act(member_obs, strip_prefix(state, name))
-        info = next(iter(outputs.values())).info  # Only a member that acts alone has any.
-        by_owner = np.concatenate([one.action for one in outputs.values()])
-        action = by_owner[np.argsort(np.argsort(owner, kind="stable"))]
+        first, order = next(iter(outputs.values())), np.argsort(np.argsort(owner, kind="stable"))
+        action = np.concatenate([one.action for one in outputs.values()])[order]
+        extras = {
+            name: np.concatenate([one.extras[name] for one in outputs.values()])[order]
+            for name in first.extras
+        }
         states = with_prefixes(**{name: one.state for name, one in outputs.items()})
-        return PolicyOutput(action, {**state, **states}, info=info)
+        # Only a member that acts alone has any info.
+        return PolicyOutput(action, {**state, **states}, extras, first.info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -1,9 +1,11 @@
 """GAIL (Ho and Ermon 2016): PPO whose reward is -log(1 - D), for a discriminator D."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rbi.algorithms.common.spec import AlgorithmSpec
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.extension.extension import Extension
 from rbi.algorithms.gail.discriminator import Discriminator
 from rbi.algorithms.gail.settings import GailSettings
 from rbi.algorithms.gail.trainer import GailTrainer
@@ -32,9 +34,13 @@ class Gail(OnPolicy):
     _settings: GailSettings
 
     def __init__(
-        self, settings: GailSettings, spaces: Spaces, stack: int, extension: Extension | None = None
+        self,
+        settings: GailSettings,
+        spaces: Spaces,
+        stack: int,
+        new_extension: Callable[[], Extension] = Extension,
     ) -> None:
-        super().__init__(settings, spaces, stack, extension)
+        super().__init__(settings, spaces, stack, new_extension)
         self.data = DataPlan(**vars(settings.data), validation=0, learnt_rewards=_no_rewards)
 
     def trainer(self, hardware: Hardware) -> Trainer:

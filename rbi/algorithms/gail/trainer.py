@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rbi.algorithms.common.optimiser import Optimiser, OptimiserSettings
+from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.gail.discriminator import Discriminator, discriminator_loss, imitation_reward
@@ -37,7 +38,8 @@ class GailTrainer(BaseTrainer):
             odds = (expert.terminated.sum() + 1) / (batch.terminated[valid].sum() + 1)
             ending = odds.log() if self._settings.discriminator.absorbing else None
             log_odds = self._discriminator.eval()(steps)
-            reward = imitation_reward(log_odds, batch.terminated, ending, self._settings.discount)
+            gamma = current_settings(self._settings, progress).discount
+            reward = imitation_reward(log_odds, batch.terminated, ending, gamma)
         inputs = {**batch.inputs, "last_reward": torch.zeros_like(batch.inputs["last_reward"])}
         batch = replace(batch, inputs=inputs, reward=reward)
         update = self._agent.update(batch, progress, should_stop)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rbi.algorithms.common.policy_improvement import ImprovementSettings
 from rbi.algorithms.common.settings import AgentSettings, DataSettings
-from rbi.settings import FIXED, SCHEDULED, NonNegative, Size, settings
+from rbi.settings import FIXED, SCHEDULED, Fraction, NonNegative, Size, settings
 
 
 @settings
@@ -22,6 +22,8 @@ class SplitDataSettings(DataSettings):
 class OfflineSettings(AgentSettings):
     """Settings of learning from observations. Each step that is trained on counts to `steps`."""
 
+    discount: Fraction = 0.99
+    """The discount factor, gamma."""
     batch: Size = 32
     """Steps in a batch."""
     value_weight: Annotated[NonNegative, SCHEDULED] = 1.0

@@ -1,17 +1,18 @@
 """Builds an on-policy algorithm from its settings, and lists the family for the registry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from rbi.algorithms.common.spec import AlgorithmSpec, Preset
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.extension.extension import Extension
+from rbi.algorithms.extension.trainer import extended
+from rbi.algorithms.extension.training import TrainingHooks
 from rbi.algorithms.on_policy import a2c, ppo
 from rbi.algorithms.on_policy.actions import action_distribution
 from rbi.algorithms.on_policy.policy import StochasticPolicy
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.errors import RbiError
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces, Trainer
 from rbi.networks.heads import Head
 from rbi.networks.network import Network
@@ -29,15 +30,14 @@ class OnPolicy:
         settings: OnPolicySettings,
         spaces: Spaces,
         stack: int,
-        extension: Extension | None = None,
+        new_extension: Callable[[], Extension] = Extension,
     ) -> None:
-        if extension and extension.overrides("policy"):
-            raise RbiError(
-                f"{extension.base} has to act by the policy that it trains, so {extension.name} "
-                "can't have a `policy`. Remove that, or take a Q-learner as its base."
-            )
+        extension = new_extension()
+        extension.refuse("policy", "an on-policy base has to act by the policy that it trains.")
+        extension.refuse("change_target", "an on-policy base has no TD target. Use `loss`.")
+        extension.refuse("change_policy_loss", "it is for actor-critics. Use `loss`.")
         self._settings, self._spaces, self._stack = settings, spaces, stack
-        self._extension = extension
+        self._new_extension = new_extension
         self._actions = action_distribution(spaces.actions, settings.initial_log_std)
         self.eval_modes: Sequence[str] = (settings.eval_mode,)
         self.batch_spec = BatchSpec(
@@ -49,17 +49,19 @@ class OnPolicy:
         )
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> StochasticPolicy:
-        return self.policy_type(self._settings, self._network(hardware), self._actions, mode, rng)
+        network, extension = self._network(hardware)
+        return self.policy_type(self._settings, network, self._actions, mode, rng, extension)
 
     def trainer(self, hardware: Hardware) -> Trainer:
-        network = self._network(hardware)
-        return ppo.PPOTrainer(self._settings, network, self._actions, self._extension)
+        hooks = TrainingHooks(partial(self._network, hardware), hardware.device)
+        return extended(ppo.PPOTrainer(self._settings, self._actions, hooks), hooks)
 
-    def _network(self, hardware: Hardware) -> Network:
-        heads = self._actions.heads | {"value": partial(Head, outputs=1, gain=1)}
-        if self._extension:
-            heads = self._extension.add_heads(heads, self._spaces.actions.size)
-        return Network(self._spaces, self._stack, self._settings.network, heads, hardware)
+    def _network(self, hardware: Hardware) -> tuple[Network, Extension]:
+        extension, value_head = self._new_extension(), partial(Head, outputs=1, gain=1)
+        heads = self._actions.heads | {"value": value_head}
+        heads = extension.add_heads(heads, self._spaces.actions.size, value_head)
+        network = Network(self._spaces, self._stack, self._settings.network, heads, hardware)
+        return extension.build_modules(network), extension
 
 
 def _spec(summary: str, presets: Mapping[str, Preset]) -> AlgorithmSpec:

@@ -4,7 +4,10 @@ import numpy as np
 import torch
 
 from rbi.algorithms.common.rewards import rewards_and_discounts
+from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.common.tensor_dict import strip_prefix
+from rbi.algorithms.extension.acting import ActingHooks
+from rbi.algorithms.extension.extension import Extension
 from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.interfaces import EXPLORE, Array, Arrays, PolicyOutput, Progress, Tensors
@@ -21,26 +24,34 @@ class StochasticPolicy:
         actions: ActionDistribution,
         mode: str,
         rng: np.random.Generator,
+        extension: Extension,
     ) -> None:
+        self._run_settings, self._hooks = settings, ActingHooks(extension, mode == EXPLORE)
         self._settings, self._network, self._actions = settings, network.eval(), actions
         self._explores, self._rng = mode == EXPLORE, None if mode == "greedy" else rng
         self._return_variance = torch.ones(())
 
     def load(self, weights: Tensors, progress: Progress) -> None:
-        self._network.load_state_dict(strip_prefix(weights, "network"))
+        self._network.load_state_dict(strip_prefix(self._hooks.load(weights, progress), "network"))
+        self._settings = current_settings(self._run_settings, progress)
         self._return_variance = weights["returns.variance"]
 
     def initial_state(self, rank: Array) -> Arrays:
         count = len(rank)
-        return {"return_so_far": np.zeros(count, np.float32), **self._network.initial_state(count)}
+        return {
+            "return_so_far": np.zeros(count, np.float32),
+            **self._network.initial_state(count),
+            **self._hooks.initial_state(count),
+        }
 
     @torch.inference_mode()
     def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
-        heads = self._actions.heads if self._explores else None
+        heads = self._actions.heads if self._explores and not self._hooks.keeps_state else None
         outputs, hidden_state = self._network.step(obs, state, heads)
+        _, own_state, stored = self._hooks.observe_step(obs, state, outputs)
         action = self._actions.sample(outputs, self._rng)
         log_prob = self._actions.log_prob(outputs, action)
-        extras = {"log_prob": log_prob.numpy(), **{name: state[name] for name in hidden_state}}
+        extras = {"log_prob": log_prob.numpy(), **stored, **{n: state[n] for n in hidden_state}}
         so_far = self._settings.discount * state["return_so_far"] * ~obs["first"]
         so_far = so_far + obs["last_reward"]
         if self._settings.normalise_rewards:  # Only the actor sees an episode from its start.
@@ -49,7 +60,8 @@ class StochasticPolicy:
         if not self._explores:
             probs = self._actions.probs(outputs)
             info = {"value": outputs["value"][:, 0].numpy(), "policy": probs.numpy()}
-        return PolicyOutput(action.numpy(), {"return_so_far": so_far, **hidden_state}, extras, info)
+        next_state = {"return_so_far": so_far, **hidden_state, **own_state}
+        return PolicyOutput(action.numpy(), next_state, extras, info)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -9,6 +9,7 @@ With Â the advantage from GAE, standardised within each minibatch, and H the po
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -17,9 +18,9 @@ from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.common.spec import Preset
 from rbi.algorithms.on_policy.rollout import Rollout
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.algorithms.on_policy.trainer import OnPolicyTrainer, PolicySteps, update_metrics
-from rbi.interfaces import Batch, Progress, Tensors, Update, never
-from rbi.ops.losses import clipped_policy_loss, clipped_value_loss, standardised
+from rbi.algorithms.on_policy.trainer import OnPolicyTrainer, update_metrics
+from rbi.interfaces import Batch, Progress, Update, never
+from rbi.ops.losses import clipped_policy_loss, clipped_value_loss, standardised, td_loss
 
 
 class PPOTrainer(OnPolicyTrainer):
@@ -29,24 +30,24 @@ class PPOTrainer(OnPolicyTrainer):
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         settings = current_settings(self._settings, progress)
-        if self._extension:
-            self._extension.follow_schedules(progress)
-        rollout, history = self._estimate_advantages(batch), []
+        if not batch.action.is_floating_point():
+            batch = replace(batch, action=batch.action.long())
+        (rollout, reward_metrics), history = self._estimate_advantages(batch, settings), []
         for minibatch in rollout.minibatches(settings.epochs, settings.minibatches):
-            inputs = self._network.prepare(minibatch.inputs, settings.random_shift)
-            outputs = self._network(inputs, minibatch.hidden_state)
-            loss, metrics = self.loss(outputs, minibatch, settings)
+            loss, metrics = self.loss(batch, minibatch, settings)
             gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
             history.append(metrics | {"loss/gradient_norm": gradient_norm})
             if should_stop():
                 break
         self._update_normaliser(rollout, progress)
-        return Update(update_metrics(rollout, history))
+        return Update({**update_metrics(rollout, history), **reward_metrics})
 
     def loss(
-        self, outputs: Tensors, steps: Rollout, settings: OnPolicySettings
+        self, batch: Batch, steps: Rollout, settings: OnPolicySettings
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the mean loss of a minibatch's valid steps [T, B], and its metrics."""
+        inputs = self._hooks.inputs(steps.inputs, settings.random_shift)
+        outputs = self._network(inputs, steps.hidden_state)
         log_prob, entropy = self._actions.log_prob_and_entropy(outputs, steps.action)
         log_ratio = torch.where(steps.valid, log_prob - steps.old_log_prob, 0)
         advantage, value = steps.advantage, outputs["value"][..., 0]
@@ -60,12 +61,14 @@ class PPOTrainer(OnPolicyTrainer):
             policy_loss = -log_prob * advantage
         target = steps.value_target
         value_loss = clipped_value_loss(value, steps.old_value, target, settings.value_clip)
+        for name, head_target in steps.head_targets.items():
+            value_loss = value_loss + td_loss(outputs[name][..., 0], head_target, huber=False)
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
 
-        if self._extension:
-            terms = (steps.action, log_prob, log_ratio, entropy, advantage, value, target, loss)
-            loss, _, custom_metrics = self._extension.loss(PolicySteps(outputs, *terms))
-            metrics |= custom_metrics
+        terms = {"log_prob": log_prob, "log_ratio": log_ratio, "entropy": entropy, "loss": loss}
+        terms |= {"advantage": advantage, "value": value, "target": target}
+        loss, _, own_metrics = self._changed_loss(batch, steps, inputs, outputs, **terms)
+        metrics |= own_metrics
         metrics |= {"loss/policy": policy_loss, "loss/value": value_loss, "loss/total": loss}
         weight = steps.valid / steps.valid.sum()
         return (loss * weight).sum(), {k: (v.detach() * weight).sum() for k, v in metrics.items()}

@@ -1,7 +1,8 @@
 """On-policy steps with their advantages, and their division into minibatches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,6 +25,10 @@ class Rollout:
     value_target: Tensor
     hidden_state: Tensor | None = None
     """[B, ...], at the first step."""
+    head_targets: Tensors = field(default_factory=dict)
+    """The value targets of any further value heads."""
+    index: Tensors = field(default_factory=dict)
+    """If a user's loss needs them, each step's `time` and `window` in the batch."""
 
     def minibatches(self, epochs: int, count: int) -> Iterator["Rollout"]:
         """Yield `count` shuffled minibatches for each epoch.
@@ -46,9 +51,9 @@ class Rollout:
         return self._map(lambda values: values[:, env], hidden_state[env])
 
     def _map(self, select: Callable[[Tensor], Tensor], hidden_state: Tensor | None) -> "Rollout":
-        per_step = {k: v for k, v in vars(self).items() if k not in ("inputs", "hidden_state")}
-        return Rollout(
-            inputs={name: select(values) for name, values in self.inputs.items()},
-            hidden_state=hidden_state,
-            **{name: select(values) for name, values in per_step.items()},
-        )
+        per_step: dict[str, Any] = {
+            name: select(v) if isinstance(v, Tensor) else {k: select(x) for k, x in v.items()}
+            for name, v in vars(self).items()
+            if name != "hidden_state"
+        }
+        return Rollout(hidden_state=hidden_state, **per_step)

@@ -1,19 +1,23 @@
 """Builds a Q-learner from its settings, and lists the family for the registry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rbi.algorithms.common.spec import AlgorithmSpec, Preset
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.extension.extension import Extension
+from rbi.algorithms.extension.trainer import extended
+from rbi.algorithms.extension.training import TrainingHooks
 from rbi.algorithms.q_learning import ape, distributional, dqn, r2d2, rbi, rbi_rnn
 from rbi.algorithms.q_learning.policy import QPolicy
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.algorithms.q_learning.settings import QSettings, RbiSettings
 from rbi.algorithms.q_learning.trainer import QTrainer
 from rbi.errors import RbiError
-from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
+from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces, Trainer
+from rbi.networks.heads import Head
 from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
 
@@ -24,39 +28,47 @@ class QLearning:
     data: DataPlan | None = None
 
     def __init__(
-        self, settings: QSettings, spaces: Spaces, stack: int, extension: Extension | None = None
+        self,
+        settings: QSettings,
+        spaces: Spaces,
+        stack: int,
+        new_extension: Callable[[], Extension] = Extension,
     ) -> None:
-        self._spaces, self._stack, self._extension = spaces, stack, extension
-        self._joint = JointActions(spaces.actions)
-        self.batch_spec = _batch_spec(settings)
+        self._spaces, self._stack, self._new_extension = spaces, stack, new_extension
+        self._joint, extension = JointActions(spaces.actions), new_extension()
+        extension.refuse("change_policy_loss", "it is for actor-critics. Use `loss`.")
+        self.batch_spec = extension.off_policy_batches(_batch_spec(settings))
         self.replay: ReplayPlan | None = None if self.batch_spec.on_policy else settings.replay_plan
-        self._rule = _rule(settings, on_sequences=self.batch_spec.unrolled)
+        self._rule = _rule(settings, self.batch_spec.unrolled)(settings, extension.value_heads)
         self.eval_modes: Sequence[str] = self._rule.eval_modes
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> QPolicy:
-        return QPolicy(self._rule, self._network(hardware), self._joint, mode, rng, self._extension)
+        network, extension = self._network(hardware)
+        return QPolicy(self._rule, network, self._joint, mode, rng, extension)
 
-    def trainer(self, hardware: Hardware) -> QTrainer:
-        network = self._network(hardware)
-        return QTrainer(self._rule, network, self._joint, self.batch_spec, self._extension)
+    def trainer(self, hardware: Hardware) -> Trainer:
+        hooks = TrainingHooks(partial(self._network, hardware), hardware.device)
+        return extended(QTrainer(self._rule, self._joint, self.batch_spec, hooks), hooks)
 
-    def _network(self, hardware: Hardware) -> Network:
-        heads = self._rule.heads(self._joint.count)
-        if self._extension:
-            heads = self._extension.add_heads(heads, self._joint.count)
+    def _network(self, hardware: Hardware) -> tuple[Network, Extension]:
+        extension, actions = self._new_extension(), self._joint.count
+        heads = extension.add_heads(
+            self._rule.heads(actions), actions, partial(Head, outputs=actions)
+        )
         settings = self._rule.settings.network
-        return Network(self._spaces, self._stack, settings, heads, hardware, self._joint)
+        network = Network(self._spaces, self._stack, settings, heads, hardware, self._joint)
+        return extension.build_modules(network), extension
 
 
-def _rule(settings: QSettings, on_sequences: bool) -> QRule:
+def _rule(settings: QSettings, on_sequences: bool) -> type[QRule]:
     if isinstance(settings, RbiSettings):
-        return rbi_rnn.RecurrentRbi(settings) if on_sequences else rbi.Rbi(settings)
-    return r2d2.R2D2(settings) if on_sequences else ape.ApeX(settings)
+        return rbi_rnn.RecurrentRbi if on_sequences else rbi.Rbi
+    return r2d2.R2D2 if on_sequences else ape.ApeX
 
 
 def _batch_spec(settings: QSettings) -> BatchSpec:
     replay, sequence = settings.replay, settings.sequence
-    spec = BatchSpec(batch=settings.batch, n_step=settings.n_step, sampler=replay.draw)
+    spec = settings.batch_spec
     unrolled = settings.network.lstm > 0 or sequence.length > 1 or spec.on_policy
     if replay.hindsight and unrolled:
         raise RbiError(

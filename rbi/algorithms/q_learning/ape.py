@@ -19,7 +19,6 @@ from rbi.algorithms.common.spec import Preset
 from rbi.algorithms.q_learning import presets as shared
 from rbi.algorithms.q_learning.batch import QBatch, forward_next
 from rbi.algorithms.q_learning.rule import QLoss, QRule
-from rbi.algorithms.q_learning.settings import QSettings
 from rbi.interfaces import Tensors
 from rbi.networks.network import Network
 from rbi.ops.distributional import ValueDistribution
@@ -30,14 +29,12 @@ from rbi.ops.losses import double_q_target, td_priority
 class ApeX(QRule):
     """Double Q-learning on n-step transitions."""
 
-    def __init__(self, settings: QSettings) -> None:
-        super().__init__(settings)
-        self.next_heads = ("q",) if settings.double else ()
+    @property
+    def next_heads(self) -> Collection[str]:
+        return ("q", *self.value_heads) if self.settings.double else ()
 
-    def loss(
-        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
-    ) -> QLoss:
-        next_outputs = forward_next(online, batch, next_heads)
+    def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
+        next_outputs = forward_next(online, batch, self.next_heads)
         outputs = online(batch.inputs)
         td_target = self.td_target(batch, next_outputs)
         q_loss = self.values.loss(outputs, batch.action, td_target)
@@ -45,18 +42,25 @@ class ApeX(QRule):
 
     def td_target(self, batch: QBatch, next_outputs: Tensors) -> ValueDistribution:
         """Return y [L, B, N]. Without `double`, the target network also chooses the action."""
-        next_q = (next_outputs if self.settings.double else batch.next_target_outputs)["q"]
+        next_q = self._ranking(next_outputs or batch.next_target_outputs)
         next_values = self.values.distribution(batch.next_target_outputs)
         return double_q_target(batch.reward, batch.discount, next_q, next_values)
+
+    def next_policy(self, batch: QBatch, next_outputs: Tensors) -> Tensor:
+        return greedy(self._ranking(next_outputs or batch.next_target_outputs))
 
     def step_priority(self, td_error: Tensor, value: Tensor) -> Tensor:
         return td_priority(td_error, self.settings.replay.priority_floor)
 
     def policy(self, outputs: Tensors, mode: str) -> Tensor:
-        return greedy(outputs["q"])
+        return greedy(self._ranking(outputs))
 
     def state_value(self, q: Tensor, extras: Tensors) -> Tensor:
         return q.amax(dim=-1)
+
+    def _ranking(self, outputs: Tensors) -> Tensor:
+        """Return values [..., A] in the order of `q_values`. Rescaling alone keeps that order."""
+        return self.q_values(outputs) if self.value_heads else outputs["q"]
 
 
 _PAPER = {

@@ -3,7 +3,7 @@
 L is the number of trained steps in each window: 1 for transitions, more for sequences.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rbi.interfaces import HIDDEN_STATE, Batch, Tensors
 from rbi.networks.network import Network
+from rbi.ops.returns import NStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,11 @@ class QBatch:
     """[L, B, ...], what the actor stored."""
     next_target_outputs: Tensors
     """[L, B, ...], the target network's outputs at s'."""
+    head_returns: Mapping[str, NStep]
+    """The n-step returns of any further value heads."""
+    reward_metrics: Tensors
     raw: Batch
+    """The batch as it came, but with joint actions, and without the observations of the burn-in."""
 
 
 @torch.no_grad()
@@ -81,6 +86,7 @@ def padded(batch: Batch, steps: int) -> Batch:
 
     return replace(
         batch,
+        action=pad(batch.action),
         reward=pad(batch.reward),
         terminated=pad(batch.terminated),
         life_lost=pad(batch.life_lost),

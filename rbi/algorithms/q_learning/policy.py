@@ -7,7 +7,9 @@ from torch import Tensor
 from rbi.algorithms.common.exploration import apex_epsilon, epsilon_greedy, uniform_policy
 from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.schedules import current_settings
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.common.transitions import n_step_returns
+from rbi.algorithms.extension.acting import ActingHooks
+from rbi.algorithms.extension.extension import Extension
 from rbi.algorithms.q_learning.rule import QRule
 from rbi.interfaces import (
     BEHAVIOURAL,
@@ -35,18 +37,17 @@ class QPolicy:
         joint: JointActions,
         mode: str,
         rng: np.random.Generator,
-        extension: Extension | None,
+        extension: Extension,
     ) -> None:
         self._rule, self._network, self._mode, self._rng = rule, network.eval(), mode, rng
         self._run_settings, self._extension = rule.settings, extension
+        self._hooks = ActingHooks(extension, mode == EXPLORE)
         self._joint, self._progress = joint, Progress()
 
     def load(self, weights: Tensors, progress: Progress) -> None:
-        self._network.load_state_dict(weights)
-        self._progress = progress
-        self._rule = type(self._rule)(current_settings(self._run_settings, progress))
-        if self._extension:
-            self._extension.follow_schedules(progress)
+        self._network.load_state_dict(self._hooks.load(weights, progress))
+        self._progress, settings = progress, current_settings(self._run_settings, progress)
+        self._rule = type(self._rule)(settings, self._extension.value_heads)
 
     def initial_state(self, rank: Array) -> Arrays:
         return {
@@ -54,6 +55,7 @@ class QPolicy:
             "score": np.zeros(len(rank)),
             "repeats": np.zeros(len(rank), np.int64),
             **self._network.initial_state(len(rank)),
+            **self._hooks.initial_state(len(rank)),
         }
 
     @torch.inference_mode()
@@ -61,7 +63,9 @@ class QPolicy:
         exploration, explores = self._rule.settings.exploration, self._mode == EXPLORE
         with sampling(self._rng if explores else None):
             outputs, hidden_state = self._network.step(obs, state)
-        pi, uniform = self._probs(outputs, self._mode).numpy(), uniform_policy(outputs).numpy()
+        outputs, own_state, stored = self._hooks.observe_step(obs, state, outputs)
+        probs = self._probs(outputs, self._mode)
+        pi, uniform = probs.numpy(), uniform_policy(outputs).numpy()
         if explores and self._progress.updates < exploration.random_updates:
             pi = uniform
         score = np.where(obs["first"], 0, state["score"] + obs["last_reward"])
@@ -76,19 +80,20 @@ class QPolicy:
         )
         return PolicyOutput(
             action=self._joint.action(action),
-            state={**state, **hidden_state, "score": score, "repeats": repeats},
-            extras={**self._rule.extras(pi), **{name: state[name] for name in hidden_state}},
-            info={"q": outputs["q"].numpy()} if explores else self._eval_info(outputs),
+            state={**state, **hidden_state, **own_state, "score": score, "repeats": repeats},
+            extras={**self._rule.extras(pi), **stored, **{n: state[n] for n in hidden_state}},
+            info={"q": outputs["q"].numpy()} if explores else self._eval_info(outputs, probs),
         )
 
     def priorities(self, windows: Arrays) -> Array | None:
         """Return first priorities [B] from the Q-values that were computed to act, as in Ape-X."""
         rule = self._rule
-        if rule.settings.replay.priority_from == "loss":
+        changes_rewards = self._extension.overriding("change_rewards")
+        if rule.settings.replay.priority_from == "loss" or changes_rewards:
             return None
         batch = Batch.from_fields({name: torch.from_numpy(v) for name, v in windows.items()})
-        reward, discount, horizon = rule.n_step_return(batch)
-        q, length = batch.extras["q"], len(reward)
+        q, length = batch.extras["q"], rule.settings.sequence.length
+        reward, discount, horizon = n_step_returns(batch, rule.settings, length)
         next_value = rule.state_value(rule.transform.inverse(q), batch.extras)
         # Nothing acts on a truncated episode's last observation, so the one before stands in.
         next_value = torch.where(batch.valid, next_value, next_value.roll(1, dims=0))
@@ -104,15 +109,14 @@ class QPolicy:
 
     def _probs(self, outputs: Tensors, mode: str) -> Tensor:
         probs = self._rule.policy(outputs, mode)
-        if self._extension is None or mode == BEHAVIOURAL:
-            return probs
-        return self._extension.policy(outputs, probs, mode == EXPLORE)
+        return probs if mode == BEHAVIOURAL else self._hooks.probabilities(outputs, probs)
 
-    def _eval_info(self, outputs: Tensors) -> Arrays:
-        by_mode = {mode: self._probs(outputs, mode) for mode in self._rule.eval_modes}
-        shown = {"beta" if mode == BEHAVIOURAL else "policy": pi for mode, pi in by_mode.items()}
+    def _eval_info(self, outputs: Tensors, pi: Tensor) -> Arrays:
+        others = {mode for mode in self._rule.eval_modes if mode != self._mode}
+        by_mode = {self._mode: pi} | {mode: self._probs(outputs, mode) for mode in others}
+        shown = {"beta" if mode == BEHAVIOURAL else "policy": v for mode, v in by_mode.items()}
         q = self._rule.transform.inverse(outputs["q"])
-        return eval_info({**outputs, "q": q}, by_mode[self._mode], shown)
+        return eval_info({**outputs, "q": q}, pi, shown)
 
     def _epsilon(self, rank: Array, score: Array) -> Array:
         """Return the probability [E] of a random action in each environment."""

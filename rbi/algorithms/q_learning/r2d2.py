@@ -8,8 +8,6 @@ network each burn in from that state, without a gradient. Then, in the notation 
     priority    η·maxₜ|δₜ| + (1 - η)·meanₜ|δₜ|, with δ = y - Q(s, a)
 """
 
-from collections.abc import Collection
-
 from torch import Tensor
 
 from rbi.algorithms.common.spec import Preset
@@ -23,11 +21,9 @@ from rbi.networks.network import Network
 class R2D2(ApeX):
     """Double Q-learning on sequences."""
 
-    def loss(
-        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
-    ) -> QLoss:
+    def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         hidden_state = burn_in(online, batch)
-        outputs, next_outputs = unroll(online, batch, hidden_state, bool(next_heads))
+        outputs, next_outputs = unroll(online, batch, hidden_state, self.settings.double)
         td_target = self.td_target(batch, next_outputs)  # This applies h⁻¹,
         q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
         return QLoss(outputs, next_outputs, td_target, q_loss)

@@ -11,7 +11,6 @@ Q⁻ the target network and w the importance weight:
     priority    |y - Q(s, a)|
 """
 
-from collections.abc import Collection
 from functools import partial
 
 import torch
@@ -20,7 +19,7 @@ from torch import Tensor
 from rbi.algorithms.common.policy_improvement import improved_policy, improvement_metrics
 from rbi.algorithms.common.spec import Preset
 from rbi.algorithms.q_learning import presets as shared
-from rbi.algorithms.q_learning.batch import QBatch, forward_next
+from rbi.algorithms.q_learning.batch import QBatch
 from rbi.algorithms.q_learning.rule import QLoss, QRule
 from rbi.algorithms.q_learning.settings import RbiSettings
 from rbi.interfaces import BEHAVIOURAL, EXPLORE, Array, Arrays, Progress, Tensors
@@ -36,24 +35,21 @@ class Rbi(QRule):
 
     settings: RbiSettings
 
-    def __init__(self, settings: RbiSettings) -> None:
-        super().__init__(settings)
-        self.eval_modes = settings.rbi.eval_modes
+    @property
+    def eval_modes(self) -> tuple[str, ...]:
+        return self.settings.rbi.eval_modes
 
-    def loss(
-        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
-    ) -> QLoss:
-        next_outputs = forward_next(online, batch, next_heads)
+    def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         outputs = online(batch.inputs)
         td_target = self.td_target(batch)
         q_loss = self.values.loss(outputs, batch.action, td_target)
         policy_loss, metrics = self.policy_loss(outputs, batch, weight)
-        return QLoss(outputs, next_outputs, td_target, q_loss, policy_loss, metrics)
+        return QLoss(outputs, {}, td_target, q_loss, policy_loss, metrics)
 
     def td_target(self, batch: QBatch) -> ValueDistribution:
         """Return y [L, B, A * N], under the policy that `rbi.target_policy` names."""
         next_values = self.values.distribution(batch.next_target_outputs)
-        next_pi = self._next_policy(batch)
+        next_pi = self.next_policy(batch, {})
         return losses.expected_q_target(batch.reward, batch.discount, next_pi, next_values)
 
     def policy_loss(
@@ -93,8 +89,7 @@ class Rbi(QRule):
         # Not (1 - rank)·high_score, which would reverse the order of the ranks below 0.
         return score >= progress.high_score - rank * abs(progress.high_score)
 
-    def _next_policy(self, batch: QBatch) -> Tensor:
-        """Return the policy [L, B, A] that the TD target takes at the bootstrap state."""
+    def next_policy(self, batch: QBatch, next_outputs: Tensors) -> Tensor:
         source = self.settings.rbi.target_policy
         pi = self.policy(batch.next_target_outputs, BEHAVIOURAL if source == "network" else EXPLORE)
         if source != "stored":
@@ -116,7 +111,7 @@ class Rbi(QRule):
         return weight / (weight * batch.valid).max().clamp(min=torch.finfo(weight.dtype).tiny)
 
     def _in_reward_units(self, outputs: Tensors) -> Tensors:
-        return {**outputs, "q": self.transform.inverse(outputs["q"].detach())}
+        return {**outputs, "q": self.q_values(outputs).detach()}
 
 
 _PAPER = {

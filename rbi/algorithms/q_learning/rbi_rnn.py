@@ -9,8 +9,6 @@ The policy and the Q network burn in from the actor's stored hidden states. Then
 The mean over actions is taken in the units of the rewards, since h is not linear.
 """
 
-from collections.abc import Collection
-
 from torch import Tensor
 
 from rbi.algorithms.q_learning import r2d2
@@ -23,15 +21,13 @@ from rbi.networks.network import Network
 class RecurrentRbi(Rbi):
     """RBI on sequences."""
 
-    def loss(
-        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
-    ) -> QLoss:
+    def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         hidden_state = burn_in(online, batch)
-        outputs, next_outputs = unroll(online, batch, hidden_state, bool(next_heads))
+        outputs, _ = unroll(online, batch, hidden_state, with_next=False)
         td_target = self.td_target(batch)  # This applies h⁻¹,
         q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
         policy_loss, metrics = self.policy_loss(outputs, batch, weight)
-        return QLoss(outputs, next_outputs, td_target, q_loss, policy_loss, metrics)
+        return QLoss(outputs, {}, td_target, q_loss, policy_loss, metrics)
 
 
 _PAPER_IMAGES = {

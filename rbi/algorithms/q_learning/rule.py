@@ -1,23 +1,21 @@
 """What a Q-learner has to define, and what all of them share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from torch import Tensor, nn
 
-from rbi.algorithms.common.rewards import shape_rewards
 from rbi.algorithms.common.value_losses import VALUE_KINDS
 from rbi.algorithms.q_learning.batch import QBatch
 from rbi.algorithms.q_learning.settings import QSettings
-from rbi.interfaces import Array, Arrays, Batch, Progress, Tensors
+from rbi.interfaces import Array, Arrays, Progress, Tensors, ValueHead
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.network import HeadFactory, Network
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.distributional import ValueDistribution
 from rbi.ops.losses import sequence_priority
-from rbi.ops.returns import NStep, n_step_return
 from rbi.ops.values import ValueTransform
 
 
@@ -41,22 +39,29 @@ class QRule(ABC):
     It has no state, so actors and the learner apply the very same rule.
     """
 
-    eval_modes: tuple[str, ...] = ("greedy",)
-    next_heads: Collection[str] = ()
-    """The online network's heads that the loss reads at the bootstrap state."""
-
-    def __init__(self, settings: QSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: QSettings, value_heads: Mapping[str, ValueHead]) -> None:
+        self.settings, self.value_heads = settings, value_heads
         self.transform = ValueTransform(settings.rescale_eps * settings.rescale_values)
         self.values = VALUE_KINDS[settings.value.kind](
             settings.value, self.transform, settings.loss
         )
 
+    @property
+    def eval_modes(self) -> tuple[str, ...]:
+        return ("greedy",)
+
+    @property
+    def next_heads(self) -> Collection[str]:
+        """The online network's heads that the loss reads at the bootstrap state."""
+        return ()
+
     @abstractmethod
-    def loss(
-        self, online: Network, batch: QBatch, weight: Tensor, next_heads: Collection[str]
-    ) -> QLoss:
+    def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         """Compute the losses of a batch whose importance weights are `weight` [B]."""
+
+    @abstractmethod
+    def next_policy(self, batch: QBatch, next_outputs: Tensors) -> Tensor:
+        """Return the policy [L, B, A] that the TD target takes at the bootstrap state."""
 
     @abstractmethod
     def policy(self, outputs: Tensors, mode: str) -> Tensor:
@@ -89,13 +94,12 @@ class QRule(ABC):
         """Return whether epsilon-greedy applies in episodes whose scores so far are `score` [E]."""
         return True
 
-    def n_step_return(self, batch: Batch) -> NStep:
-        """Shape a batch's rewards, and sum n of them from each trained step."""
-        settings = self.settings
-        reward, ends = shape_rewards(
-            batch.reward, batch.terminated, batch.life_lost, settings.reward
-        )
-        return n_step_return(reward, ends, batch.valid, settings.discount, settings.n_step)
+    def q_values(self, outputs: Tensors) -> Tensor:
+        """Return Q [..., A] in the units of the rewards, plus any further value heads' shares."""
+        q = self.transform.inverse(outputs["q"])
+        for name, head in self.value_heads.items():
+            q = q + head.weight * outputs[name]
+        return q
 
     def priority(self, td_error: Tensor, value: Tensor, valid: Tensor) -> Tensor:
         """Return the replay priority [B] of windows, from their valid steps [L, B]."""

@@ -1,7 +1,7 @@
 """The trainer of all Q-learners: it turns a rule's losses into a gradient step and priorities."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,58 +13,32 @@ from rbi.algorithms.common.optimiser import Optimiser
 from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
-from rbi.algorithms.extension import Extension
+from rbi.algorithms.common.transitions import two_ends
+from rbi.algorithms.extension.training import ChangedLoss, Trained, TrainingHooks, leading
 from rbi.algorithms.q_learning.batch import QBatch, burn_in, padded, unroll
 from rbi.algorithms.q_learning.rule import QLoss, QRule
+from rbi.algorithms.q_learning.settings import QSettings
+from rbi.algorithms.q_learning.steps import QSteps
 from rbi.interfaces import Arrays, Batch, BatchSpec, Preprocess, Progress, Tensors, Update, never
 from rbi.networks.joint_actions import JointActions
-from rbi.networks.network import Network
+from rbi.networks.network import FEATURES, Network
 from rbi.networks.noise import forked_rng, sampling
-from rbi.ops.values import of_action
-
-
-@dataclass(frozen=True, kw_only=True)
-class QSteps:
-    """What a user's `loss` is given, each [L, B, ...]. See docs/how-to/own-algorithm.md."""
-
-    outputs: Tensors
-    next_outputs: Tensors
-    next_target_outputs: Tensors
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    value: Tensor
-    target: Tensor
-    loss: Tensor
-
-    @property
-    def later(self) -> Tensors:
-        """An alias of `next_outputs`."""
-        return self.next_outputs
-
-    @property
-    def target_later(self) -> Tensors:
-        """An alias of `next_target_outputs`."""
-        return self.next_target_outputs
+from rbi.ops.distributional import ValueDistribution
+from rbi.ops.values import expected_value, of_action
 
 
 class QTrainer(BaseTrainer):
     """Owns the online and the target network, and takes one gradient step for each batch."""
 
     def __init__(
-        self,
-        rule: QRule,
-        network: Network,
-        joint: JointActions,
-        batch_spec: BatchSpec,
-        extension: Extension | None,
+        self, rule: QRule, joint: JointActions, batch_spec: BatchSpec, hooks: TrainingHooks
     ) -> None:
-        self._rule, self._settings, self._joint = rule, rule.settings, joint
-        self._batch_spec, self._extension = batch_spec, extension
+        network: Network = hooks.model
+        self._rule_type, self._settings, self._joint = type(rule), rule.settings, joint
+        self._batch_spec, self._hooks = batch_spec, hooks
         self._online, self._target = network, TargetNetwork(network)
-        self._optimiser = Optimiser(network, rule.settings.optimiser)
+        self._optimiser = Optimiser(network, rule.settings.optimiser, hooks.own_parameters())
         self._average = WeightEMA(network, rule.settings.average_over)
-        self._next_heads = list(network.heads) if extension else rule.next_heads
         self._seed = torch.initial_seed()
         self.saved = {
             "online": network,
@@ -72,53 +46,62 @@ class QTrainer(BaseTrainer):
             "average": self._average,
             "optimiser": self._optimiser,
         }
+        hooks.trained = Trained(
+            network=network,
+            target_network=self._target.network,
+            copies=[self._target, self._average],
+            optimisers=[self._optimiser],
+        )
 
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
         settings = current_settings(self._settings, progress)
-        rule = type(self._rule)(settings)
+        rule = self._rule_type(settings, self._hooks.extension.value_heads)
         if progress.updates % settings.target_every == 0:
             self._target.update()
-        data: QBatch = batch.preprocessed or self._preprocess(batch, progress.updates).preprocessed
+        batch = batch if batch.preprocessed else self._preprocess(batch, settings, progress.updates)
+        data: QBatch = batch.preprocessed
         weight = self._importance_weight(data, settings.replay.weight_exponent)
         with sampling(forked_rng() if settings.is_stochastic else None):
-            result = rule.loss(self._online, data, weight, self._next_heads)
-        steps = self._steps(data, result)
-
-        q_loss, priority = steps.loss, None
-        custom_metrics: Tensors = {}
-        if self._extension:
-            self._extension.follow_schedules(progress)
-            q_loss, priority, custom_metrics = self._extension.loss(steps)
+            result = rule.loss(self._online, data, weight)
+            head_errors = _head_errors(rule, data, result)
+            td_target, (q_loss, priority, own) = self._changed(rule, data, result, head_errors)
         step_loss = torch.where(data.valid, q_loss * weight + result.weighted_policy_loss, 0)
         loss = step_loss.sum(dim=0).mean()
         gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
         self._average.update(progress.updates)
 
         with torch.no_grad():
-            td_error = steps.target - steps.value
-            per_step = {"loss/q": q_loss, "value/q": steps.value, "value/td_error": td_error.abs()}
-            metrics = _means({**per_step, **result.metrics, **custom_metrics}, data.valid)
+            q, target = result.outputs["q"], rule.transform.forward(td_target.mean)
+            value = torch.where(data.valid, of_action(q, data.action), target)
+            td_error = (target - value).abs()
+            per_step = {"loss/q": q_loss, "value/q": value, "value/td_error": td_error}
+            metrics = _means({**per_step, **result.metrics, **own}, data.valid)
             metrics |= {"loss/total": loss.detach(), "loss/gradient_norm": gradient_norm}
+            metrics |= data.reward_metrics
             if not settings.replay.update_priorities or self._batch_spec.on_policy:
                 return Update(metrics)
+            for name, error in head_errors.items():
+                td_error = td_error + (rule.value_heads[name].weight * error).abs()
             if priority is None:
                 priority = q_loss if settings.replay.priority_from == "loss" else td_error
-            value = rule.state_value(steps.outputs["q"], data.extras)
-            return Update(metrics, rule.priority(priority, value, data.valid))
+            state_value = rule.state_value(q, data.extras)
+            return Update(metrics, rule.priority(priority, state_value, data.valid))
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         if progress.updates == 0 or self._settings.network.keeps_normalising:
             self._online.observe(new_rows)
 
     def preprocessor(self, progress: Progress, ahead: int) -> Preprocess | None:
-        """Return `_preprocess`, unless the target network or the normaliser changes until then."""
-        update, period = progress.updates + ahead, self._settings.target_every
+        """Return `_preprocess`, unless something that it depends on may change until then."""
+        settings, update = self._settings, progress.updates + ahead
+        period = settings.target_every
         target_changes = update // period != (progress.updates - 1) // period
-        if target_changes or self._settings.network.keeps_normalising:
+        is_scheduled = any(map(settings.schedule.get, ("n_step", "discount")))
+        if target_changes or is_scheduled or settings.network.keeps_normalising:
             return None
-        return partial(self._preprocess, update=update)
+        return partial(self._preprocess, settings=settings, update=update)
 
     def weights(self) -> Tensors:
         return self._online.state_dict() | self._average.state_dict()
@@ -128,27 +111,37 @@ class QTrainer(BaseTrainer):
             part.load_state_dict(weights)
 
     @torch.no_grad()
-    def _preprocess(self, batch: Batch, update: int) -> Batch:
+    def _preprocess(self, batch: Batch, settings: QSettings, update: int) -> Batch:
         """Add a `QBatch`: the network's inputs, the n-step returns and the target's outputs."""
-        settings, spec, target = self._settings, self._batch_spec, self._target.network
+        spec, target, start = self._batch_spec, self._target.network, self._batch_spec.burn_in
+        raw = replace(
+            batch,
+            inputs={name: values[start:] for name, values in batch.inputs.items()},
+            action=self._joint.index(batch.action).long(),
+        )
+        raw = padded(raw, spec.n_step) if spec.on_policy else raw
+        length = len(raw.valid) - spec.n_step
+        (reward, discount, horizon), head_returns, metrics = self._hooks.returns(
+            raw, settings, length
+        )
         # Seeded by the update's number, so that it does not matter when or where this runs.
         is_random = settings.is_stochastic or settings.random_shift
         rng = np.random.default_rng([self._seed, update]) if is_random else None
-        inputs = self._online.prepare(batch.inputs, settings.random_shift, rng)
-        raw = padded(batch, spec.n_step) if spec.on_policy else batch
-        reward, discount, horizon = self._rule.n_step_return(raw)
-        length, start = len(reward), spec.burn_in
+        observations = batch.inputs if spec.unrolled else two_ends(batch, horizon)
+        inputs = self._hooks.inputs(observations, settings.random_shift, rng)
         data = QBatch(
             burn_in_inputs=slice_time(inputs, 0, start) if start else {},
             inputs=slice_time(inputs, start, start + length),
-            next_inputs=slice_time(inputs, start + length, start + length + spec.n_step),
-            action=self._joint.index(raw.action[:length]).long(),
+            next_inputs=slice_time(inputs, start + length, start + length + settings.n_step),
+            action=raw.action[:length],
             valid=raw.valid[:length],
             reward=reward,
             discount=discount,
             bootstrap_index=torch.arange(length, device=horizon.device)[:, None] + horizon,
             extras=slice_time(raw.extras, 0, length),
             next_target_outputs={},
+            head_returns=head_returns,
+            reward_metrics=metrics,
             raw=raw,
         )
         with sampling(rng):
@@ -169,20 +162,39 @@ class QTrainer(BaseTrainer):
             return (windows / data.valid.sum()).expand(windows)
         return data.raw.weight**exponent
 
-    def _steps(self, data: QBatch, result: QLoss) -> QSteps:
-        """Collect each step's value and TD target, in the units of the network."""
-        target = self._rule.transform.forward(result.td_target.mean)
-        return QSteps(
+    def _changed(
+        self, rule: QRule, data: QBatch, result: QLoss, head_errors: Tensors
+    ) -> tuple[ValueDistribution, ChangedLoss]:
+        """Return the TD target and the loss [L, B], as a user's hooks leave them."""
+        if not self._hooks.changes("change_target", "value_heads", "loss"):
+            return result.td_target, ChangedLoss(result.q_loss)
+        indices = leading(data.valid, len(data.valid))
+        steps = QSteps(
+            **self._hooks.fields(data.raw, *indices, self._settings.random_shift),
+            inputs=data.inputs,
             outputs=result.outputs,
-            next_outputs=result.next_outputs,
-            next_target_outputs=data.next_target_outputs,
-            action=data.action,
+            features=result.outputs[FEATURES],
             reward=data.reward,
             discount=data.discount,
-            value=torch.where(data.valid, of_action(result.outputs["q"], data.action), target),
-            target=target,
+            target_distribution=result.td_target,
             loss=result.q_loss,
+            _rule=rule,
+            _batch=data,
+            _result=result,
         )
+        steps = self._hooks.target(steps, QSteps._towards)
+        loss = steps.loss + sum(0.5 * error.square() for error in head_errors.values())
+        return steps.target_distribution, self._hooks.loss(replace(steps, loss=loss))
+
+
+def _head_errors(rule: QRule, data: QBatch, result: QLoss) -> dict[str, Tensor]:
+    """Return the TD error [L, B] of each further value head, under the base's next policy."""
+    errors = {}
+    for name, (reward, discount, _) in data.head_returns.items():
+        next_pi = rule.next_policy(data, result.next_outputs)
+        target = reward + discount * expected_value(next_pi, data.next_target_outputs[name])
+        errors[name] = target - of_action(result.outputs[name], data.action)
+    return errors
 
 
 def _means(per_step: Tensors, valid: Tensor) -> dict[str, Tensor]:

@@ -54,7 +54,8 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
     if batch_spec.on_policy:
         states_per_sample = 1
     else:
-        states_per_sample = window_steps + 1 if batch_spec.unrolled else 2
+        has_all = batch_spec.unrolled or batch_spec.all_observations
+        states_per_sample = window_steps + 1 if has_all else 2
     require_memory(
         batch_spec.batch * states_per_sample * stack * observation_bytes,
         "A batch",
