@@ -1,7 +1,8 @@
 """A reinforcement-learning research harness: one learner, many actors, one machine.
 
 The public API is the command line, the config keys and the names in `__all__`, here and in
-`rbi.core`, `rbi.networks`, `rbi.ops` and `rbi.testing`. Every other submodule is private and may change between releases.
+`rbi.core`, `rbi.networks`, `rbi.ops` and `rbi.testing`. Every other submodule is private and may
+change between releases.
 """
 
 import importlib

@@ -71,7 +71,7 @@ def find_algorithm(name: str) -> AlgorithmSpec:
         raise RbiError(
             f"{name} is not an algorithm. Name a subclass of rbi.Algorithm or rbi.core.Method."
         )
-    classes: list[type[Algorithm]] = []
+    classes: list[Any] = []
     while not isinstance(found, str):
         classes.insert(0, found)
         if found.base not in _BASES and Algorithm not in getattr(found.base, "__mro__", ()):

@@ -136,7 +136,8 @@ class ConfigOptions:
     ] = None
     n_players: Annotated[str | None, option(help="The former --n-envs.", hidden=True)] = None
     data: Annotated[
-        Path | None, option(help="The data set of expert episodes, for gail.", metavar="DIR")
+        Path | None,
+        option(help="A data set or a run, to seed the replay buffer or for gail.", metavar="DIR"),
     ] = None
     wandb: Annotated[bool, option("--wandb", help="Mirror the logs to Weights & Biases.")] = False
     invocation: Invocation

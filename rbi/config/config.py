@@ -16,6 +16,9 @@ from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.settings import CURRICULUM, nest
 
+_SHADOWED = {"data", CURRICULUM}
+"""Sections that are newer than release 0.3.0, so that a user's setting may have their name."""
+
 
 @dataclass(frozen=True)
 class Config:
@@ -46,7 +49,6 @@ class Config:
         origins = origins or {}
         values = current_keys(values)
         preset = values.pop("preset")
-        classes = (RunSettings, find_algorithm(algorithm).settings)
         keys = all_keys(algorithm)
         for key, value in values.items():
             if key not in keys:
@@ -56,13 +58,16 @@ class Config:
             if isinstance(value, bool) and not keys[key].is_flag:
                 problem = f"{key} is not a switch. {_hint(keys[key])}"
                 raise RbiError(_with_origin(origins.get(key), problem))
-        run, agent = (_build(settings, values, origins) for settings in classes)
+        agent = _build(find_algorithm(algorithm).settings, values, origins)
+        own = keys_of(type(agent))
+        run = _build(RunSettings, {k: v for k, v in values.items() if k not in own}, origins)
         _require_valid_schedules(agent, keys, values, origins.get(SCHEDULE))
         return cls(algorithm, game, preset, run, agent)
 
     def values(self) -> dict[str, Any]:
         """Return every setting by dotted key, as values that TOML and JSON can hold."""
-        return {"preset": self.preset} | values_of(self.run) | values_of(self.agent)
+        values = values_of(self.run) | values_of(self.agent)
+        return {"preset": self.preset} | {key: values[key] for key in all_keys(self.algorithm)}
 
     @property
     def seed(self) -> int:
@@ -94,6 +99,8 @@ class Config:
 def all_keys(algorithm: str) -> dict[str, Key]:
     """Return the keys of every run and those of the algorithm, by dotted name."""
     run, agent = keys_of(RunSettings), keys_of(find_algorithm(algorithm).settings)
+    shadowed = _SHADOWED & agent.keys()
+    run = {name: key for name, key in run.items() if name.partition(".")[0] not in shadowed}
     if clash := agent.keys() & {"preset", *(key.partition(".")[0] for key in run)}:
         raise RbiError(f"{algorithm} has a setting {min(clash)!r}, as every run has. Rename it.")
     return run | agent

@@ -11,7 +11,7 @@ The bonus has a value head of its own. With an on-policy base its return ignores
 """
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -72,11 +72,11 @@ class Rnd(rbi.Algorithm):
         self.random, self.predictor = stack(0).requires_grad_(False), stack(2)
         self.frames = nn.ModuleList(networks.RunningMoments(part.shape) for part in parts.values())
         self.returns = networks.RunningMoments(())
-        self._parts = tuple(parts)
+        self._moments: dict[str, Any] = dict(zip(parts, self.frames, strict=True))
 
     def change_rewards(self, steps: core.RewardSteps) -> dict[str, Tensor]:
         observations, valid = steps.ahead(1).observations, steps.valid
-        for name, moments in zip(self._parts, self.frames.children(), strict=True):
+        for name, moments in self._moments.items():
             moments.add(observations[name][..., -1][valid])
         bonus = 0.5 * self._squared_error(observations).sum(dim=-1)
         self.returns.add(discounted_sums(bonus, valid, self.settings.rnd.discount)[valid])
@@ -91,7 +91,7 @@ class Rnd(rbi.Algorithm):
     def _squared_error(self, observations: core.Tensors) -> Tensor:
         """Return (f(x) - g(x))² [T, B, width] for raw observations [T, B, *shape, stack]."""
         inputs = []
-        for name, moments in zip(self._parts, self.frames.children(), strict=True):
+        for name, moments in self._moments.items():
             frame = (observations[name][..., -1].float() - moments.mean) / moments.spread
             inputs.append(_channels_first(frame.clamp(-_CLIP, _CLIP)))
         return (self.predictor(inputs) - self.random(inputs)).square()

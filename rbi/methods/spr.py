@@ -29,11 +29,14 @@ _RULE = {
 }
 _PAPER = {"replay_ratio": 64.0, "replay.warmup": 2000, "exploration.decay_steps": 4000}
 _VECTORS = {"value.min": -100.0, "value.max": 100.0, "network.hidden": [128, 128]}
-_QUICK_IMAGES = {"network.convolutions": [[16, 4, 4], [32, 3, 2], [32, 4, 2]]}
-_QUICK_IMAGES |= {"network.pooling": [], "network.grids": [0]}
+_QUICK_IMAGES = {
+    "network.convolutions": [[16, 4, 4], [32, 3, 2], [32, 4, 2]],
+    "network.pooling": [],
+    "network.grids": [0],
+}
 # The target network follows slowly, and a like average of the weights acts.
 _RESETS = {"spr.reset_every": 40_000, "spr.target_rate": 0.005, "target_every": 10**15}
-_RESETS |= {"average_over": 200, "noisy": False, "replay_ratio": 256.0}  # type: ignore[dict-item]
+_RESETS |= {"average_over": 200, "noisy": False, "replay_ratio": 256.0}
 
 
 class Spr(rbi.Algorithm):
@@ -68,7 +71,7 @@ class Spr(rbi.Algorithm):
         if not self.settings.network.hidden:
             raise rbi.RbiError("spr projects with the last of network.hidden. Give it a layer.")
         self._split = max(i for i, layer in enumerate(hidden) if isinstance(layer, nn.Linear))
-        size, width = hidden[self._split].weight.shape[::-1]
+        width, size = hidden[self._split].get_parameter("weight").shape
         if self.settings.noisy:
             hidden[self._split] = networks.NoisyLinear(size, width, self.settings.noisy_scale)
         hidden.insert(self._split, MinMax())

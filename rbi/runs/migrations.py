@@ -89,9 +89,11 @@ def _add_env_version(config: Values) -> Values:
 
 
 def _add_curriculum_and_data(config: Values) -> Values:
-    """Version 5: add `curriculum`, and the `data.*` keys that every run now has."""
-    data = {"data.path": "", "data.id": "", "data.episodes": 0, "data.share": 0.0}
-    return {"curriculum": {}, **data} | config
+    """Version 5: add `curriculum`, `data.*` for a replay buffer, and `network.channel_norm`."""
+    added: Values = {"curriculum": {}, "network.channel_norm": False}
+    if "data" not in config:  # A user's algorithm may have a setting of that name.
+        added |= {"data.path": "", "data.id": "", "data.episodes": 0, "data.share": 0.0}
+    return added | config
 
 
 _MIGRATIONS: list[Callable[[Values], Values]] = [

@@ -36,7 +36,7 @@ def shape_rewards(
 
 
 def shaped_rewards(batch: Batch, settings: RewardSettings) -> tuple[Tensor, Tensor]:
-    """Return a batch's rewards [T, B] as the `reward.*` settings shape them, and where returns end."""
+    """Return a batch's rewards [T, B] as `reward.*` shapes them, and where returns end."""
     return shape_rewards(batch.reward, batch.terminated, batch.life_lost, settings)
 
 

@@ -17,7 +17,7 @@ from rbi.interfaces import MASK, Arrays, Progress, Tensors
 class Observed(NamedTuple):
     """What `observe_step` has made of a step."""
 
-    outputs: Tensors
+    outputs: dict[str, Tensor]
     """The network's outputs, together with the environments' states."""
     state: Arrays
     stored: Arrays
@@ -51,11 +51,11 @@ class ActingHooks:
     def observe_step(self, obs: Arrays, state: Arrays, outputs: Tensors) -> Observed:
         """Restart the state where an episode begins, and let each object update it."""
         if not self.keeps_state:
-            return Observed(outputs, {}, {})
+            return Observed(dict(outputs), {}, {})
         # Copies, since a hook may keep them while the frame stacks move on.
         given = {name: torch.tensor(values) for name, values in obs.items()}
         own = {name: torch.tensor(values) for name, values in strip_prefix(state, OWN).items()}
-        first, stored = given["first"], {}
+        first = given["first"]
         if first.any():
             for name, values in self._initial_state(int(first.sum())).items():
                 own[name][first] = values.to(own[name].dtype)
@@ -69,6 +69,7 @@ class ActingHooks:
             explores=self._explores,
             progress=self._extension.progress,
         )
+        stored: dict[str, Tensor] = {}
         for algorithm in self._extension.overriding("observe_step"):
             stored |= _per_environment(algorithm.observe_step(step) or {}, len(first), algorithm)
             _per_environment(own, len(first), algorithm)

@@ -32,10 +32,11 @@ class OwnState:
         self._digests: dict[str, int] = {}
         self._warned: set[str] = set()
         self._is_checked = False
+        registered = {*self._modules.modules(), *self._modules.parameters()}
         for name, label, value in self._attributes():
             if part := _stateful(value):
                 self._parts[name] = part
-            elif _holds_module(value):
+            elif not _held_modules(value) <= registered:
                 self._warn(label, "is a plain container of modules", "nn.ModuleList or ModuleDict")
             self._digests[name] = _digest(value)
         self._built = set(self._modules.state_dict())
@@ -73,7 +74,7 @@ class OwnState:
 
     def _warn_of_unsaved(self) -> None:
         for name, label, value in self._attributes():
-            if name not in self._parts and self._digests.get(name) != _digest(value):
+            if name not in self._parts and self._digests.get(name, 0) != _digest(value):
                 self._warn(label, "changes during training", "a buffer, with register_buffer")
         for name in self._modules.state_dict().keys() - self._built:
             self._warn(name, "was created during training", "`__init__` or `build_modules`")
@@ -95,10 +96,11 @@ def _stateful(value: object) -> Stateful | None:
     return value if isinstance(value, nn.Module | Optimiser) else None
 
 
-def _holds_module(value: Any) -> bool:
+def _held_modules(value: Any) -> set[nn.Module | nn.Parameter]:
+    """Return the modules and parameters in a plain list, tuple or dict."""
     items = list(value.values()) if isinstance(value, dict) else value
-    is_container = isinstance(items, list | tuple)
-    return is_container and any(isinstance(one, nn.Module | nn.Parameter) for one in items)
+    items = items if isinstance(items, list | tuple) else ()
+    return {one for one in items if isinstance(one, nn.Module | nn.Parameter)}
 
 
 def _digest(value: object) -> int:
@@ -106,6 +108,7 @@ def _digest(value: object) -> int:
     if isinstance(value, Tensor):  # A tensor's pickle holds its address.
         value = value.detach().cpu().tolist()
     try:
-        return 0 if callable(value) or _stateful(value) else zlib.crc32(pickle.dumps(value))
+        is_checked_elsewhere = callable(value) or _stateful(value) or _held_modules(value)
+        return 0 if is_checked_elsewhere else zlib.crc32(pickle.dumps(value))
     except (pickle.PicklingError, TypeError, AttributeError):
         return id(value)

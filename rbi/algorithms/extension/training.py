@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -56,7 +57,7 @@ class ChangedLoss(NamedTuple):
 
     loss: Tensor
     priority: Tensor | None = None
-    metrics: Tensors = {}
+    metrics: Tensors = MappingProxyType({})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +133,8 @@ class TrainingHooks:
             return Rewards(reward, {}, {})
         windows = Windows(batch, *leading(reward, count), self.trained.network.prepare, self._reach)
         steps = RewardSteps(**self._context(), _windows=windows, reward=reward[:count])
-        valid, by_head, metrics = steps.valid, {}, {}
+        valid, by_head = steps.valid, {}
+        metrics: dict[str, Tensor] = {}
         for algorithm in self.extension.overriding(*_REWARD_HOOKS):
             results = _results(algorithm, "change_rewards", steps, "reward", valid.shape)
             results = {name: torch.where(valid, v.float(), 0) for name, v in results.items()}
@@ -163,7 +165,8 @@ class TrainingHooks:
 
     def loss(self, steps: LossSteps, hook: str = "loss") -> ChangedLoss:
         """Return the changed loss, the last priority that was given, and the values to log."""
-        priority, metrics = None, {}
+        priority = None
+        metrics: dict[str, Tensor] = {}
         for algorithm in self.extension.overriding(hook):
             results = _results(algorithm, hook, steps, "loss", steps.loss.shape)
             loss = checked(algorithm, hook, results.pop("loss", None), steps.loss.shape)
@@ -205,7 +208,7 @@ def leading(like: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return time[:, None], window[None]
 
 
-def _parameters(model: nn.Module, extension: Extension) -> dict[str, nn.Parameter]:
+def _parameters(model: nn.Module, extension: Extension) -> dict[str, Tensor]:
     return dict(nn.ModuleList([model, *extension.algorithms.values()]).named_parameters())
 
 

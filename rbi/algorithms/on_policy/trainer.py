@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,12 +49,8 @@ class OnPolicyTrainer(BaseTrainer):
         self, settings: OnPolicySettings, actions: ActionDistribution, hooks: TrainingHooks
     ) -> None:
         network: Network = hooks.model
-        self._settings, self._network, self._actions, self._hooks = (
-            settings,
-            network,
-            actions,
-            hooks,
-        )
+        self._settings, self._actions = settings, actions
+        self._network, self._hooks = network, hooks
         self._return_moments = RunningMoments(()).to(network.hardware.device)
         self._optimiser = Optimiser(network, settings.optimiser, hooks.own_parameters())
         hooks.trained = Trained(network=network, optimisers=[self._optimiser])
@@ -67,7 +64,7 @@ class OnPolicyTrainer(BaseTrainer):
     def _estimate_advantages(
         self, batch: Batch, settings: OnPolicySettings
     ) -> tuple[Rollout, Tensors]:
-        """Compute GAE or V-trace from the newest weights' values, and any metrics of the rewards."""
+        """Compute GAE or V-trace from the newest weights' values, and the rewards' metrics."""
         valid, old_log_prob = batch.valid, batch.extras["log_prob"]
         outputs = self._network(self._network.prepare(batch.inputs), batch.hidden_state)
         value = outputs["value"][..., 0]
@@ -113,7 +110,7 @@ class OnPolicyTrainer(BaseTrainer):
         ), rewards.metrics
 
     def _changed_loss(
-        self, batch: Batch, steps: Rollout, inputs: Tensors, outputs: Tensors, **terms: Tensor
+        self, batch: Batch, steps: Rollout, inputs: Tensors, outputs: Tensors, **terms: Any
     ) -> ChangedLoss:
         """Return the loss that a user's hooks make of the `terms` of a minibatch's loss."""
         if not self._hooks.changes("loss"):
