@@ -104,10 +104,13 @@ class Spaces:
     """An environment's observation and action spaces, as the networks see them."""
 
     observations: Mapping[str, ObservationSpec]
+    """Each part of the observation by name, with its `shape` and `dtype`."""
     actions: ActionSpec
+    """The actions' `kind`, and their number or dimension, `size`."""
 
     @property
     def has_images(self) -> bool:
+        """Whether any part of the observation is an image."""
         return any(spec.is_image for spec in self.observations.values())
 
 
@@ -116,7 +119,9 @@ class Progress:
     """How far a run has come. It is published with the weights."""
 
     steps: int = 0
+    """Agent steps so far, over all actors."""
     updates: int = 0
+    """Updates so far."""
     fraction: float = 0.0
     """The fraction of the run's length that is done, which schedules follow."""
     high_score: float | None = None
@@ -128,8 +133,11 @@ class Hardware:
     """The device that a network runs on, and the type of its hidden activations."""
 
     device: torch.device
+    """The CPU or a GPU."""
     dtype: torch.dtype
+    """float32, or a half-precision type for autocast."""
     compiles: bool = False
+    """Whether to compile the encoders."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +149,7 @@ class BatchSpec:
     """
 
     batch: int
+    """Windows in a batch or, on-policy, the steps that an update waits for."""
     length: int = 1
     """Steps of each window that are trained on."""
     n_step: int = 0
@@ -164,6 +173,7 @@ class BatchSpec:
 
     @property
     def on_policy(self) -> bool:
+        """Whether the sampler is "fresh"."""
         return self.sampler == "fresh"
 
 
@@ -181,7 +191,9 @@ class Batch:
     reward: Tensor
     """[T, B], as the environment gave it."""
     terminated: Tensor
+    """[T, B]: whether the step terminated its episode. A time limit does not."""
     life_lost: Tensor
+    """[T, B]: whether it cost a life, on Atari."""
     valid: Tensor
     """[T, B]. It is false in padding, and at an episode's last observation, which takes a place in
     time but is followed by no action."""
@@ -226,15 +238,19 @@ class ReplayPlan:
     """The replay buffer that an algorithm asks for, and how often it is sampled."""
 
     capacity: int
+    """Steps that the buffer holds."""
     warmup: int = 0
+    """Steps to collect before the first update."""
     ratio: float = 0.0
     """Samples trained on for each step acted; with 0, neither side waits for the other."""
     lookahead: int = 0
     """Updates by which a batch is sampled before it is trained on."""
     priority_exponent: float = 0.0
+    """A window's probability is proportional to its priority to this power."""
     hindsight: float = 0.0
     """The fraction of samples that get a goal which was reached within `hindsight_steps`."""
     hindsight_steps: int = 1
+    """How many steps later that goal may lie."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,6 +290,7 @@ class PolicyOutput:
     """A policy's actions for E environments, and what goes with them. Every array is [E, ...]."""
 
     action: Array
+    """Discrete choices as int32, or continuous actions in [-1, 1] as float32."""
     state: Arrays
     """To be passed to the next `act`: the hidden state, and that of the exploration."""
     extras: Arrays = field(default_factory=dict)
@@ -285,10 +302,12 @@ class PolicyOutput:
 
 @dataclass(frozen=True)
 class Update:
-    """The result of training on one batch: scalar metrics, and maybe new priorities [B]."""
+    """The result of training on one batch."""
 
     metrics: Tensors
+    """Scalars to log, by name."""
     priorities: Tensor | None = None
+    """New priorities [B], for prioritised replay."""
 
 
 class Policy(Protocol):
@@ -340,7 +359,8 @@ class Trainer(Protocol):
     def state_dict(self) -> Tensors:
         """Return all that a resumed trainer needs."""
 
-    def load_state_dict(self, state: Tensors) -> None: ...
+    def load_state_dict(self, state: Tensors) -> None:
+        """Return to a state from `state_dict`."""
 
 
 class DataTrainer(Trainer, Protocol):

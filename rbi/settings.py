@@ -58,6 +58,11 @@ def settings(cls: _Class) -> _Class:
     return cast(_Class, dataclass(cls, frozen=True, kw_only=True, config=_CHECKED))
 
 
+def switch_of(key: str) -> str:
+    """Return the key that turns on the section of `key`, if the config has such a key."""
+    return f"{key.rpartition('.')[0]}.enabled"
+
+
 def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     """Turn values by dotted key into nested tables."""
     tables: dict[str, Any] = {}

@@ -16,11 +16,13 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, get_args, get_origin
 
 import typer
 
 import rbi
+from rbi import core, networks, ops, testing
 from rbi.algorithms import registry
 from rbi.cli.main import app
 from rbi.config.config import all_keys
@@ -36,6 +38,15 @@ FAMILIES = {
 }
 SHARED_BY = 4
 """An option that at least this many commands have is described once, for all of them."""
+INTERNAL: dict[type, tuple[str, ...]] = {
+    core.Batch: ("from_fields", "expert"),
+    core.Method: ("data",),
+    core.Optimiser: ("forget",),
+    core.Preset: ("values", "for_envs", "merged", "override"),
+    core.TargetNetwork: ("pairs",),
+    networks.Network: ("parameter_groups",),
+}
+"""Members of public classes that only rbi's own modules use."""
 
 
 def config_page() -> Iterator[str]:
@@ -141,31 +152,58 @@ def api_page() -> Iterator[str]:
         "These are the names that `rbi` exports. [Train from Python](../how-to/python.md) shows "
         "how to use them."
     )
-    exported = [getattr(rbi, name) for name in rbi.__all__]
-    for one in [*sorted(exported, key=inspect.isclass), TrainedPolicy]:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(one))).body
-        assert isinstance(definition, ast.ClassDef | ast.FunctionDef)
-        yield f"## {'rbi.' * (one in exported)}{definition.name}"
-        if isinstance(definition, ast.ClassDef):
-            yield from _class(one, definition)
-        else:
-            yield from (_signature(one), _docstring(definition))
+    yield from _exports(rbi)
+    yield from _entry(TrainedPolicy, "")
 
 
-def _class(cls: type, definition: ast.ClassDef) -> Iterator[str]:
+def algorithm_api_page() -> Iterator[str]:
+    """Yield the page of the modules with which algorithms are written."""
+    yield "# API for algorithms"
+    yield (
+        "[Change an algorithm](../how-to/own-algorithm.md) and [Write a whole "
+        "algorithm](../how-to/whole-algorithm.md) show how to use these names, and list the types "
+        "of settings. In shapes, T is time, B the batch, E environments and A actions."
+    )
+    for module in (core, networks, ops, testing):
+        yield from _exports(module)
+
+
+def _exports(module: ModuleType) -> Iterator[str]:
+    """Yield the functions that a module exports, and then its classes."""
+    exported = [getattr(module, name) for name in module.__all__]
+    defined = [one for one in exported if inspect.isfunction(one) or inspect.isclass(one)]
+    for one in sorted(defined, key=inspect.isclass):
+        yield from _entry(one, f"{module.__name__}.")
+
+
+def _entry(one: Any, prefix: str) -> Iterator[str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(one))).body
+    assert isinstance(definition, ast.ClassDef | ast.FunctionDef)
+    yield f"## {prefix}{definition.name}"
+    if isinstance(definition, ast.ClassDef):
+        yield from _class(one, definition, is_exported=bool(prefix))
+    else:
+        yield from (_signature(one), _docstring(definition))
+
+
+def _class(cls: type, definition: ast.ClassDef, is_exported: bool) -> Iterator[str]:
     """Yield a class's constructor, its docstring, and its public attributes and methods."""
     attributes, methods, texts = [], [], [_docstring(definition)]
+    if bases := [base.__name__ for base in cls.__bases__ if base.__name__ in core.__all__]:
+        texts.append(f"It also has all that `{bases[0]}` has.")
     for member, following in itertools.zip_longest(definition.body, definition.body[1:]):
         match member, following:
+            case ast.AnnAssign(ast.Name(name)), _ if _is_private(cls, name):
+                pass
             case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
                 attributes.append([f"`{name}`", text])
             case ast.AnnAssign(ast.Name(name)), _:
-                attributes.append([f"`{name}`", ""])
-            case ast.FunctionDef("__init__") as constructor, _ if cls.__name__ in rbi.__all__:
+                attributes.append([f"`{name}`", _section_link(cls, name)])
+            case ast.FunctionDef("__init__") as constructor, _ if is_exported:
                 yield _signature(cls)
                 texts.append(_docstring(constructor))
-            case ast.FunctionDef(name) as function, _ if not name.startswith("_"):
-                if "property" in map(ast.unparse, function.decorator_list):
+            case ast.FunctionDef(name) as function, _ if _is_listed(cls, function):
+                if any(ast.unparse(one).endswith("property") for one in function.decorator_list):
                     attributes.append([f"`{name}`", _docstring(function)])
                 else:
                     methods.append(function)
@@ -177,13 +215,29 @@ def _class(cls: type, definition: ast.ClassDef) -> Iterator[str]:
         yield from (_signature(getattr(cls, method.name)), _docstring(method))
 
 
+def _is_private(cls: type, name: str) -> bool:
+    return name.startswith("_") or name in INTERNAL.get(cls, ())
+
+
+def _is_listed(cls: type, method: ast.FunctionDef) -> bool:
+    """Leave out overrides without a docstring, which a protocol or torch describes."""
+    is_described = bool(ast.get_docstring(method) or method.decorator_list)
+    return is_described and not _is_private(cls, method.name)
+
+
+def _section_link(cls: type, name: str) -> str:
+    is_settings = hasattr(cls, "__pydantic_fields__")
+    return f"The [config keys](config.md) `{name}.*`." if is_settings else ""
+
+
 def _signature(function: Callable[..., Any]) -> str:
     """Return a code block with a function's parameters and defaults, as a caller writes them."""
     name, given = function.__name__, inspect.signature(function).parameters.values()
     bare = inspect.Signature(
         [one.replace(annotation=one.empty) for one in given if one.name != "self"]
     )
-    lines = textwrap.fill(f"{name}{bare}", 90, subsequent_indent=" " * (len(name) + 1))
+    text = re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{bare}")
+    lines = textwrap.fill(text, 90, subsequent_indent=" " * (len(name) + 1))
     return f"```text\n{lines}\n```"
 
 
@@ -214,6 +268,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def pages() -> dict[Path, str]:
     """Return the text of each generated page, by its path."""
     made = {"config.md": config_page(), "cli.md": cli_page(), "api.md": api_page()}
+    made["algorithm-api.md"] = algorithm_api_page()
     return {
         FOLDER / name: "\n\n".join([HEADER, *filter(None, blocks)]) + "\n"
         for name, blocks in made.items()

@@ -34,7 +34,7 @@ class Task(NamedTuple):
 
 SEEDS = (0, 1, 2)
 EPISODES, LONGEST_EPISODE = 100, 5000
-_Q_STEPS = dict.fromkeys(Q_LEARNERS, 100_000)
+_Q_STEPS = {name: 100_000 for name in Q_LEARNERS if name not in ("drq", "spr", "btr")}
 RANDOM_GAIL = "gail, of random play"
 NO_HINDSIGHT = "sac, without hindsight"
 CONTROLS = (RANDOM_GAIL, NO_HINDSIGHT)

@@ -11,6 +11,7 @@ from rbi.aliases import RENAMED_KEYS
 from rbi.analysis.loading import CODE, CONFIG
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import short_reference
+from rbi.settings import switch_of
 
 MODE_LABEL = "mode_label"
 """The column with a run's evaluation mode, if each mode counts as a method."""
@@ -33,6 +34,7 @@ def method_labels(runs: pd.DataFrame, by: Sequence[str], pool: bool, pool_code: 
     A method whose runs differ is split by algorithm, then by settings, and then by code, unless
     they are to be pooled. A run without a digest of its code differs from no other in that.
     """
+    runs = _without_switched_off(runs)
     methods = _chosen_labels(runs, [_group_column(runs, key) for key in by])
     if MODE_LABEL in runs:
         methods += (": " + runs[MODE_LABEL]).where(runs[MODE_LABEL] != "", "")
@@ -47,7 +49,8 @@ def method_labels(runs: pd.DataFrame, by: Sequence[str], pool: bool, pool_code: 
     for columns, is_pooled, flag in stages:
         for (game, method), rows in runs.groupby([runs["game"], methods.copy()]):
             group = _without_folders(rows)
-            differing = [one for one in columns if group[one].nunique(dropna=one == CODE) > 1]
+            optional = {CODE, *(one for one in columns if switch_of(one) in group)}
+            differing = [one for one in columns if group[one].nunique(dropna=one in optional) > 1]
             if not differing:
                 continue
             outcome = "pooled as asked" if is_pooled else f"kept apart; {flag} joins them"
@@ -58,6 +61,16 @@ def method_labels(runs: pd.DataFrame, by: Sequence[str], pool: bool, pool_code: 
             if not is_pooled:
                 methods[group.index] = f"{method}, " + _distinguishing_labels(group, differing)
     return methods
+
+
+def _without_switched_off(runs: pd.DataFrame) -> pd.DataFrame:
+    """Blank the settings of sections that are not `enabled`, which older runs lack."""
+    changed = {}
+    for column in runs:
+        if column.startswith(CONFIG) and (switch := switch_of(column)) in runs:
+            is_on = runs[switch].eq(True)
+            changed[column] = is_on if column == switch else runs[column].where(is_on)
+    return runs.assign(**changed)
 
 
 def _listed(keys: Sequence[str]) -> str:

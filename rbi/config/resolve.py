@@ -1,7 +1,7 @@
 """A preset or a stored config, and the user's overrides, resolved into one config."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,7 +14,7 @@ from rbi.config.overrides import Override
 from rbi.envs.games import Game, make_envs
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference
-from rbi.settings import flatten
+from rbi.settings import flatten, switch_of
 
 _log = logging.getLogger(__name__)
 _AFTER_CONVOLUTIONS = ("network.pooling", "network.grids")
@@ -55,7 +55,16 @@ def new_config(
     defaults = Config.from_values(algorithm, game.id, values)
     config = overridden(defaults, overrides)
     warn_of_unused(game, has_images, defaults.values(), config.values())
+    _warn_of_switched_off(defaults.values(), config.values())
     return config
+
+
+def _warn_of_switched_off(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """Warn of each value that differs between two configs, in a section that is not `enabled`."""
+    for key, value in after.items():
+        switch = switch_of(key)
+        if after.get(switch) is False and key != switch and value != before[key]:
+            _log.warning("%s has no effect without %s = true.", key, switch)
 
 
 def _replaces_convolutions(override: Override) -> bool:
@@ -80,6 +89,7 @@ def resumed_config(
                 f"{key} can't change from {was!r} to {wanted!r} on a resume: what the run has "
                 "stored depends on it. Leave it as it was, or start a new experiment."
             )
+    _warn_of_switched_off(old, after.values())
     return after, changes
 
 

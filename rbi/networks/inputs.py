@@ -17,8 +17,11 @@ class RunningMoments(nn.Module):
     """
 
     count: Tensor
+    """The number of rows so far."""
     mean: Tensor
+    """Their mean, of the given shape."""
     variance: Tensor
+    """Their variance."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()

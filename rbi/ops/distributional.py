@@ -11,7 +11,9 @@ class ValueDistribution(NamedTuple):
     """A distribution of returns: `probs` at `atoms`, each [..., N]. A plain value is one atom."""
 
     atoms: Tensor
+    """The returns."""
     probs: Tensor
+    """Their probabilities."""
 
     @classmethod
     def uniform(cls, atoms: Tensor) -> "ValueDistribution":

@@ -160,8 +160,10 @@ def test_ppo_trains_on_the_actions_as_they_were_taken(actions, dtype):
     bench = Bench("ppo", {"batch": 30}, actions=actions)
     bench.learner.add_chunk(next(bench.chunks(1)))
     batch = bench.learner.source.sample(None).batch
-    action = bench.learner.trainer._estimate_advantages(batch).action
-    assert (action.dtype, action.tolist()) == (dtype, batch.action.tolist())
+    trainer, seen = bench.learner.trainer, []
+    trainer._update_normaliser = lambda rollout, _: seen.append(rollout.action)
+    trainer.update(batch, Progress())
+    assert (seen[0].dtype, seen[0].tolist()) == (dtype, batch.action.tolist())
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_ppo_trains_on_the_actions_as_they_were_taken(actions, dtype):
         ("ape", {}, 2),
         ("dqn", {}, 1),
         ("rbi", {}, 1),
-        (f"{OWN}:Doubled", {}, 2),
+        (f"{OWN}:Doubled", {}, 1),
         ("r2d2", {"sequence.burn_in": 0}, 2),
         ("rbi_rnn", {"sequence.burn_in": 0}, 1),
     ],
@@ -178,7 +180,8 @@ def test_ppo_trains_on_the_actions_as_they_were_taken(actions, dtype):
 def test_the_online_network_values_the_next_state_only_if_that_is_read(algorithm, values, passes):
     bench, calls = Bench(algorithm, values | {"batch": 2, "replay.warmup": 0}), []
     bench.learner.add_chunk(next(bench.chunks(1, steps=25)))
-    bench.learner.trainer._online.register_forward_hook(lambda *_: calls.append(1))
+    trainer = bench.learner.trainer
+    getattr(trainer, "trainer", trainer)._online.register_forward_hook(lambda *_: calls.append(1))
     bench.learner.step()
     assert len(calls) == passes
 

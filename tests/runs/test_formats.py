@@ -20,7 +20,9 @@ def test_a_stored_run_opens_plots_and_resumes(folder, name, tmp_path, capsys):
     """They were made on another machine, so the one that names an environment needs the flag."""
     run = rbi.Run(shutil.copytree(folder / name, tmp_path / name))
     assert (run.state, run.steps, set(run.evaluations()["step"])) == ("finished", 96, {48, 96})
-    assert run.config == with_former_keys(stored_config(RunDirectory(run.path)).values())
+    values = with_former_keys(stored_config(RunDirectory(run.path)).values())
+    assert not values["rnd.enabled"]
+    assert run.config == {key: v for key, v in values.items() if not key.startswith("rnd.")}
     assert commands.rbi(f"plot {run.path} --out {tmp_path}/curves.png") == 0
     assert commands.rbi(f"eval {run.path} --checkpoint best --allow-import") == 0
     assert commands.rbi(f"resume {run.path} --serial --steps 192 --allow-import") == 0

@@ -13,7 +13,7 @@ def test_the_report_says_what_the_environment_does():
     }
     assert (report.scores, report.lengths, report.endings) == ([5, 5], [3, 3], ["terminated"] * 2)
     assert (report.reward_range, report.mask, report.repeatable) == ((1, 2), "none", True)
-    assert report.algorithms == [*Q_LEARNERS, *ON_POLICY]
+    assert report.algorithms == [*Q_LEARNERS, "pqn", *ON_POLICY]
     assert any("observation/order is left out" in note for note in report.notes)
 
 

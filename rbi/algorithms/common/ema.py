@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
@@ -55,7 +56,7 @@ class TargetNetwork(Generic[_Module]):
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
         self._parameters = tuple(self.network.parameters())
         self._online_parameters = tuple(online.parameters())
-        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
+        self._online = online
 
     @torch.no_grad()
     def update(self, rate: float = 1.0) -> None:
@@ -70,3 +71,8 @@ class TargetNetwork(Generic[_Module]):
     def pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
         """Return each of the online network's parameters with its copy."""
         return zip(self._online_parameters, self._parameters, strict=True)
+
+    @cached_property
+    def _buffers(self) -> list[tuple[Tensor, Tensor]]:
+        """Found at the first update, since moving a module to a device replaces its buffers."""
+        return list(zip(self.network.buffers(), self._online.buffers(), strict=True))

@@ -86,6 +86,7 @@ class ReplayAgentSettings(AgentSettings):
 
     @property
     def replay_plan(self) -> ReplayPlan:
+        """The replay buffer that the `replay.*` settings describe."""
         return ReplayPlan(
             capacity=self.replay.capacity,
             warmup=self.replay.warmup,

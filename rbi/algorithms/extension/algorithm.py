@@ -83,7 +83,7 @@ class Algorithm(nn.Module):
         """Act on the networks before each update, without gradients."""
 
     def change_inputs(self, inputs: Tensor) -> Tensor:
-        """Augment one part of the observation for context: [T, B, C, H, W] or [T, B, D]."""
+        """Augment one part of the observation for training: [T, B, C, H, W] or [T, B, D]."""
         return inputs
 
     def change_rewards(self, steps: RewardSteps) -> Tensor | Tensors:

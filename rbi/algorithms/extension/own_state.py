@@ -35,7 +35,7 @@ class OwnState:
         registered = {*self._modules.modules(), *self._modules.parameters()}
         for name, label, value in self._attributes():
             if part := _stateful(value):
-                self._parts[name] = part
+                self._parts[name] = part.to(device) if isinstance(part, nn.Module) else part
             elif not _held_modules(value) <= registered:
                 self._warn(label, "is a plain container of modules", "nn.ModuleList or ModuleDict")
             self._digests[name] = _digest(value)

@@ -51,11 +51,13 @@ class ActingStep:
     last_action: Tensor
     """The action that led here, which is 0 at an episode's start, as is `last_reward`."""
     last_reward: Tensor
+    """The reward of that action."""
     state: dict[str, Tensor]
     """Each environment's state, from `initial_state`. Change its entries or replace them."""
     explores: bool
     """True in actors, and false in evaluation."""
     progress: Progress
+    """How far the run had come when the weights were published."""
 
 
 def observations_of(inputs: Tensors) -> dict[str, Tensor]:

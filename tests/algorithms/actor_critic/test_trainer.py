@@ -9,6 +9,8 @@ import torch
 
 from rbi.algorithms.registry import ACTOR_CRITICS
 from rbi.errors import RbiError
+from rbi.algorithms.common.transitions import n_step_returns
+from rbi.algorithms.extension.training import Returns
 from rbi.interfaces import Progress
 from tests.support.building import config_of
 from tests.support.commands import ENVS, train
@@ -23,7 +25,9 @@ def td_target_of(algorithm, values, weights, batch):
         state[name] += torch.tensor(value)
     bare.trainer.load_state_dict(state)
     next_inputs = {"observation": torch.zeros(1, len(batch.weight), 1)}
-    return bare.trainer.td_target(batch, next_inputs, bare.settings)
+    returns = Returns(n_step_returns(batch, bare.settings), {}, {})
+    target = bare.trainer.td_targets(returns, next_inputs, bare.settings).main
+    return type(target)(*(part[0] for part in target))
 
 
 TD3 = {

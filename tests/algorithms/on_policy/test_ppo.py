@@ -40,7 +40,9 @@ def test_loss_and_advantages_match_stable_baselines3(game, actions):
     )
 
     found = gae(batch["reward"], batch["ends"], valid, batch["old_value"], 0.99, 0.95)
-    loss, metrics = bench.learner.trainer.loss(batch, rollout, bench.config.agent)
+    trainer = bench.learner.trainer
+    trainer._network, trainer._hooks.inputs = lambda *_: batch, lambda *_: {}
+    loss, metrics = trainer.loss(None, rollout, bench.config.agent)
 
     torch.testing.assert_close(found, (batch["advantage"], batch["target"]), rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(loss, recorded["loss"])

@@ -38,7 +38,7 @@ def test_the_unroll_reproduces_the_actors_outputs(algorithm, shared, burn_in_ste
     values = {"network.shared_torso": shared, "network.lstm": lstm, "network.lstm_skip": False}
     bench, q_at, batch, labels = recorded(algorithm, burn_in_steps, values)
     trainer, valid = bench.learner.trainer, batch["valid"][:6]
-    data = trainer._preprocess(batch_of(batch), update=0).preprocessed
+    data = trainer._preprocess(batch_of(batch), bench.config.agent, update=0).preprocessed
 
     def q_values(data):
         outputs, _ = unroll(trainer._online, data, burn_in(trainer._online, data), with_next=False)
