@@ -40,6 +40,7 @@ nav:
       - how-to/callbacks.md
       - how-to/curriculum.md
       - how-to/own-algorithm.md
+      - how-to/whole-algorithm.md
       - how-to/data-sets.md
       - how-to/hardware.md
       - how-to/ray.md
@@ -50,12 +51,14 @@ nav:
       - algorithms/q-learning.md
       - algorithms/on-policy.md
       - algorithms/actor-critics.md
+      - algorithms/methods.md
       - algorithms/from-data.md
       - algorithms/options.md
       - algorithms/presets.md
   - Results:
       - results/atari.md
       - results/small-tasks.md
+      - results/methods.md
       - results/packages.md
       - results/safety.md
       - results/speed.md
@@ -65,6 +68,7 @@ nav:
       - Command line: reference/cli.md
       - Config keys: reference/config.md
       - Python API: reference/api.md
+      - reference/algorithm-api.md
       - reference/logs.md
       - reference/reliability.md
       - reference/formats.md

@@ -31,17 +31,19 @@ from _pytest.runner import runtestprotocol
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = (
     "ops/*.py",
+    "methods/*.py",
     "algorithms/*/trainer.py",
     "algorithms/common/ema.py",
     "algorithms/common/value_losses.py",
     "algorithms/common/policy_improvement.py",
     "algorithms/common/rewards.py",
+    "algorithms/common/transitions.py",
     "algorithms/gail/discriminator.py",
     "algorithms/on_policy/ppo.py",
     "algorithms/on_policy/rollout.py",
     *(f"algorithms/q_learning/{name}.py" for name in ("ape", "batch", "r2d2", "rbi*", "rule")),
 )
-TESTS = ["tests/ops", "tests/algorithms", "tests/runtime/learner/test_learner.py"]
+TESTS = ["tests/ops", "tests/algorithms", "tests/methods", "tests/runtime/learner/test_learner.py"]
 TESTS += ["-m", "not slow"]
 _TEST_SECONDS = 60
 _BUDGET_SECONDS, _HARMLESS_SECONDS = 20, 0.5

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbi
-from rbi.algorithms.registry import ALL_NAMES, OFFLINE, find_algorithm
+from rbi.algorithms.registry import ALL_NAMES, NAMES, OFFLINE
 from rbi.runs.checkpoints import Checkpoints
 from tests.support import commands
 from tests.support.commands import game_for, runs, small
@@ -15,7 +15,7 @@ from tests.support.data import TINY
 
 
 def options_for(algorithm, folder):
-    if "data" not in find_algorithm(algorithm).settings.__pydantic_fields__:
+    if algorithm not in ("gail", OFFLINE):
         return small(algorithm)
     assert commands.train(f"--run-dir {folder}/source", steps=10) == 0
     assert commands.rbi(f"record {folder}/source --episodes 10 --out {folder}/data") == 0
@@ -41,6 +41,28 @@ def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
     assert len(json.loads((run.path / "eval.json").read_text())["scores"]) == 3
     assert commands.rbi(f"export demo --out {tmp_path}/agent") == 0
     assert commands.rbi(f"play {tmp_path}/agent --video {tmp_path}/a.gif --max-frames 3") == 0
+
+
+BOTH = {"munchausen.enabled": True, "rnd.enabled": True}
+SMALL_ATARI = {"env.height": 36, "env.width": 36, "steps": 384, "learner.precision": "float32"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "algorithm, game, config",
+    [
+        *((name, None, {}) for name in NAMES),
+        *((name, "minatar/breakout", {"steps": 384}) for name in ("pqn", "drq", "spr", "btr")),
+        *((name, "pong", SMALL_ATARI) for name in ("pqn", "drq", "spr", "btr")),
+        ("spr", None, {"preset": "sr-spr", "spr.reset_every": 10}),
+        ("crossq", "CarRacing-v3", SMALL_ATARI),
+        *((name, None, BOTH) for name in ("iqn", "c51", "r2d2", "spr")),
+        *((name, None, {"rnd.enabled": True}) for name in ("rbi", "rbi_rnn", "ppo")),
+        ("ppo", "pong", SMALL_ATARI | {"rnd.enabled": True}),
+    ],
+)
+def test_it_passes_the_check_that_a_user_runs(algorithm, game, config):
+    rbi.testing.check_algorithm(algorithm, game, config)
 
 
 def test_the_listing_has_them_all_with_their_spaces_and_presets(capsys):

@@ -160,6 +160,17 @@ def test_the_digest_and_not_the_folder_tells_a_file(codes, count):
     assert len(methods()) == count
 
 
+def test_the_settings_of_a_switch_count_only_where_it_is_on():
+    add_run("pong", "ape", 0, [1])
+    add_run("pong", "ape", 1, [1], **{"rnd.enabled": False, "rnd.weight": 1})
+    add_run("pong", "ape", 2, [1], **{"rnd.enabled": False, "rnd.weight": 2})
+    assert methods() == {"ape": 3}
+    add_run("pong", "ape", 0, [1], **{"rnd.enabled": True, "rnd.weight": 2})
+    assert methods() == {"ape, rnd.enabled=False": 3, "ape, rnd.enabled=True": 1}
+    add_run("pong", "ape", 0, [1], **{"rnd.enabled": True, "rnd.weight": 3})
+    assert sorted(methods().values()) == [1, 1, 3]
+
+
 def test_a_baseline_is_not_labelled_with_a_key_that_it_lacks():
     add_run("pong", "ape", 0, [1], "study-plain")
     add_run("pong", "rbi", 0, [1], "study-plain", c_max=2)

@@ -34,3 +34,8 @@ def test_the_clipped_value_loss_is_the_larger_of_the_two_errors():
     target = torch.tensor([4.0, -2.0, 0.0, 2.0])
     found = losses.clipped_value_loss(value, old, target, 0.5)
     assert found.tolist() == pytest.approx([2.5**2 / 2, 2.5**2 / 2, 3**2 / 2, 0.9**2 / 2])
+
+
+def test_the_smaller_priority_divides_by_the_size_of_a_value_beyond_1():
+    value = torch.tensor([-4.0, -0.5, 0, 4])
+    assert losses.smaller_priority(torch.full((4,), -2.0), value, 0).tolist() == [0.5, 2, 2, 0.5]

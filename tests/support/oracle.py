@@ -58,7 +58,8 @@ class Weights:
 
     def assert_descended(self, loss, state_after):
         """Check that an `SGD` update took one step down `loss`. Return the gradient's norm."""
-        gradients = torch.autograd.grad(loss, list(self.tensors.values()), allow_unused=True)
+        weights = list(self.tensors.values())
+        gradients = torch.autograd.grad(loss, weights, allow_unused=True, retain_graph=True)
         squares = 0.0
         for (name, before), gradient in zip(self.tensors.items(), gradients, strict=True):
             if gradient is not None:

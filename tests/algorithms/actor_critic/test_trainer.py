@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.algorithms.registry import ACTOR_CRITICS
-from rbi.errors import RbiError
 from rbi.algorithms.common.transitions import n_step_returns
 from rbi.algorithms.extension.training import Returns
+from rbi.algorithms.registry import ACTOR_CRITICS
+from rbi.errors import RbiError
 from rbi.interfaces import Progress
 from tests.support.building import config_of
 from tests.support.commands import ENVS, train

@@ -13,7 +13,7 @@ from tests.support.building import Bench, config_of
 from tests.support.commands import CHECKOUT, ENVS, OWN, metric, runs, small
 from tests.support.continuous import Bare
 
-PAGE = (CHECKOUT / "docs/how-to/own-algorithm.md").read_text()
+PAGE = "".join((CHECKOUT / f"docs/how-to/{n}-algorithm.md").read_text() for n in ("own", "whole"))
 EXAMPLES = re.findall(r"```python\n(# (\S+)\n.*?)```\s+```sh\nrbi (.*?)\n```", PAGE, re.DOTALL)
 
 
@@ -24,16 +24,30 @@ def train(name, options="", game="CartPole-v1", steps=600, file=OWN):
     )
 
 
-@pytest.mark.parametrize("number", range(3))
+@pytest.mark.parametrize("number", range(6))
 def test_the_docs_examples_train_with_several_actors_and_resume(number, shell, tmp_path):
     code, file, command = EXAMPLES[number]
     (tmp_path / file).write_text(code)
-    options = f"{small(command.split()[1])} --set eval.workers=0 --set eval.every=1e9"
+    base = "ppo" if file == "curious.py" else command.split()[1]
+    options = f"{small(base)} --set eval.workers=0 --set eval.every=1e9"
     assert shell.rbi(f"{command} {options} --steps 3000").finish() == 0
     assert shell.rbi("resume demo --steps 4000").finish() == 0
     run = rbi.Run("demo")
     assert (run.steps, run.config["actors.count"]) == (4000, 2)
     assert metric(runs()[0], "actors/count").max() == 2
+
+
+@pytest.mark.slow
+def test_the_docs_examples_pass_the_check_and_are_shown_by_the_viewer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code, file, _ in EXAMPLES:
+        (tmp_path / file).write_text(code)
+    names = re.findall(r"rbi train (\w+\.py:\w+)", PAGE)
+    assert (len(EXAMPLES), len(names)) == (6, 5)
+    for name in (*names, "curious.py:CuriousApe"):
+        rbi.testing.check_algorithm(name)
+    assert commands.train(algorithm="sarsa.py:Sarsa") == 0
+    assert commands.rbi("play demo --video agent.gif --max-frames 3") == 0
 
 
 @pytest.mark.parametrize("name, base", [("Doubled", "dqn"), ("DoubledPpo", "ppo")])
