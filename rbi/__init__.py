@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rbi.analysis.loading import load_runs
     from rbi.analysis.plotting import plot_runs
     from rbi.analysis.summary import summarise_runs
-    from rbi.analysis.viewer import watch
+    from rbi.analysis.watching.viewer import watch
     from rbi.api import check_env, train
     from rbi.remote.client import Client
     from rbi.runs.run import Evaluation, Run
@@ -58,7 +58,7 @@ _MODULE_OF = {
     "plot_runs": "rbi.analysis.plotting",
     "summarise_runs": "rbi.analysis.summary",
     "train": "rbi.api",
-    "watch": "rbi.analysis.viewer",
+    "watch": "rbi.analysis.watching.viewer",
 }
 
 

@@ -4,6 +4,7 @@ import difflib
 import enum
 import traceback
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 
 class ExitCode(enum.IntEnum):
@@ -47,6 +48,15 @@ def explain(error: BaseException) -> str:
     if isinstance(error, RbiError):
         return str(error)
     return "".join(traceback.format_exception(error)).strip()
+
+
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
+"""Whether the user is at the command line, and not in Python."""
+
+
+def option(name: str) -> str:
+    """Return what the user calls an option: `--base-dir` in a command, and `base_dir` in Python."""
+    return f"--{name.replace('_', '-')}" if in_command.get() else f"`{name}`"
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:

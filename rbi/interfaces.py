@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -330,6 +330,20 @@ class Policy(Protocol):
 
     def learnt_rewards(self, steps: Arrays) -> tuple[Array, Array]:
         """Return the rewards and discounts that `value` estimates the sum of, for raw steps."""
+
+
+@runtime_checkable
+class ExportablePolicy(Policy, Protocol):
+    """A policy whose deterministic actions can be computed in torch alone."""
+
+    def modules(self) -> Sequence[torch.nn.Module]:
+        """Return the modules that `decide` uses."""
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        """Return the most probable `action` [E, ...] for observations [1, E, *shape, stack].
+
+        The result may also hold `probabilities`, `q`, `value`, and the next hidden `state`.
+        """
 
 
 class Trainer(Protocol):

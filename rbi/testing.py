@@ -33,6 +33,7 @@ _SMALL = {
     "actors.count": 1,
     "actors.num_envs": 4,
     "actors.chunk_steps": 16,
+    "eval.at_start": False,
     "eval.episodes": 2,
     "eval.max_frames": 200,
     "learner.device": "cpu",

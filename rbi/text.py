@@ -1,4 +1,4 @@
-"""Plain-text tables and sizes."""
+"""Plain-text tables, scores and sizes."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,11 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     line = "  ".join(f"{{:{'<' if i < left else '>'}{width}}}" for i, width in enumerate(widths))
     return "\n".join(line.format(*row).rstrip() for row in rows)
+
+
+def as_score(value: float, sign: str = "") -> str:
+    """Format a score with at least one decimal and three digits. `sign` may be "+"."""
+    return f"{value:{sign},.1f}" if abs(value) >= 10 or value == 0 else f"{value:{sign}#.3g}"
 
 
 def in_bytes(size: float) -> str:

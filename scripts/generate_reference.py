@@ -27,7 +27,7 @@ from rbi.algorithms import registry
 from rbi.cli.main import app
 from rbi.config.config import all_keys
 from rbi.config.keys import Key
-from rbi.tools.load_policy import TrainedPolicy
+from rbi.tools.trained_policy import Prediction, TrainedPolicy
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs/reference"
 HEADER = "<!-- Written by scripts/generate_reference.py. Edit the source, not this page. -->"
@@ -153,7 +153,8 @@ def api_page() -> Iterator[str]:
         "how to use them."
     )
     yield from _exports(rbi)
-    yield from _entry(TrainedPolicy, "")
+    for returned in (TrainedPolicy, Prediction):
+        yield from _entry(returned, "")
 
 
 def algorithm_api_page() -> Iterator[str]:

@@ -8,7 +8,7 @@ import time
 
 from PIL import Image
 
-from rbi.analysis.scene import Scene
+from rbi.analysis.watching.scene import Scene
 from rbi.runs.catalogue import Catalogue
 
 WARM_UP, RECORDED = 300, 130

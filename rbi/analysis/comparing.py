@@ -1,60 +1,142 @@
 """The scores of runs by method, so that the runs of one method can be compared as its seeds."""
 
-import functools
 import logging
 import math
-from collections.abc import Sequence
-from importlib import resources
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 import pandas as pd
 
 from rbi.aliases import RENAMED_KEYS
-from rbi.analysis.loading import CONFIG
-from rbi.analysis.methods import MODE_LABEL, method_labels
-from rbi.errors import RbiError
+from rbi.analysis.loading import CONFIG, FRAMES_PER_STEP
+from rbi.analysis.methods import MODE_LABEL, PROTOCOL, method_labels
+from rbi.analysis.published import with_published
+from rbi.envs.suites.names import RANDOM_AND_HUMAN
+from rbi.errors import RbiError, did_you_mean
 from rbi.interfaces import BEHAVIOURAL
 
+Scale: TypeAlias = Literal["human", "min-max"] | None
+KINDS = ("scores", "aggregates", "profile", "iqm", "improvement")
 _ALL_MODES = "all"
 _log = logging.getLogger(__name__)
 
 
-def scores_by_method(
-    rows: pd.DataFrame,
-    by: str | Sequence[str] = "algorithm",
-    mode: str | None = None,
-    normalise: bool = False,
-    pool: bool = False,
-    pool_code: bool = False,
-) -> pd.DataFrame:
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """How runs are compared. The fields are the arguments of `plot_runs`."""
+
+    by: str | Sequence[str] = "algorithm"
+    kind: str = "scores"
+    mode: str | None = None
+    metric: str | None = None
+    normalise: bool | str = False
+    pool: bool = False
+    pool_code: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    against: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise RbiError(f"There is no kind {self.kind!r}. Choose one of {', '.join(KINDS)}.")
+        if isinstance(self.normalise, str) and self.normalise != "min-max":
+            raise RbiError(
+                f'normalise can\'t be {self.normalise!r}. Give True, False or "min-max".'
+            )
+        if self.against not in (None, "published"):
+            raise RbiError(f"Runs can be shown against published scores, not {self.against!r}.")
+        if self.against and self.kind not in KINDS[:2]:
+            raise RbiError(
+                "Published scores are means, which suit the kinds scores and aggregates."
+            )
+        if self.metric and (self.against or self.scale == "human"):
+            raise RbiError(
+                f"There are no human or published values of {self.metric}. Leave them out."
+            )
+
+    @property
+    def scale(self) -> Scale:
+        return "min-max" if self.normalise == "min-max" else "human" if self.normalise else None
+
+    @property
+    def quantity(self) -> str:
+        """The name of what is compared, before any renaming."""
+        scale = {"human": "Human-normalised ", "min-max": "Min-max normalised ", None: ""}[
+            self.scale
+        ]
+        return scale + (self.metric or ("score" if scale else "Score"))
+
+    def named(self, label: str) -> str:
+        """Return the name under which a label is shown."""
+        return self.labels.get(label, label)
+
+    def renamable(self, scores: pd.DataFrame) -> list[str]:
+        """Return the labels that can be renamed."""
+        return [*sorted(set(scores["method"])), *sorted(set(scores["game"])), self.quantity]
+
+    def renamed(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """Rename the methods. Games keep their names until they are shown, to be looked up by."""
+        known, methods = self.renamable(scores), scores["method"].map(self.named)
+        if unknown := [label for label in self.labels if label not in known]:
+            raise RbiError(f"There is no label {unknown[0]!r}. There are {'; '.join(known)}.")
+        if methods.nunique() < scores["method"].nunique():
+            raise RbiError("Two methods can't have the same label. To join their runs, pool them.")
+        return scores.assign(method=methods)
+
+
+def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
     """Return each run's mean score at each step, labelled with the `method` that it is a seed of.
 
-    The arguments are those of `plot_runs`. The columns are run, step, updates, seconds, score,
-    frames, game, state, method and gain. `gain` is the unnormalised score of the run's first
-    evaluation mode minus that of its behavioural policy, or NaN if it has none.
+    The columns are run, step, updates, seconds, score, frames, game, state, protocol, method, gain
+    and source. `gain` is the unnormalised score of the run's first evaluation mode minus that of
+    its behavioural policy, or NaN if it has none. Only a published score has a `source`.
     """
-    if "score" not in rows or (len(rows) and f"{CONFIG}preset" not in rows):
-        raise RbiError("Give the evaluations or episodes of rbi.load_runs(..., config=True).")
-    rows = rows.rename(columns={CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()})
-    rows = rows.loc[:, ~rows.columns.duplicated()]  # A renamed key has a column under each name.
-    rows = _split_by_mode(rows, mode)
-    gains, rows = _gains(rows), _select_mode(rows, None if mode == _ALL_MODES else mode)
+    rows = _metric_as_score(rows, how.metric) if how.metric and len(rows) else rows
+    if len(rows) and not {"score", f"{CONFIG}preset"} <= set(rows):
+        raise RbiError(
+            "Give the evaluations or episodes of rbi.load_runs(..., config=True), or its metrics "
+            "together with the name of one as `metric`."
+        )
     if rows.empty:
         raise RbiError(
-            "No run with scores matches. Check --base-dir and the filters with `rbi list`, or wait "
-            "for a first evaluation."
+            "No run with scores matches. Check the base directory and the filters with `rbi list`, "
+            "wait for a first evaluation, or start a run: rbi train rbi demo CartPole-v1"
         )
+    rows = rows.rename(columns={CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()})
+    rows = rows.loc[:, ~rows.columns.duplicated()]  # A renamed key has a column under each name.
+    if how.mode and "mode" not in rows:
+        raise RbiError("Only evaluations have modes. Leave out the mode.")
+    rows = _split_by_mode(rows, how.mode)
+    gains, rows = _gains(rows), _select_mode(rows, None if how.mode == _ALL_MODES else how.mode)
     runs = rows.drop_duplicates("run").set_index("run")
-    methods = method_labels(runs, [by] if isinstance(by, str) else by, pool, pool_code)
-    scores = rows.groupby(["run", "step"], as_index=False, sort=False)[
-        ["updates", "seconds", "score"]
-    ].mean()
-    frames_per_step = (runs["frames"] / runs["length"]).reindex(scores["run"]).to_numpy()
-    scores = scores.assign(frames=scores["step"] * frames_per_step)
-    scores = scores.join(runs[["game", "state"]].assign(method=methods), on="run")
+    by = [how.by] if isinstance(how.by, str) else how.by
+    methods = method_labels(runs, by, how.pool, how.pool_code)
+    by_step = rows.groupby(["run", "step"], as_index=False, sort=False)
+    scores = by_step[["updates", "seconds", "score"]].mean()
+    per_step = runs["frames"] / runs["length"] if "length" in runs else runs[FRAMES_PER_STEP]
+    scores = scores.assign(frames=scores["step"] * per_step.reindex(scores["run"]).to_numpy())
+    labels = runs[["game", "state"]].assign(protocol=runs.get(PROTOCOL, "none"), method=methods)
+    scores = scores.join(labels, on="run").assign(source=None)
     scores["gain"] = [
         gains.get(key, math.nan) for key in zip(scores["run"], scores["step"], strict=True)
     ]
-    return _human_normalised(scores) if normalise else scores
+    scores = with_published(scores) if how.against else scores
+    return how.renamed(_normalised(scores, how.scale))
+
+
+def _metric_as_score(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return the rows that hold a metric, or another column of episodes, with it as `score`."""
+    if "name" in rows:
+        names, values = set(rows["name"]), rows["value"].where(rows["name"] == metric)
+    else:
+        names = {
+            name for name in rows.select_dtypes(["number", "bool"]) if not name.startswith(CONFIG)
+        }
+        values = rows.get(metric)
+    if metric not in names:
+        known = did_you_mean(metric, names) or f" They have {', '.join(sorted(names))}."
+        raise RbiError(f"No run has logged {metric!r}.{known}")
+    return rows.assign(score=values.astype(float)).dropna(subset="score")
 
 
 def _split_by_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
@@ -82,7 +164,7 @@ def _gains(rows: pd.DataFrame) -> dict[tuple[str, int], float]:
 
 def _select_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
     """Keep each run's rows of `mode`, or of its first mode if it lacks that one."""
-    if "mode" not in rows or rows.empty:
+    if "mode" not in rows:
         return rows
     modes = sorted(set(rows["mode"]))
     if mode is not None and mode not in modes:
@@ -92,22 +174,18 @@ def _select_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
     return rows[rows["mode"] == first.mask(has_mode, mode)]
 
 
-def _human_normalised(scores: pd.DataFrame) -> pd.DataFrame:
-    """Rescale scores to (score - random) / (human - random), dropping games without baselines."""
-    joined = scores.join(_baselines(), on="game", how="inner")
+def _normalised(scores: pd.DataFrame, scale: Scale) -> pd.DataFrame:
+    """Rescale each game's scores, from random to human play, or from lowest to highest."""
+    if scale is None:
+        return scores
+    if scale == "human":
+        ends = pd.DataFrame(RANDOM_AND_HUMAN, ["min", "max"]).T
+    else:
+        ends = scores.groupby("game")["score"].agg(["min", "max"])
+    joined = scores.join(ends, on="game", how="inner")
     if joined.empty:
-        raise RbiError("Human scores exist for 57 Atari games only. Leave out --normalise.")
+        raise RbiError("Human scores exist for 57 Atari games only. Normalise by min-max instead.")
     if others := sorted(set(scores["game"]) - set(joined["game"])):
         _log.warning("There is no human score for %s, which is left out.", ", ".join(others))
-    score = (joined["score"] - joined["random"]) / (joined["human"] - joined["random"])
-    return joined.assign(score=score).drop(columns=["random", "human"])
-
-
-@functools.cache
-def _baselines() -> pd.DataFrame:
-    """Return the random and human scores of the Atari games.
-
-    They are from DeepMind's dqn_zoo, with no-op starts and a cap of 108,000 frames.
-    """
-    with (resources.files("rbi.analysis") / "atari-human-random.csv").open() as file:
-        return pd.read_csv(file, index_col="game")
+    low, high = joined.pop("min"), joined.pop("max")
+    return joined.assign(score=(joined["score"] - low) / (high - low).replace(0, 1))

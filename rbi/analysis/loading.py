@@ -22,6 +22,8 @@ CONFIG = "config."
 """The prefix of the columns that hold settings."""
 CODE = "code"
 """The column that holds the digest of the user's code."""
+FRAMES_PER_STEP = "frames_per_step"
+"""A column that the metrics get together with the settings."""
 _LABELS = ["run", "game", "algorithm", "identifier", "experiment", "seed", "state"]
 _log = logging.getLogger(__name__)
 
@@ -66,9 +68,16 @@ def load_runs(
 
 
 def load_tables(
-    runs: Iterable[RunDirectory], table: str, config: bool = False, **wanted: Names
+    runs: Iterable[RunDirectory],
+    table: str,
+    config: bool = False,
+    metric: str | None = None,
+    **wanted: Names,
 ) -> pd.DataFrame:
-    """Concatenate one table of the given runs. `wanted` holds the filters of `load_runs`."""
+    """Concatenate one table of the given runs. `wanted` holds the filters of `load_runs`.
+
+    With a `metric`, the metrics keep only one row of each other name, for an error message.
+    """
     if table not in COLUMNS:
         suggestion = did_you_mean(table, COLUMNS)
         raise RbiError(
@@ -89,6 +98,8 @@ def load_tables(
         except RbiError as error:
             _log.warning("%s", error)
             continue
+        if metric and table == "metrics":
+            rows = rows[(rows["name"] == metric) | ~rows["name"].duplicated()]
         values = [str(run.path), *identity.values(), record.experiment, settings["seed"], run.state]
         config_columns = {
             CONFIG + key: _hashable(value) for key, value in settings.items() if config
@@ -96,12 +107,23 @@ def load_tables(
         if config and len(rows):
             versions = record.code_until(rows["step"].max())
             config_columns[CODE] = "+".join(code.digest for code in versions) or None
+        if config and table == "metrics":
+            config_columns[FRAMES_PER_STEP] = record.frames_per_step
         labels = pd.DataFrame(dict(zip(_LABELS, values, strict=True)), rows.index)
         frames.append(pd.concat([labels, rows, pd.DataFrame(config_columns, rows.index)], axis=1))
     frames = [frame for frame in frames if len(frame)]
     if not frames:
         return pd.DataFrame(columns=[*_LABELS, *dict(COLUMNS[table])])
     return pd.concat(frames, ignore_index=True)
+
+
+def table_with(runs: Iterable[RunDirectory], metric: str, preferred: str) -> str:
+    """Return the `preferred` table if it has the metric as a column, and otherwise "metrics"."""
+    for run in runs:
+        with suppress(RbiError):
+            if metric in dataframe(run, preferred):
+                return preferred
+    return "metrics"
 
 
 def _as_set(names: Names, are_games: bool) -> set[str]:

@@ -9,15 +9,16 @@ import pandas as pd
 
 from rbi.aliases import RENAMED_KEYS
 from rbi.analysis.loading import CODE, CONFIG
-from rbi.errors import RbiError, did_you_mean
+from rbi.errors import RbiError, did_you_mean, option
 from rbi.imports import short_reference
 from rbi.settings import switch_of
 
 MODE_LABEL = "mode_label"
 """The column with a run's evaluation mode, if each mode counts as a method."""
-_IGNORED_SETTINGS = (
+PROTOCOL, VARIANT = CONFIG + "protocol", "variant"
+IGNORED_SETTINGS = (
     *("seed", "log.", "checkpoint.", "env.info_keys", "actors.timeout"),
-    *("eval.every", "eval.episodes", "eval.workers"),
+    *("eval.every", "eval.at_start", "eval.episodes", "eval.workers"),
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
 )
 """Prefixes of the config keys that change neither what is learnt nor what a score means."""
@@ -38,22 +39,27 @@ def method_labels(runs: pd.DataFrame, by: Sequence[str], pool: bool, pool_code: 
     methods = _chosen_labels(runs, [_group_column(runs, key) for key in by])
     if MODE_LABEL in runs:
         methods += (": " + runs[MODE_LABEL]).where(runs[MODE_LABEL] != "", "")
+    if PROTOCOL in runs and runs[PROTOCOL].nunique() > 1:
+        # Even with one protocol for each game, since the aggregates would pool them.
+        methods += (", " + runs[PROTOCOL].astype(str)).where(runs[PROTOCOL] != "none", "")
+        protocols = ", ".join(sorted(set(runs[PROTOCOL].astype(str))))
+        _log.warning("The runs have the protocols %s, which are never pooled.", protocols)
     settings = [
         column
         for column in runs
         if column.startswith(CONFIG)
-        and not column.removeprefix(CONFIG).startswith(_IGNORED_SETTINGS)
+        and not column.removeprefix(CONFIG).startswith(IGNORED_SETTINGS)
     ]
-    stages = [(["algorithm"], pool, "--pool"), (settings, pool, "--pool")]
-    stages += [([CODE], pool or pool_code, "--pool-code")] if CODE in runs else []
-    for columns, is_pooled, flag in stages:
+    stages = [(["algorithm"], pool, "pool"), (settings, pool, "pool")]
+    stages += [([CODE], pool or pool_code, "pool_code")] if CODE in runs else []
+    for columns, is_pooled, name in stages:
         for (game, method), rows in runs.groupby([runs["game"], methods.copy()]):
             group = _without_folders(rows)
             optional = {CODE, *(one for one in columns if switch_of(one) in group)}
             differing = [one for one in columns if group[one].nunique(dropna=one in optional) > 1]
             if not differing:
                 continue
-            outcome = "pooled as asked" if is_pooled else f"kept apart; {flag} joins them"
+            outcome = "pooled as asked" if is_pooled else f"kept apart; {option(name)} joins them"
             keys = _listed([column.removeprefix(CONFIG) for column in differing])
             _log.warning(
                 "The runs of %s on %s differ in %s. They are %s.", method, game, keys, outcome
@@ -131,14 +137,14 @@ def _format_value(column: str, value: object) -> str:
     # A column that some runs lack turns its whole numbers into floats.
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     text = "none" if pd.isna(value) else text
-    is_name = column in ("algorithm", "identifier", "game")
+    is_name = column in ("algorithm", "identifier", "game", VARIANT)
     return text if is_name else f"{column.removeprefix(CONFIG)}={text}"
 
 
 def _group_column(runs: pd.DataFrame, key: str) -> str:
     """Return the column that a `by` key names, or raise `RbiError` if there is none."""
     key = RENAMED_KEYS.get(key.removeprefix(CONFIG), key)
-    labels = ["algorithm", "identifier", "experiment", "seed", *([CODE] if CODE in runs else [])]
+    labels = ["algorithm", "identifier", "experiment", "seed", *({CODE, VARIANT} & set(runs))]
     names = labels + [column.removeprefix(CONFIG) for column in runs if column.startswith(CONFIG)]
     if key.removeprefix(CONFIG) not in names:
         raise RbiError(

@@ -11,7 +11,7 @@ from rbi.cli.options import AllowImport, BaseDir, option
 from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError, StoppedError
 from rbi.runtime.system.signals import StopRequest
-from rbi.text import aligned
+from rbi.text import aligned, as_score
 
 if TYPE_CHECKING:
     from rbi.runs.data_sets import DataSetWriter
@@ -148,6 +148,6 @@ def _report(writer: "DataSetWriter") -> None:
     if len(parts) > 1:
         parts.append(("All", entries))
     for name, episodes in parts:
-        score = f"{statistics.mean(one.score for one in episodes):,.1f}" if episodes else ""
+        score = as_score(statistics.mean(one.score for one in episodes)) if episodes else ""
         rows.append([name, f"{len(episodes):,}", f"{sum(one.length for one in episodes):,}", score])
     print(aligned(rows, left=1), writer.path, sep="\n")

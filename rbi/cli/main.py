@@ -20,7 +20,7 @@ from rbi.cli import (
     watching,
 )
 from rbi.cli.options import Invocation
-from rbi.errors import ExitCode, FailedError, RbiError, StoppedError
+from rbi.errors import ExitCode, FailedError, RbiError, StoppedError, in_command
 from rbi.runtime.system.log_handlers import messages_on_terminal, say
 from rbi.runtime.system.process import exit_with_parent
 
@@ -46,6 +46,7 @@ app.command("list")(watching.list_runs)
 app.command()(watching.status)
 app.command()(watching.stop)
 app.command()(plotting.plot)
+app.command()(plotting.report)
 app.command("eval")(results.evaluate)
 app.command()(results.play)
 app.command()(results.export)
@@ -68,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in arguments
     exit_with_parent(signal.SIGTERM)  # A sweep's runs save and exit if it dies.
+    token = in_command.set(True)
     try:
         with messages_on_terminal():
             translated, overrides = legacy.translate([one for one in arguments if one != "--debug"])
@@ -80,3 +82,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             traceback.print_exc()
         say(f"Error: {error}", to_errors=True)
         sys.exit(ExitCode.FAILED if isinstance(error, FailedError) else ExitCode.BAD_INPUT)
+    finally:
+        in_command.reset(token)

@@ -74,6 +74,7 @@ AllowImport = Annotated[
 
 _KEY_OF_FLAG = {
     "preset": "preset",
+    "protocol": "protocol",
     "seed": "seed",
     "steps": "steps",
     "device": "learner.device",
@@ -96,6 +97,10 @@ class ConfigOptions:
             "quick without]",
             metavar="NAME",
         ),
+    ] = None
+    protocol: Annotated[
+        str | None,
+        option(help="A published Atari protocol: atari100k, machado or noop.", metavar="NAME"),
     ] = None
     config: Annotated[
         list[Path] | None,

@@ -1,5 +1,6 @@
 """The commands that use a run's weights and logs, and the one that cleans up after dead runs."""
 
+import logging
 import math
 from collections.abc import Mapping
 from contextlib import closing
@@ -14,6 +15,10 @@ from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.store.location import remove_dead_stores, stores_root
+from rbi.text import as_score
+
+_OTHER_FORMATS = {".pt": "a torch pickle", ".pth": "a torch pickle", ".zip": "a zip archive"}
+_log = logging.getLogger(__name__)
 
 Checkpoint = Annotated[
     str,
@@ -94,10 +99,11 @@ def evaluate(
     report, path = score_run(found, checkpoint, seed, n_envs, overrides, allow_import, operators)
     for mode, result in report["modes"].items():
         count, capped = len(result["scores"]), sum(result["capped"])
-        print(f"{mode}: {result['mean']:,.1f} ± {result['std']:,.1f} over {count} episodes", end="")
+        mean, deviation = as_score(result["mean"]), as_score(result["std"])
+        print(f"{mode}: {mean} ± {deviation} over {count} episodes", end="")
         if gain := result.get("gain"):
-            error = "" if gain["error"] is None else f", standard error {gain['error']:,.1f}"
-            print(f"; gain {gain['mean']:+,.1f}{error}", end="")
+            error = "" if gain["error"] is None else f", standard error {as_score(gain['error'])}"
+            print(f"; gain {as_score(gain['mean'], '+')}{error}", end="")
         print(f", {capped} of them cut off" if capped else "")
     print(path)
 
@@ -137,7 +143,7 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Watch a trained agent in a window, or record it."""
-    from rbi.analysis.video import SUFFIXES, play_frames, show_in_window, write_video
+    from rbi.analysis.watching.video import SUFFIXES, play_frames, show_in_window, write_video
     from rbi.config.resolve import overridden
     from rbi.runtime.launch.saved_agent import SavedAgent
     from rbi.tools.playback import Playback
@@ -151,12 +157,12 @@ def play(
     with closing(Playback(replace(agent, config=config), n_envs, mode, seed)) as playback:
         frames = play_frames(playback, episodes or (1 if video else math.inf), scores)
         if video:
-            write_video(frames, video, playback.envs.steps_per_second)
+            write_video(frames, video, playback.envs.steps_per_second, is_long=bool(max_frames))
         else:
             show_in_window(
                 frames, f"{config.algorithm} on {config.game}", playback.envs.steps_per_second
             )
-    print("Scores:", ", ".join(f"{score:,.1f}" for score in scores) or "no episode ended")
+    print("Scores:", ", ".join(map(as_score, scores)) or "no episode ended")
     if video:
         print(video.resolve())
 
@@ -166,19 +172,47 @@ def export(
     out: Annotated[
         Path | None,
         option(
-            "--out", "-o", help="The file to write. [default: <run>.safetensors]", metavar="FILE"
+            "--out",
+            "-o",
+            help="The file to write. Its suffix .onnx chooses ONNX. [default: <run>.safetensors]",
+            metavar="FILE",
         ),
     ] = None,
     checkpoint: Checkpoint = "last",
+    mode: Annotated[
+        str | None,
+        option(help="For ONNX, the evaluation mode, such as behavioural.", metavar="NAME"),
+    ] = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Write a run's weights and config as one file, for rbi.load_policy and --init-from."""
+    """Write a run's policy as one file: for rbi.load_policy and --init-from, or as ONNX."""
     found = Catalogue(base_dir).find(run)
     from rbi.runtime.launch.saved_agent import SavedAgent
 
     out = out or Path(f"{found.path.name}.safetensors")
-    SavedAgent.of_run(found, checkpoint, allow_import).export(out)
+    agent, suffix = SavedAgent.of_run(found, checkpoint, allow_import), out.suffix.lower()
+    if not out.parent.is_dir() or out.is_dir():
+        raise RbiError(f"{out} is not a file in an existing folder. Choose another --out.")
+    if suffix == ".onnx":
+        from rbi.tools.deployment.onnx_file import write_onnx
+        from rbi.tools.trained_policy import TrainedPolicy
+
+        identity = found.record().identity
+        about = {"algorithm": identity.algorithm, "game": identity.game}
+        about["steps"] = str(agent.weights.values["steps"])
+        write_onnx(TrainedPolicy(agent.permitted(), mode, seed=0).module, out, about)
+    elif mode:
+        raise RbiError("--mode is for an .onnx file. This one holds every mode, so leave it out.")
+    else:
+        agent.export(out)
+        if suffix in _OTHER_FORMATS:
+            _log.warning(
+                "%s is a safetensors file, and not %s. Load it with rbi.load_policy, or "
+                "write an .onnx file.",
+                out,
+                _OTHER_FORMATS[suffix],
+            )
     print(out.resolve())
 
 

@@ -14,7 +14,7 @@ from rbi.analysis.listing import describe_runs
 from rbi.cli.options import BaseDir, Run, option
 from rbi.errors import FailedError
 from rbi.runs.catalogue import Catalogue
-from rbi.text import aligned
+from rbi.text import aligned, as_score
 
 AsJson = Annotated[bool, option("--json", help="Print the runs as a JSON list, for programs.")]
 
@@ -78,7 +78,7 @@ def _table(runs: Sequence[dict[str, Any]]) -> str:
     """Format runs, as `describe_runs` gives them, with a row for each."""
     rows = [["Run", "State", "Steps", "Score", "Best"]]
     for run in runs:
-        scores = (_number(run[key], 1) for key in ("score", "best_score"))
+        scores = ("" if run[key] is None else as_score(run[key]) for key in ("score", "best_score"))
         rows.append([Path(run["path"]).name, run["state"], f"{run['steps']:,}", *scores])
     return aligned(rows, left=2)
 

@@ -12,12 +12,12 @@ from rbi.config.keys import Key, keys_of, values_of
 from rbi.config.settings import ReplayDataSettings, RunSettings
 from rbi.envs.games import find_game
 from rbi.envs.settings import EnvSettings
-from rbi.errors import RbiError, did_you_mean
+from rbi.errors import RbiError, did_you_mean, option
 from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.settings import CURRICULUM, nest
 
-_SHADOWED = {"data", CURRICULUM}
-"""Sections that are newer than release 0.3.0, so that a user's setting may have their name."""
+_SHADOWED = {"data", "protocol", CURRICULUM}
+"""Names that are newer than release 0.3.0, so that a user's setting may have one."""
 
 
 @dataclass(frozen=True)
@@ -113,12 +113,13 @@ def _require_use_for_data(data: ReplayDataSettings, algorithm: AlgorithmBuilder,
             raise RbiError(f"{name} has no replay buffer to share. Leave out data.share.")
     elif data.path and not algorithm.replay:
         raise RbiError(
-            f"{name} has no replay buffer, and learns from no data set. Leave out --data, or use "
-            "gail or an off-policy algorithm."
+            f"{name} has no replay buffer, and learns from no data set. Leave out "
+            f"{option('data')}, or use gail or an off-policy algorithm."
         )
     elif not data.path and (data.share or data.episodes or data.id):
         raise RbiError(
-            "data.share, data.episodes and data.id need data. Give --data DIR, or leave them out."
+            f"data.share, data.episodes and data.id need data. Give {option('data')}, or leave "
+            "them out."
         )
 
 

@@ -71,9 +71,9 @@ class TomlFile:
     """A parsed TOML file, which can tell the line that each key is on."""
 
     def __init__(self, path: Path, extended_by: Sequence[Path] = ()) -> None:
-        self.path, self._text = path, _read_text(path, extended_by)
+        self.path, self.text = path, _read_text(path, extended_by)
         try:
-            self.tables = _parse(self._text)
+            self.tables = _parse(self.text)
         except ValueError as error:
             raise RbiError(
                 f"{path} is not valid TOML: {error}. Write `key = value`, with text in straight "
@@ -93,7 +93,7 @@ class TomlFile:
     def place(self, key: str) -> str:
         """Return the file and line of a key, or of the inline table that holds it."""
         section = ""
-        for number, line in enumerate(self._text.split("\n"), start=1):
+        for number, line in enumerate(self.text.split("\n"), start=1):
             stripped = re.sub(r"""[\s"']""", "", line)
             if header := re.fullmatch(r"\[([\w.-]+)\](#.*)?", stripped):
                 section = f"{header[1]}."

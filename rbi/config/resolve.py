@@ -11,6 +11,7 @@ from rbi.config.config import Config, all_keys
 from rbi.config.env_defaults import frame_defaults, small_image_values, warn_of_unused
 from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
+from rbi.config.protocols import protocol_values, require_protocol
 from rbi.envs.games import Game, make_envs
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference
@@ -36,15 +37,18 @@ def new_config(
     env_defaults = frame_defaults(game, overrides)
     # The user's arguments and wrappers may change the observations, and with them the preset.
     bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
-    env = overridden(bare, [one for one in overrides if one.key.startswith("env.")]).run.env
-    spaces = None
+    early = [one for one in overrides if one.key.startswith("env.") or one.key == "protocol"]
+    bare_run = overridden(bare, early).run
+    env, spaces = bare_run.env, None
     if not game.is_atari:
         with closing(make_envs(game.id, 1, env)) as envs:
             spaces = envs.spaces
             if envs.simulator and envs.simulator.is_fixed:
                 env_defaults["actors.num_envs"] = envs.simulator.count
     has_images = spaces is None or spaces.has_images
-    values = {"preset": name, **presets[name].values(game.id, has_images), **env_defaults}
+    protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
+    values = {"preset": name, **presets[name].values(game.id, has_images), **protocol}
+    values |= env_defaults
     has_own_encoder = any(_replaces_convolutions(one) for one in overrides)
     if game.is_minatar or has_own_encoder:
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
@@ -54,6 +58,7 @@ def new_config(
         values |= small | dict(presets[name].grids)
     defaults = Config.from_values(algorithm, game.id, values)
     config = overridden(defaults, overrides)
+    require_protocol(config.run.protocol, config.values())
     warn_of_unused(game, has_images, defaults.values(), config.values())
     _warn_of_switched_off(defaults.values(), config.values())
     return config
@@ -89,6 +94,7 @@ def resumed_config(
                 f"{key} can't change from {was!r} to {wanted!r} on a resume: what the run has "
                 "stored depends on it. Leave it as it was, or start a new experiment."
             )
+    require_protocol(after.run.protocol, after.values())
     _warn_of_switched_off(old, after.values())
     return after, changes
 

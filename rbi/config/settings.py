@@ -60,6 +60,8 @@ class EvalSettings:
 
     every: PositiveCount = 100_000
     """Agent steps between evaluations. There is one more evaluation at the end of the run."""
+    at_start: bool = True
+    """Also evaluate the weights that a new run starts with, at step 0."""
     episodes: Size = 10
     """Episodes in each evaluation, for each of the algorithm's evaluation modes."""
     max_frames: Frames = 108_000
@@ -115,6 +117,8 @@ class RunSettings:
 
     seed: Annotated[Annotated[int, Field(ge=0, lt=2**63)] | Literal["random"], FIXED] = "random"
     """The seed that all random numbers derive from; "random" picks one and records it."""
+    protocol: Annotated[Literal["none", "atari100k", "machado", "noop"], FIXED] = "none"
+    """A published Atari protocol, which sets the environment, the budget and the evaluation."""
     steps: PositiveCount = 1_000_000
     """The run finishes at this many agent steps, summed over all actors and all resumes."""
     updates: Count = 0

@@ -15,6 +15,7 @@ from rbi.envs.settings import EnvSettings
 from rbi.envs.simulator import FirstEnv, Simulator
 from rbi.envs.suites import extras, minatar
 from rbi.envs.suites.external import ExternalEnv
+from rbi.envs.suites.names import MINATAR_GAMES
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import (
     WrongArgumentsError,
@@ -99,7 +100,7 @@ def _create(game_id: str, settings: EnvSettings, batch_arguments: Mapping[str, i
     """Create what `game_id` names, without `settings.wrappers`."""
     source, _, name = game_id.rpartition(":")
     kwargs = {**settings.kwargs, **batch_arguments}
-    if not source and (minatar_game := name.removeprefix(minatar.PREFIX)) in minatar.GAMES:
+    if not source and (minatar_game := name.removeprefix(minatar.PREFIX)) in MINATAR_GAMES:
         arguments = (minatar_game, settings.full_action_space)
         require_fit(name, minatar.MinAtar, arguments, settings.kwargs, "env.kwargs")
         env: _Made = minatar.MinAtar(*arguments, **settings.kwargs)

@@ -16,6 +16,7 @@ from rbi.envs.suites import minatar
 from rbi.envs.suites.atari import AtariEnvs
 from rbi.envs.suites.external import require_name
 from rbi.envs.suites.extras import BULLET_IDS, package_advice
+from rbi.envs.suites.names import MINATAR_GAMES
 from rbi.envs.suites.single_atari import SingleAtari
 from rbi.envs.vector import VectorEnvs
 from rbi.errors import RbiError, did_you_mean
@@ -24,7 +25,7 @@ from rbi.interfaces import OUTSIDE, Spaces
 
 _NICKNAMES = {"pinball": "video_pinball", "revenge": "montezuma_revenge"}
 _MINATAR_IDS = {
-    minatar.PREFIX + name.replace("_", ""): minatar.PREFIX + name for name in minatar.GAMES
+    minatar.PREFIX + name.replace("_", ""): minatar.PREFIX + name for name in MINATAR_GAMES
 }
 _EXTRA_IDS = _MINATAR_IDS | {name.lower().replace("-", ""): name for name in BULLET_IDS}
 

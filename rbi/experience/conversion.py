@@ -72,8 +72,8 @@ def converted_rows(
         else:
             raise RbiError(
                 f"This algorithm's policy stores {name!r} of shape {list(shape)} with each step, "
-                "and the data has no such values. Give --data a run of an algorithm that stores "
-                "them too, or compute them in the trainer."
+                "and the data has no such values. Take the data from a run of an algorithm that "
+                "stores them too, or compute them in the trainer."
             )
     return rows
 

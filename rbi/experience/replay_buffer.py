@@ -81,7 +81,7 @@ class ReplayBuffer:
             raise RbiError(
                 f"A chunk of {chunk.rows:,} rows does not fit a replay buffer of "
                 f"{ring.capacity:,}. "
-                "Raise replay.capacity, or lower --n-envs or actors.chunk_steps."
+                "Raise replay.capacity, or lower actors.num_envs or actors.chunk_steps."
             )
         while ring.rows + chunk.rows > ring.capacity:
             self._evict()

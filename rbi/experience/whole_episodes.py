@@ -103,7 +103,7 @@ def _check_episode_length(steps: int) -> None:
     if steps > LONGEST_EPISODE:
         raise RbiError(
             f"An episode has not ended in {LONGEST_EPISODE:,} steps, and nothing is learnt from it "
-            "until it does. Give the environment a time limit, or --set whole_episodes=false."
+            "until it does. Give the environment a time limit, or set whole_episodes=false."
         )
 
 

@@ -138,6 +138,11 @@ class SquashedGaussian(core.ModelPolicy):
         shown = {name: values.cpu().numpy() for name, values in info.items()}
         return core.PolicyOutput(action.cpu().numpy(), state, info=shown)
 
+    def decide(self, obs: core.Tensors, hidden_state: None) -> core.Tensors:
+        features = self.model.encoder.run_step(obs, None)["encoded"]
+        action, _ = self.model.sample(features, torch.zeros(()))
+        return {"action": action, "value": self.model.q(features, action).amin(0)}
+
 
 class CrossQTrainer(core.ModelTrainer):
     def __init__(self, settings: CrossQ.Settings, model: Model) -> None:

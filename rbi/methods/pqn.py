@@ -101,7 +101,7 @@ class EpsilonGreedy(core.ModelPolicy):
         q = outputs["q"].numpy()
         action = q.argmax(axis=1)
         if not self.explores:
-            info = {"value": q.max(axis=1), "policy": np.eye(q.shape[1])[action]}
+            info = {"value": q.max(axis=1), "q": q, "policy": np.eye(q.shape[1])[action]}
             return core.PolicyOutput(action.astype(np.int32), state, info=info)
         decay = self.progress.fraction / self.settings.exploration_fraction
         epsilon = np.interp(decay, [0, 1], [1, self.settings.final_epsilon])
@@ -109,6 +109,10 @@ class EpsilonGreedy(core.ModelPolicy):
         random = (self.rng.uniform(1, 2, q.shape) * allowed).argmax(axis=1)
         action = np.where(self.rng.random(len(q)) < epsilon, random, action)
         return core.PolicyOutput(action.astype(np.int32), state)
+
+    def decide(self, obs: core.Tensors, hidden_state: None) -> core.Tensors:
+        q = self.model.run_step(obs, None)["q"]
+        return {"action": q.argmax(dim=1), "q": q, "value": q.amax(dim=1)}
 
 
 class QLambda(core.ModelTrainer):

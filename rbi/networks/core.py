@@ -38,7 +38,7 @@ class LstmCore(nn.Module):
         action = encoded_action(side_inputs["last_action"], self._actions)
         inputs = torch.cat([features, action, side_inputs["last_reward"].tanh()[..., None]], dim=-1)
         # Split time wherever any of the B sequences resets, and run each piece in one fused call.
-        resets = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
+        resets = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist() if len(first) > 1 else []
         first, pieces = first.to(features.device, non_blocking=True), []
         # Use float32: bfloat16's rounding errors would accumulate in the hidden state.
         with torch.autocast(features.device.type, enabled=False):

@@ -87,7 +87,7 @@ class ImageEncoder(nn.Sequential):
                 raise RbiError(
                     f"A {shape[1]}x{shape[2]} image is too small for network.convolutions = "
                     f"{[list(layer) for layer in layers]}. Use smaller kernels and strides, "
-                    "such as --set 'network.convolutions=[[16,3,1]]'."
+                    "such as [[16, 3, 1]]."
                 )
             self.append(initialised(nn.Conv2d(channels, out_channels, kernel, stride), settings))
             if pool > 1:

@@ -4,6 +4,7 @@ import math
 from typing import TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rbi.interfaces import ActionSpec, Array
@@ -22,7 +23,7 @@ class JointActions:
     def __init__(self, spec: ActionSpec) -> None:
         self._parts = parts = spec.parts
         self.count = math.prod(parts) if parts else spec.size
-        self._strides = self.count // np.cumprod(parts, dtype=np.int32)
+        self._strides = [math.prod(parts[part + 1 :]) for part in range(len(parts))]
 
     def index(self, action: _Actions) -> _Actions:
         """Return the indices [...] of stored actions [..., parts]."""
@@ -33,10 +34,13 @@ class JointActions:
             index = index * size + action[..., part]
         return index
 
-    def action(self, index: Array) -> Array:
+    def action(self, index: _Actions) -> _Actions:
         """Return the actions [E, parts] that have these indices [E]."""
         if not self._parts:
             return index
+        if isinstance(index, Tensor):
+            pairs = zip(self._strides, self._parts, strict=True)
+            return torch.stack([index // stride % size for stride, size in pairs], dim=-1)
         return (index[:, None] // self._strides % self._parts).astype(np.int32)
 
     def mask(self, allowed: Tensor) -> Tensor:

@@ -202,6 +202,11 @@ class Network(nn.Module):
             outputs[HIDDEN_STATE] = torch.stack(list(states.values()), dim=1)
         return outputs
 
+    def run_step(self, obs: Tensors, hidden_state: Tensor | None) -> dict[str, Tensor]:
+        """Return the outputs [E, ...] for raw observations [1, E, ...], and any next `state`."""
+        outputs = self(self.prepare(obs), hidden_state)
+        return {name: v if name == HIDDEN_STATE else v[0] for name, v in outputs.items()}
+
     def step(
         self, obs: Arrays, state: Arrays, heads: Collection[str] | None = None
     ) -> tuple[dict[str, Tensor], Arrays]:

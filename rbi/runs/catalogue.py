@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rbi.errors import RbiError, did_you_mean
+from rbi.errors import RbiError, did_you_mean, option
 from rbi.runs.directory import LOGS, RESULTS, RunDirectory
 from rbi.runs.record import Identity, Record
 from rbi.store.locks import Lock
@@ -36,7 +36,10 @@ class Catalogue:
 
     def __init__(self, base_dir: Path | None) -> None:
         base = Path(base_dir or os.environ.get("RBI_BASE_DIR") or "~/data/rbi")
-        self.results = base.expanduser().resolve() / RESULTS
+        base = base.expanduser().resolve()
+        # People also give the folder that they see their runs in.
+        is_results = base.name == RESULTS and not (base / RESULTS).exists()
+        self.results = base if is_results and any(base.glob("*/run.json")) else base / RESULTS
         self.logs = self.results.with_name(LOGS)
 
     def runs(self) -> list[RunDirectory]:
@@ -60,7 +63,7 @@ class Catalogue:
         if not experiments:
             raise RbiError(
                 f"There is no experiment of {identity} in {self.results}. Start one with `new`, "
-                "or check --base-dir."
+                f"or check {option('base_dir')}."
             )
         wanted = experiments[-1][0] if number == -1 else number
         matches = [run for found, run in experiments if found == wanted]
@@ -80,7 +83,7 @@ class Catalogue:
             suggestion = did_you_mean(text, [run.path.name for run in runs])
             raise RbiError(
                 f"{text!r} is neither a run's path nor part of a name in {self.results}."
-                f"{suggestion} Check the name and --base-dir." + _listing(runs)
+                f"{suggestion} Check the name and {option('base_dir')}." + _listing(runs)
             )
         return _single_match(matches, repr(text))
 
@@ -92,7 +95,8 @@ class Catalogue:
             yield
         except OSError as error:
             raise RbiError(
-                f"{self.results} can't be written to: {error.strerror}. Choose another --base-dir."
+                f"{self.results} can't be written to: {error.strerror}. Choose another "
+                f"{option('base_dir')}."
             ) from error
 
     @contextmanager

@@ -85,8 +85,8 @@ class DataSet:
         if not (self.path / _INDEX_FILE).exists():
             raise RbiError(
                 f"{self.path} is no data set: it has no {_INDEX_FILE}. Make one with `rbi record`, "
-                "`rbi import` or `rbi import-minari`. If a run's data set has moved, add "
-                "--set data.path=DIR."
+                "`rbi import` or `rbi import-minari`. If a run's data set has moved, set "
+                "data.path."
             )
         try:
             if (found := _Format.read(self.path / _INDEX_FILE).format) > FORMAT:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rbi.errors import DamagedError, RbiError
+from rbi.errors import DamagedError, RbiError, option
 from rbi.runs.record import Launch, Record, State
 from rbi.store.files import explain_failed_write, write_whole
 from rbi.store.location import LEARNER_LOCK
@@ -124,7 +124,7 @@ class RunDirectory:
         if taken := [path.name for path in needed if path.exists()]:
             raise RbiError(
                 f"{self.path} holds no run, but has {', '.join(taken)}, which a run would "
-                "overwrite. Choose another --run-dir."
+                f"overwrite. Choose another {option('run_dir')}."
             )
         self._write_copies(record.latest, copies)
         self._write_record(record)

@@ -96,12 +96,18 @@ def _add_curriculum_and_data(config: Values) -> Values:
     return added | config
 
 
+def _add_protocol(config: Values) -> Values:
+    """Version 6: add `protocol`, and `eval.at_start`."""
+    return {"protocol": "none", "eval.at_start": True} | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
     _add_lookahead_and_optimiser_keys,
     _add_env_version,
     _add_curriculum_and_data,
+    _add_protocol,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -10,7 +10,9 @@ from pathlib import Path
 from rbi.errors import DamagedError, NoRoomError, RbiError
 from rbi.text import in_bytes
 
-_DISK_REMEDY = "Free some space and resume. --set checkpoint.replay=false makes a run much smaller."
+_DISK_REMEDY = (
+    "Free some space and resume. Setting checkpoint.replay=false makes a run much smaller."
+)
 
 
 def write_whole(

@@ -8,7 +8,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.store.locks import Lock, is_locked
 
 LEARNER_LOCK = "learner.lock"
@@ -58,7 +58,7 @@ def lock_root(root: Path, attempts: int = 3) -> Lock:
         if root.parent.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
             raise RbiError(
                 f"Anyone may write to {root.parent}, so a store in it would not be private. "
-                "Run chmod o-w on it, or choose another place with --store-dir."
+                f"Run chmod o-w on it, or choose another place with {option('store_dir')}."
             )
         root.chmod(0o700)
         lock = Lock.acquire(root.parent / ".rbi.lock", patience=30)
@@ -66,10 +66,13 @@ def lock_root(root: Path, attempts: int = 3) -> Lock:
         if isinstance(error, FileNotFoundError) and attempts > 1:  # It is being wiped.
             return lock_root(root, attempts - 1)
         raise RbiError(
-            f"The store can't be made in {root}: {error.strerror}. Choose another --store-dir."
+            f"The store can't be made in {root}: {error.strerror}. Choose another "
+            f"{option('store_dir')}."
         ) from error
     if lock is None:
-        raise RbiError(f"A stuck process has locked {root}. End it, or choose another --store-dir.")
+        raise RbiError(
+            f"A stuck process has locked {root}. End it, or choose another {option('store_dir')}."
+        )
     return lock
 
 
@@ -79,7 +82,7 @@ def require_own(directory: Path) -> None:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
         raise RbiError(
             f"{directory} is a link, or belongs to another user, so a store in it would not be "
-            "private. Remove it, or choose another place with --store-dir."
+            f"private. Remove it, or choose another place with {option('store_dir')}."
         )
 
 

@@ -28,7 +28,7 @@ Version: TypeAlias = tuple[int, int]
 """The inode and the modification time of a key's file."""
 
 _FOLDERS = ("chunks", "reports", "jobs", "slots")
-_REMEDY = "Choose another place with --store-dir, or add space (Docker: --shm-size)."
+_REMEDY = "Choose another place with $RBI_STORE_DIR, or add space (Docker: --shm-size)."
 
 
 class Slot(NamedTuple):

@@ -15,6 +15,7 @@ from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override, TomlFile
 from rbi.config.resolve import new_config, overridden
 from rbi.envs.games import Game, find_game, probe_spaces
+from rbi.envs.suites.names import SUITES
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue, require_identifier
@@ -36,6 +37,7 @@ class _Study(BaseModel, extra="forbid"):
 
     name: str
     preset: str
+    protocol: str | None = None
     games: _Names
     algorithms: _Names
     seeds: _Seeds = 1
@@ -51,6 +53,8 @@ class Job:
     identity: Identity
     seed: int
     config: Config
+    variant: str
+    """The name of its variant, if that applies to its algorithm."""
 
     def __str__(self) -> str:
         return f"{self.identity} seed {self.seed}"
@@ -78,7 +82,8 @@ def read_study(path: Path, allow_import: bool = False) -> list[Job]:
             f"{path}: [algorithm.{unlisted[0]}] is not among `algorithms`. Add it there."
         )
     variants = _variant_overrides(file, study)
-    combinations = list(itertools.product(map(find_game, study.games), study.algorithms))
+    games = [game for name in study.games for game in SUITES.get(name, [name])]
+    combinations = list(itertools.product(map(find_game, games), study.algorithms))
     if len(combinations) * len(variants) * len(seeds) > _MAX_RUNS:
         raise RbiError(f"{path} asks for more than {_MAX_RUNS:,} runs. Split it up.")
     for algorithm, (variant, overrides) in itertools.product(study.algorithms, variants.items()):
@@ -92,7 +97,12 @@ def read_study(path: Path, allow_import: bool = False) -> list[Job]:
         for found in _configure_variants(file, study, allow_import, game, algorithm, variants)
     ]
     jobs = [
-        Job(identity, seed, overridden(config, [Override("seed", seed, file.place("seeds"))]))
+        Job(
+            identity,
+            seed,
+            overridden(config, [Override("seed", seed, file.place("seeds"))]),
+            variant=identity.identifier[len(study.name) + 1 :],
+        )
         for seed in seeds
         for identity, config in configs
     ]
@@ -194,6 +204,7 @@ def _configure(
     A variant's settings override the algorithm's, which override the study's.
     """
     overrides = [
+        *file.overrides({"protocol": study.protocol} if study.protocol else {}, ""),
         *file.overrides(study.settings, "settings."),
         *file.overrides(study.algorithm.get(algorithm, {}), f"algorithm.{algorithm}."),
         *variant,

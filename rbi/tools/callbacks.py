@@ -18,7 +18,7 @@ from rbi.runtime.common.seeds import generator
 from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.learner.hooks import Hooks, LiveRun
 from rbi.runtime.system.signals import StopRequest
-from rbi.tools.load_policy import TrainedPolicy
+from rbi.tools.trained_policy import TrainedPolicy
 
 _FREQUENT_HOOKS = ("on_episode", "on_update")
 """What these log is averaged over the logging period."""

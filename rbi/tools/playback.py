@@ -39,6 +39,7 @@ class Playback:
             self.envs = make_rendered_envs(game, count, settings)
             observation = self.envs.reset(env_seeds(rng, count))
         self.policy = loaded_policy(config, self.envs.spaces, saved.weights, mode, rng)
+        self.mode = mode or config.build(self.envs.spaces).eval_modes[0]
         self.weights_step: int = saved.weights.values["steps"]
         self._max_steps = settings.max_frames
         actions = self.envs.spaces.actions

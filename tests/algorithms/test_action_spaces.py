@@ -9,7 +9,7 @@ import torch
 
 import rbi
 from rbi.algorithms.registry import ON_POLICY, Q_LEARNERS, fitting_algorithms
-from rbi.analysis.scene import Scene
+from rbi.analysis.watching.scene import Scene
 from rbi.envs.games import probe_spaces
 from rbi.envs.settings import EnvSettings
 from rbi.interfaces import ActionSpec

@@ -8,51 +8,13 @@ import pytest
 from PIL import Image
 
 import rbi
-from rbi.runs.catalogue import Catalogue
-from rbi.runs.record import Identity, Launch, Record
-from rbi.runs.tables import COLUMNS, Table, table_path
-from rbi.runs.user_code.record import UserCode
 from tests.support import commands
-
-
-def user_code(digest, from_step=0):
-    return UserCode(digest=digest, files=[], packages={}, imported={}, from_step=from_step)
+from tests.support.stored_runs import add_run
 
 
 def methods(by="algorithm", **options):
     summary = rbi.summarise_runs(rbi.load_runs(config=True), by, **options)
     return dict(summary[["method", "runs"]].values.tolist())
-
-
-def add_run(
-    game,
-    algorithm,
-    seed,
-    scores,
-    identifier="demo",
-    state="finished",
-    gains=(),
-    codes=(),
-    **settings,
-):
-    identity = Identity(game=game, algorithm=algorithm, identifier=identifier)
-    config = {"preset": "quick", "seed": seed, "steps": 300, "lr": 0.1, "hidden": [8]} | settings
-    texts = dict.fromkeys(["started", "store", "hardware", "user", "host", "git_commit"], "")
-    launch = Launch(config=config, changes={}, serial=False, versions={}, **texts)
-    launches = [launch.model_copy(update={"code": user_code(*code)}) for code in codes] or [launch]
-    with Catalogue(None).next_experiment(identity) as (number, run):
-        run.path.mkdir()
-        fields = {"experiment": number, "game_id": game, "frames_per_step": 4, "state": state}
-        run.create(Record(identity=identity, launches=launches, **fields), "", {})
-    table = Table(table_path(run, "evaluations"), COLUMNS["evaluations"])
-    for step, score in enumerate(scores, start=1):
-        for mode, shift in (("first", -1), ("first", 1), ("second", 100)):
-            table.add((100 * step, step, 60.0 * step, mode, 0, score + shift, 10, False, 0, 0))
-    for step, gain in enumerate(gains, start=1):
-        before = scores[step - 1] - gain
-        table.add((100 * step, step, 60.0 * step, "behavioural", 0, before, 10, False, 0, 0))
-    table.flush()
-    return run
 
 
 @pytest.fixture
@@ -185,7 +147,7 @@ def test_with_no_arguments_it_plots_the_base_directory(study, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     assert commands.rbi("plot") == 0
     assert Image.open("results.png").width > 600
-    assert re.search(r"pong +rbi +4 +14.6 +14.6 +-20.7 to 49.9", capsys.readouterr().out)
+    assert re.search(r"pong +rbi +4 +14.6 +14.6 +14.6 +-20.7 to 49.9", capsys.readouterr().out)
 
 
 def test_a_users_text_is_escaped_in_tables_and_plots(tmp_path, capsys):

@@ -6,11 +6,11 @@ import pytest
 
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
-from rbi.envs.suites.minatar import GAMES
+from rbi.envs.suites.names import MINATAR_GAMES
 from tests.support.commands import rbi
 
 
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", MINATAR_GAMES)
 def test_a_game_is_minatars_own(game):
     ours, theirs = make_envs(f"minatar/{game}", 1, EnvSettings()), minatar.Environment(game)
     ours.reset(np.array([3]))

@@ -24,7 +24,7 @@ OWN = Path(__file__).with_name("own.py")
 FAULTY = Path(__file__).with_name("faulty.py")
 _ALL = (
     "--preset quick --device cpu --seed 0 --n-envs 4 --set network.hidden=[16] "
-    "--set eval.episodes=2 --set log.every=256"
+    "--set eval.episodes=2 --set eval.at_start=false --set log.every=256"
 )
 SMALL = f"{_ALL} --set batch=16 --set replay_ratio=2 --set replay.warmup=128"
 KINDS = ("rbi", "rbi_rnn", "ape", "r2d2", "ppo")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rbi.algorithms.actor_critic.exploration import Explorer
 from rbi.algorithms.actor_critic.model import MEAN, Model
@@ -46,6 +47,15 @@ class ActorPolicy:
             value = self._model.value(inputs, action[None].to(self._model.noise_gain), {})
             info = {"value": value[0].cpu().numpy(), "policy": action.numpy()}
         return PolicyOutput(action.numpy(), {**state, **observed.state}, observed.stored, info)
+
+    def modules(self) -> list[nn.Module]:
+        return [self._model, self._hooks.exported_modules()]
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        outputs = self._model.actor.run_step(obs, None)
+        action = self._hooks.action(outputs, outputs[MEAN].tanh())
+        value = self._model.value(self._model.actor.prepare(obs), action[None], {})
+        return {"action": action, "value": value[0]}
 
     def priorities(self, windows: Arrays) -> None:
         """Return None: actors run no critic, so a new step gets the highest priority so far."""

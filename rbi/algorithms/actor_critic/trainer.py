@@ -188,8 +188,10 @@ class ActorCriticTrainer(BaseTrainer):
             loss = loss + temperature * log_prob
             metrics = {"policy/entropy": entropy, "policy/temperature": temperature}
         if self._hooks.changes("change_policy_loss"):
-            given = self._step_fields(batch, inputs, outputs) | {"value": value, "loss": loss}
-            steps = ActorSteps(**given, policy_action=action, log_prob=log_prob)
+            given = self._step_fields(batch, inputs, outputs)
+            steps = ActorSteps(
+                **given, policy_action=action, log_prob=log_prob, value=value, loss=loss
+            )
             loss, _, own = self._hooks.loss(steps, "change_policy_loss")
             metrics |= {name: values.mean() for name, values in own.items()}
         total = loss = loss.mean()

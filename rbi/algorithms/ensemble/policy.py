@@ -1,18 +1,19 @@
 """How an ensemble acts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from torch import Tensor, nn
 
 from rbi.algorithms.common.exploration import split_ranks
 from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
-from rbi.interfaces import Array, Arrays, Policy, PolicyOutput, Progress, Tensors
+from rbi.interfaces import Array, Arrays, ExportablePolicy, PolicyOutput, Progress, Tensors
 
 
 class EnsemblePolicy:
     """Each member acts in its own share of the environments, at all of the noise's scales."""
 
-    def __init__(self, members: Mapping[str, Policy]) -> None:
+    def __init__(self, members: Mapping[str, ExportablePolicy]) -> None:
         self._members = members
 
     def load(self, weights: Tensors, progress: Progress) -> None:
@@ -42,6 +43,14 @@ class EnsemblePolicy:
         states = with_prefixes(**{name: one.state for name, one in outputs.items()})
         # Only a member that acts alone has any info.
         return PolicyOutput(action, {**state, **states}, extras, first.info)
+
+    def modules(self) -> Sequence[nn.Module]:
+        (member,) = self._members.values()  # An evaluation mode has one.
+        return member.modules()
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        (member,) = self._members.values()
+        return member.decide(obs, hidden_state)
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -37,6 +37,12 @@ class ActingHooks:
         self._modules = acting_modules(extension).eval()
         self.keeps_state = bool(extension.overriding("initial_state", "observe_step"))
 
+    def exported_modules(self) -> nn.Module:
+        """Return the objects that act, or raise RbiError if they keep state."""
+        for hook in ("initial_state", "observe_step"):
+            self._extension.refuse(hook, "a policy that keeps such state can't be exported.")
+        return self._modules
+
     def load(self, weights: Tensors, progress: Progress) -> Tensors:
         """Load the objects' part of the weights, and return the rest."""
         if not self._extension:
@@ -84,7 +90,8 @@ class ActingHooks:
         for algorithm in self._extension.overriding("policy"):
             pi = algorithm.policy(outputs, probs, self._explores)
             pi = checked(algorithm, "policy", pi, probs.shape).float()
-            if not ((pi >= 0).all() and ((pi.sum(dim=-1) - 1).abs() < 0.01).all()):
+            is_valid = (pi >= 0).all() & ((pi.sum(dim=-1) - 1).abs() < 0.01).all()
+            if not torch.compiler.is_exporting() and not is_valid:
                 raise RbiError(
                     f"{name_of(algorithm)}.policy has to return probabilities that sum to 1. Take "
                     "the softmax of logits. If they are NaN, lower optimiser.lr."

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import nn
 
 from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.rewards import rewards_and_discounts
@@ -73,7 +74,10 @@ class Method(ABC):
 
 
 class ModelPolicy(ABC):
-    """A `Policy` that acts with one module, `model`. A subclass has to define only `act`."""
+    """A `Policy` that acts with one module, `model`. A subclass has to define only `act`.
+
+    To be exported to ONNX, it also needs the method `decide` of an `ExportablePolicy`.
+    """
 
     settings: Any
     """The settings, with each scheduled one at its present value."""
@@ -97,6 +101,9 @@ class ModelPolicy(ABC):
 
     def initial_state(self, rank: Array) -> Arrays:
         return {"rank": rank}
+
+    def modules(self) -> list[nn.Module]:
+        return [self.model]
 
     def priorities(self, windows: Arrays) -> Array | None:
         return None

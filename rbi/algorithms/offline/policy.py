@@ -2,13 +2,14 @@
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rbi.algorithms.common.exploration import sample_actions
 from rbi.algorithms.common.policy_improvement import improved_policy
 from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.schedules import current_settings
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.algorithms.q_learning.policy import eval_info
+from rbi.algorithms.q_learning.policy import decision, eval_info
 from rbi.interfaces import BEHAVIOURAL, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
@@ -44,6 +45,15 @@ class OfflinePolicy:
         info = eval_info(outputs, pi, {"policy": pi, "beta": beta})
         action = self._joint.action(sample_actions(pi.numpy(), self._rng))
         return PolicyOutput(action, state, info=info)
+
+    def modules(self) -> list[nn.Module]:
+        return [self._network]
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        outputs = self._network.run_step(obs, hidden_state)
+        return decision(
+            outputs, improved_policy(outputs, self._mode, self._improvement), self._joint
+        )
 
     def priorities(self, windows: Arrays) -> None:
         return None

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.schedules import current_settings
@@ -10,7 +11,7 @@ from rbi.algorithms.extension.acting import ActingHooks
 from rbi.algorithms.extension.extension import Extension
 from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.settings import OnPolicySettings
-from rbi.interfaces import EXPLORE, Array, Arrays, PolicyOutput, Progress, Tensors
+from rbi.interfaces import EXPLORE, HIDDEN_STATE, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.network import Network
 
 
@@ -62,6 +63,17 @@ class StochasticPolicy:
             info = {"value": outputs["value"][:, 0].numpy(), "policy": probs.numpy()}
         next_state = {"return_so_far": so_far, **hidden_state, **own_state}
         return PolicyOutput(action.numpy(), next_state, extras, info)
+
+    def modules(self) -> list[nn.Module]:
+        return [self._network, self._hooks.exported_modules()]
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        outputs = self._network.run_step(obs, hidden_state)
+        result = {"action": self._actions.sample(outputs, None)}
+        if choices := self._network.spaces.actions.choices:
+            result["probabilities"] = self._actions.probs(outputs)[:, :choices]
+        state = {name: outputs[name] for name in (HIDDEN_STATE,) if name in outputs}
+        return result | {"value": outputs["value"][:, 0], **state}
 
     def priorities(self, windows: Arrays) -> None:
         return None

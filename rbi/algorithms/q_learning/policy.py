@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rbi.algorithms.common.exploration import apex_epsilon, epsilon_greedy, uniform_policy
 from rbi.algorithms.common.rewards import rewards_and_discounts
@@ -14,6 +14,7 @@ from rbi.algorithms.q_learning.rule import QRule
 from rbi.interfaces import (
     BEHAVIOURAL,
     EXPLORE,
+    HIDDEN_STATE,
     Array,
     Arrays,
     Batch,
@@ -85,6 +86,14 @@ class QPolicy:
             info={"q": outputs["q"].numpy()} if explores else self._eval_info(outputs, probs),
         )
 
+    def modules(self) -> list[nn.Module]:
+        return [self._network, self._hooks.exported_modules()]
+
+    def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
+        outputs = self._network.run_step(obs, hidden_state)
+        pi, q = self._probs(outputs, self._mode), self._rule.transform.inverse(outputs["q"])
+        return decision({**outputs, "q": q}, pi, self._joint)
+
     def priorities(self, windows: Arrays) -> Array | None:
         """Return first priorities [B] from the Q-values that were computed to act, as in Ape-X."""
         rule = self._rule
@@ -127,8 +136,16 @@ class QPolicy:
         return apex_epsilon(rank, self._progress, exploration) * explores
 
 
+def decision(outputs: Tensors, pi: Tensor, joint: JointActions) -> Tensors:
+    """Return the result of `ExportablePolicy.decide` for the policy `pi` [E, A]."""
+    action, q = joint.action(pi.argmax(dim=-1)), outputs["q"]
+    state = {name: outputs[name] for name in (HIDDEN_STATE,) if name in outputs}
+    return {"action": action, "probabilities": pi, "q": q, "value": expected_value(pi, q), **state}
+
+
 def eval_info(outputs: Tensors, pi: Tensor, shown: Tensors) -> Arrays:
     """Return a `PolicyOutput.info`: the value and advantages under `pi` [E, A], and `shown`."""
     value = expected_value(pi, outputs["q"])
     advantage = (outputs["q"] - value[:, None]) * (uniform_policy(outputs) > 0)
-    return {n: v.numpy() for n, v in {"value": value, "advantage": advantage, **shown}.items()}
+    info = {"value": value, "advantage": advantage, "q": outputs["q"], **shown}
+    return {name: values.numpy() for name, values in info.items()}

@@ -20,14 +20,14 @@ class Choices:
 
     def __init__(self, space: spaces.Space[Any], name: str, low: Any, high: Any) -> None:
         self._space, self._name, self.shape = space, name, space.shape or ()
-        self._low, self._high = (
+        self.low, self.high = (
             np.broadcast_to(bound, self.shape).ravel().astype(np.int64) for bound in (low, high)
         )
-        self.sizes: Array = self._high - self._low + 1
+        self.sizes: Array = self.high - self.low + 1
 
     def to_env(self, columns: Array) -> Any:
         """Convert a policy's choices [..., entries] to the environment's [..., *shape]."""
-        values = (self._low + columns.astype(np.int64)).reshape(columns.shape[:-1] + self.shape)
+        values = (self.low + columns.astype(np.int64)).reshape(columns.shape[:-1] + self.shape)
         if not values.ndim and isinstance(self._space, spaces.Discrete):
             return int(values)
         return values.astype(self._space.dtype)
@@ -35,14 +35,14 @@ class Choices:
     def from_env(self, given: Any) -> tuple[Array, Array]:
         """Return N logged values as choices [N, entries], and that none [N] was clipped."""
         values = _rows(given, self._space, self._name)
-        wrong = (values < self._low) | (values > self._high) | (values % 1 != 0)
+        wrong = (values < self.low) | (values > self.high) | (values % 1 != 0)
         if wrong.any():
             row = wrong.any(axis=1).argmax()
             raise RbiError(
                 f"The {self._name} {values[row].reshape(self.shape)} of step {row} is not in "
                 f"{self._space}. Correct it, or give the space that the actions are from."
             )
-        return values.astype(np.int64) - self._low, np.zeros(len(values), bool)
+        return values.astype(np.int64) - self.low, np.zeros(len(values), bool)
 
 
 class Numbers:
@@ -53,7 +53,7 @@ class Numbers:
         low, high = space.low.ravel(), space.high.ravel()
         dtype: np.dtype[Any] = low.dtype
         largest = np.finfo(dtype).max
-        self._low, self._high = low.clip(-largest, largest), high.clip(-largest, largest)
+        self.low, self.high = low.clip(-largest, largest), high.clip(-largest, largest)
         bounded = np.isfinite(low) & np.isfinite(high)
         centre, scale = np.zeros_like(low), np.ones_like(low)
         if version >= 2:
@@ -61,12 +61,12 @@ class Numbers:
             bounded &= ~((high >= limit) & (high / _SAME_SCALE >= low))
             bounded &= ~((low <= -limit) & (low / _SAME_SCALE <= high))
             # Centre on 0 if it is well inside. Otherwise put the one bound at -1 or at 1.
-            scale = np.abs(centre.clip(self._low, self._high)).clip(1, None)
+            scale = np.abs(centre.clip(self.low, self.high)).clip(1, None)
             with np.errstate(over="ignore"):
-                centre = centre.clip(self._low + scale, self._high - scale).clip(-largest, largest)
+                centre = centre.clip(self.low + scale, self.high - scale).clip(-largest, largest)
         # Halve first, since the sum or the difference of two bounds can overflow.
-        self._centre = np.where(bounded, self._low / 2 + self._high / 2, centre)
-        self._scale = np.where(bounded, self._high / 2 - self._low / 2, scale)
+        self.centre = np.where(bounded, self.low / 2 + self.high / 2, centre)
+        self.scale = np.where(bounded, self.high / 2 - self.low / 2, scale)
         self.bounded = bool(bounded.all())
         self.limits = [(-1.0, 1.0)] * len(low)
         """Where each number is clipped, on the policy's scale."""
@@ -78,16 +78,16 @@ class Numbers:
     def to_env(self, columns: Array) -> Array:
         """Scale and clip a policy's numbers [..., entries] to the environment's [..., *shape]."""
         with np.errstate(over="ignore"):  # An infinity is clipped like any other excess.
-            values = (self._centre + columns * self._scale).clip(self._low, self._high)
+            values = (self.centre + columns * self.scale).clip(self.low, self.high)
         return values.astype(self._space.dtype).reshape(columns.shape[:-1] + self.shape)
 
     def from_env(self, given: Any) -> tuple[Array, Array]:
         """Return N logged values as a policy's [N, entries], and which [N] were clipped."""
         values = _rows(given, self._space, self._name).astype(np.float64)
-        inside, scale = values.clip(self._low, self._high), self._scale.astype(np.float64)
+        inside, scale = values.clip(self.low, self.high), self.scale.astype(np.float64)
         scale[scale == 0] = 1
         with np.errstate(over="ignore"):
-            numbers = (inside / scale - self._centre / scale).astype(np.float32)
+            numbers = (inside / scale - self.centre / scale).astype(np.float32)
             # Compare in the space's own type, so that a rounded bound is not counted.
             clipped = values.astype(self._space.dtype) != inside.astype(self._space.dtype)
         if not np.isfinite(numbers).all():

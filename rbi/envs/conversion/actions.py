@@ -23,14 +23,14 @@ class ActionCodec:
     def __init__(self, space: spaces.Space[Any], settings: EnvSettings, masked: bool) -> None:
         self.space = space
         leaves = named_leaves(space, None, "action")
-        self._parts = [part_of(leaf, name, settings.version) for name, leaf, _ in leaves]
-        choices = [part for part in self._parts if isinstance(part, Choices)]
-        numbers = [part for part in self._parts if isinstance(part, Numbers)]
-        self._columns: dict[Choices | Numbers, slice] = {}
+        self.parts = [part_of(leaf, name, settings.version) for name, leaf, _ in leaves]
+        choices = [part for part in self.parts if isinstance(part, Choices)]
+        numbers = [part for part in self.parts if isinstance(part, Numbers)]
+        self.columns: dict[Choices | Numbers, slice] = {}
         self._width = 0
-        for part in sorted(self._parts, key=lambda part: isinstance(part, Numbers)):
+        for part in sorted(self.parts, key=lambda part: isinstance(part, Numbers)):
             start, self._width = self._width, self._width + math.prod(part.shape)
-            self._columns[part] = slice(start, self._width)
+            self.columns[part] = slice(start, self._width)
         if not self._width:
             raise RbiError(f"The action space {space} is empty. Give it something to choose.")
         sizes = tuple(size for part in choices for size in part.sizes.tolist())
@@ -69,21 +69,21 @@ class ActionCodec:
         if actions is None:
             raise RbiError(f"There are no actions. Give members of {self.space}.")
         leaves = named_leaves(self.space, actions, "action")
-        results = [part.from_env(leaf[2]) for part, leaf in zip(self._parts, leaves, strict=True)]
+        results = [part.from_env(leaf[2]) for part, leaf in zip(self.parts, leaves, strict=True)]
         if len(counts := {len(values) for values, _ in results}) > 1:
             raise RbiError(
                 f"The parts of the actions have {sorted(counts)} rows. Give one for each step."
             )
         converted = self.spec.blank(count := counts.pop())
         columns, clipped = converted.reshape(count, self._width), np.zeros(count, bool)
-        for part, (values, outside) in zip(self._parts, results, strict=True):
-            columns[:, self._columns[part]] = values
+        for part, (values, outside) in zip(self.parts, results, strict=True):
+            columns[:, self.columns[part]] = values
             clipped |= outside
         return converted, int(clipped.sum())
 
     def _nested(self, actions: Array) -> Any:
         """Convert flat actions [..., width] to the space's own tuples, dicts and arrays."""
-        values = [part.to_env(actions[..., self._columns[part]]) for part in self._parts]
+        values = [part.to_env(actions[..., self.columns[part]]) for part in self.parts]
         return _nest(self.space, iter(values))
 
 

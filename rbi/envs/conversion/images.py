@@ -19,7 +19,7 @@ _USUAL_CHANNELS = 4
 """An axis of up to this size is taken for the channels: grey, RGB or RGBA."""
 _SMALLEST_FLOAT_IMAGE = 32
 """A smaller array of floats is more likely a table of features, which rounding would harm."""
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class ImageFormat:
         if self.image_axes != (0, 1):
             images = np.moveaxis(images, [axis + 1 for axis in self.image_axes], (1, 2))
         if self.grey:
-            images = np.rint(images @ _LUMA)
+            images = np.rint(images @ LUMA)
         if images.ndim > 4:  # A stack of colour frames.
             images = images.reshape(*images.shape[:3], -1)
         images = images.astype(np.uint8, copy=False)

@@ -22,7 +22,7 @@ _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Multi
 _MOST_CATEGORIES = 2**20
 
 
-class _Leaf:
+class Leaf:
     """One space within the observation that is not a Dict or a Tuple."""
 
     def __init__(self, space: spaces.Space[Any], path: Path, settings: EnvSettings) -> None:
@@ -33,15 +33,15 @@ class _Leaf:
         self.image = ImageFormat.of(space, settings) if isinstance(space, spaces.Box) else None
         self._bounds: tuple[Any, Any] | None = None
         """The values that can be stored without being changed, if there is such a limit."""
-        self._offsets: Array | None = None
+        self.offsets: Array | None = None
         """For categories, what turns each into the index of its one-hot entry."""
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, int)
-            self._bounds, self._size = (space.start, space.start + sizes - 1), int(sizes.sum())
-            self._offsets = sizes.cumsum() - sizes.ravel() - np.ravel(space.start)
-            if self._size > _MOST_CATEGORIES:
+            self._bounds, self.categories = (space.start, space.start + sizes - 1), int(sizes.sum())
+            self.offsets = sizes.cumsum() - sizes.ravel() - np.ravel(space.start)
+            if self.categories > _MOST_CATEGORIES:
                 raise RbiError(
-                    f"The {self.name} has {self._size:,} categories, and at most "
+                    f"The {self.name} has {self.categories:,} categories, and at most "
                     f"{_MOST_CATEGORIES:,} can be one-hot encoded. Give it as numbers in a Box."
                 )
         elif isinstance(space, spaces.MultiBinary):
@@ -79,9 +79,9 @@ class _Leaf:
         if self.image:
             return self.image.convert(values)
         flat = values.reshape(len(values), -1)
-        if self._offsets is not None:
-            one_hot = np.zeros((len(flat), self._size), np.uint8)
-            one_hot[np.arange(len(flat))[:, None], flat.astype(int) + self._offsets] = 1
+        if self.offsets is not None:
+            one_hot = np.zeros((len(flat), self.categories), np.uint8)
+            one_hot[np.arange(len(flat))[:, None], flat.astype(int) + self.offsets] = 1
             return one_hot
         if isinstance(self.space, spaces.MultiBinary):
             return flat.astype(np.uint8)
@@ -155,9 +155,9 @@ class ObservationCodec:
         self._settings = settings
         self.left_out: dict[str, spaces.Space[Any]] = {}
         """The parts that no network can read, such as text, by name."""
-        self._parts = dict(self._split(space, ()))
-        self.leaves = [leaf for leaves in self._parts.values() for leaf in leaves]
-        if not self._parts:
+        self.parts = dict(self._split(space, ()))
+        self.leaves = [leaf for leaves in self.parts.values() for leaf in leaves]
+        if not self.parts:
             raise RbiError(
                 f"The observation space {space!s:.200} has no part of a fixed size. Wrap the "
                 "environment so that it gives a Box, a Discrete, or a Dict or Tuple of them."
@@ -219,7 +219,7 @@ class ObservationCodec:
     def _convert(self, arrays: Sequence[Array]) -> dict[str, Array]:
         """Convert each leaf's values [N, ...], and join those that make one part."""
         remaining, parts = iter(arrays), {}
-        for name, leaves in self._parts.items():
+        for name, leaves in self.parts.items():
             converted = [leaf.convert(next(remaining)) for leaf in leaves]
             if name == leaves[0].name and leaves[0].is_array:
                 parts[name] = converted[0]
@@ -227,7 +227,7 @@ class ObservationCodec:
                 parts[name] = np.concatenate(converted, axis=1, dtype=np.float32)
         return parts
 
-    def _split(self, space: spaces.Space[Any], path: Path) -> Iterator[tuple[str, list[_Leaf]]]:
+    def _split(self, space: spaces.Space[Any], path: Path) -> Iterator[tuple[str, list[Leaf]]]:
         """Yield the name of each part of a space, with the leaves that make it up."""
         if isinstance(space, spaces.Dict):
             for key, subspace in space.items():
@@ -239,18 +239,16 @@ class ObservationCodec:
         elif leaves:
             yield _name(path), leaves
 
-    def _leaves(
-        self, space: spaces.Space[Any], path: Path, nested: bool = False
-    ) -> Iterator[_Leaf]:
+    def _leaves(self, space: spaces.Space[Any], path: Path, nested: bool = False) -> Iterator[Leaf]:
         is_old = self._settings.version == 1
         if isinstance(space, spaces.Dict | spaces.Tuple):
             children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
             for key, subspace in children:
                 yield from self._leaves(subspace, (*path, key), nested=True)
         elif _is_flattenable(space) and (is_old or not isinstance(space, spaces.Text)):
-            leaf = _Leaf(space, path, self._settings)
+            leaf = Leaf(space, path, self._settings)
             if is_old and nested and leaf.image:  # Version 1 flattened an image within a Tuple.
-                leaf = _Leaf(spaces.Box(0, 255, space.shape, np.float32), path, self._settings)
+                leaf = Leaf(spaces.Box(0, 255, space.shape, np.float32), path, self._settings)
             yield leaf
         else:
             self.left_out[_name(path)] = space

@@ -9,7 +9,6 @@ from rbi.errors import RbiError
 from rbi.interfaces import Array
 
 PREFIX = "minatar/"
-GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 _CELL_PIXELS = 24
 
 

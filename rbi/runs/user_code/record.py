@@ -47,6 +47,14 @@ class UserCode(BaseModel, frozen=True):
     changed: list[str] = []
     """The files and packages that differ from those of the launch before."""
 
+    def described(self) -> dict[str, str]:
+        """Return the digest, the packages' versions and the repositories' commits, by name."""
+        commits = {
+            f"your repository {PurePath(one.path).name}": f"{one.commit}{'-dirty' * one.dirty}"
+            for one in self.repositories
+        }
+        return {"your code's digest": self.digest, **commits, **self.packages, **self.imported}
+
     def differences(self, other: Self) -> list[str]:
         """Return the names of the files and packages in which two records differ."""
         common = {file.digest for file in self.files} & {file.digest for file in other.files}

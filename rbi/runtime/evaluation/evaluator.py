@@ -65,7 +65,8 @@ class Evaluator:
         results, history = {}, []
         max_steps = self._config.run.eval.max_frames
         for output, time_step, _, ended in run_episodes(envs, runner, episodes, max_steps):
-            history.append({"value": output.info["value"].copy(), **time_step.step_fields()})
+            value = output.info.get("value", np.full(envs.count, np.nan))
+            history.append({"value": value.copy(), **time_step.step_fields()})
             for env in ended:
                 steps = {
                     name: np.array([step[name][env] for step in history]) for name in history[0]

@@ -3,6 +3,7 @@
 import logging
 import shlex
 
+from rbi.errors import option
 from rbi.interfaces import OUTSIDE
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import EvalSnapshot
@@ -12,6 +13,7 @@ from rbi.runtime.launch.run_plan import PreparedRun
 from rbi.runtime.launch.setup import takes_experience
 from rbi.runtime.learner.inline_evaluator import CLIENTS
 from rbi.runtime.learner.learner import Learner
+from rbi.text import as_score
 
 _NOT_STORED = "The run stores no copy of your objects, so commands such as `rbi resume` lack them."
 _log = logging.getLogger(__name__)
@@ -43,11 +45,11 @@ def announce_start(run: PreparedRun, learner: Learner) -> None:
             run.directory.code,
         )
     if learner.is_finished:
-        _log.info("The run has reached its length. To extend it, give a higher --steps.")
+        _log.info(f"The run has reached its length. To extend it, raise {option('steps')}.")
     elif settings.steps <= (warmup := learner.source.warmup):
         _log.warning(
             "The run ends before its warm-up of %s steps does, so it will learn nothing. "
-            "Raise --steps, or lower replay.warmup.",
+            f"Raise {option('steps')}, or lower replay.warmup.",
             f"{warmup:,}",
         )
 
@@ -62,9 +64,11 @@ def announce_finish(run: PreparedRun, learner: Learner, last: EvalSnapshot | Non
     elif last is None:
         score = "No episode has ended, so there is no score."
     elif CLIENTS in last.means:
-        score = f"Score: {last.score:.1f} in the clients' latest episodes, exploration included."
+        score = (
+            f"Score: {as_score(last.score)} in the clients' latest episodes, exploration included."
+        )
     else:
-        score = f"Score: {last.score:.1f} over {settings.eval.episodes} episodes."
+        score = f"Score: {as_score(last.score)} over {settings.eval.episodes} episodes."
     _log.info("Finished at %s steps. %s", steps, score)
     _log.info("Results: %s", run.directory.path)
     path = shlex.quote(str(run.directory.path))

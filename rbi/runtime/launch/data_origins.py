@@ -52,7 +52,7 @@ def other_data(origin: DataOrigin, wanted: str) -> RbiError:
     """Return the error for data whose id is not the `wanted` one."""
     return RbiError(
         f"{origin.path} is not the data that this run began with: its id is {origin.id}, not "
-        f"{wanted}. Give --set data.path=DIR for that one, or start a new experiment without a "
+        f"{wanted}. Set data.path to that one, or start a new experiment without a "
         "data.id."
     )
 

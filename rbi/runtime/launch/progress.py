@@ -11,6 +11,7 @@ from rich.table import Column
 
 from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import say
+from rbi.text import as_score
 
 _PLAIN_SECONDS = 15.0
 """The shortest time between two plain lines."""
@@ -42,9 +43,9 @@ def progress_display() -> Iterator[Callable[[Status], None]]:
 def _describe(status: Status) -> str:
     parts = [f"{status.fraction:.0%}", f"{status.moment.step:,} steps", f"{status.speed:,.0f}/s"]
     if status.training_score is not None:
-        parts.append(f"score {status.training_score:,.1f}")
+        parts.append(f"score {as_score(status.training_score)}")
     if status.evaluation_score is not None:
-        parts.append(f"eval {status.evaluation_score:,.1f}")
+        parts.append(f"eval {as_score(status.evaluation_score)}")
     if status.phase != "training":
         parts.append(status.phase)
     elif status.seconds_left is not None:

@@ -9,7 +9,7 @@ import torch
 from rbi.config.config import Config
 from rbi.envs.base import TimeStep
 from rbi.envs.games import make_envs
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.experience.chunk import Chunk, FieldSpec
 from rbi.experience.conversion import converted
 from rbi.experience.mixed_replay import windows_from_data
@@ -33,8 +33,8 @@ def replay_data(config: Config, algorithm: AlgorithmBuilder, spaces: Spaces) -> 
     settings = config.run.data
     if not settings.id:
         raise RbiError(
-            "--data is for a new run, and this one has begun without data. Leave it out, or start "
-            "a new experiment with --init-from."
+            f"{option('data')} is for a new run, and this one has begun without data. Leave it "
+            f"out, or start a new experiment with {option('init_from')}."
         )
     if settings.share:
         windows_from_data(algorithm.batch_spec.batch, settings.share)

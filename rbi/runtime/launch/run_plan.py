@@ -13,7 +13,7 @@ from rbi.config.config import Config
 from rbi.config.overrides import Override, read_file
 from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.imports import short_reference
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
@@ -132,8 +132,8 @@ def _resume_run(
             _require_harmless(run, before, options, is_game_given=game_id is not None)
         if options.init_from not in (None, init_from):
             raise RbiError(
-                f"--init-from is for a new run, and {run.path} has begun without those weights. "
-                "Leave it out, or choose another --run-dir."
+                f"{option('init_from')} is for a new run, and {run.path} has begun without those "
+                f"weights. Leave it out, or choose another {option('run_dir')}."
             )
         edits = read_file(run.config_file) if run.config_file.exists() else []
         config, changes = resumed_config(before, [*edits, *options.overrides])
@@ -167,7 +167,8 @@ def _resolve(config: Config, options: LaunchOptions) -> ResolvedConfig:
     resolved = set_up(config)
     if options.workers == "serial" and resolved.is_fed_by_clients:
         raise RbiError(
-            f"{config.game} is stepped by thin clients, in their own processes. Leave out --serial."
+            f"{config.game} is stepped by thin clients, in their own processes. Leave out "
+            f"{option('serial')}."
         )
     if options.cluster and not resolved.allocation.has_actors:
         raise no_actors(config.game)
@@ -196,7 +197,8 @@ def _require_harmless(
     if links := run.links:
         raise RbiError(
             f"{run.path} was not made by you on this machine, and a resume would write through its "
-            f"link {links[0]}. Replace that with a copy, or add --allow-import if you trust it."
+            f"link {links[0]}. Replace that with a copy, or add {option('allow_import')} if you "
+            "trust it."
         )
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rbi.algorithms.registry import require_known
 from rbi.envs.games import find_game
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.imports import absolute_reference, short_reference
 from rbi.runs.catalogue import Catalogue, require_identifier
 from rbi.runs.directory import RunDirectory
@@ -50,7 +50,7 @@ class RunSelector:
         if place.exists and (found := place.record().identity) != self.identity:
             raise RbiError(
                 f"{place.path} holds a run of {found}, not of {self.identity}. "
-                "Name that one, or choose another --run-dir."
+                f"Name that one, or choose another {option('run_dir')}."
             )
         return place if place.exists else None
 

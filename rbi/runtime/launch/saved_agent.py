@@ -112,8 +112,6 @@ class SavedAgent:
         values["progress"] = self.weights.values
         signature = sign(config.game, config.values(), config.algorithm) if self.is_own else None
         values["signature"] = signature
-        if not path.parent.is_dir() or path.is_dir():
-            raise RbiError(f"{path} is not a file in an existing folder. Choose another --out.")
         write_whole(path, [pack(self.weights.arrays, values)])
 
     @classmethod
@@ -129,6 +127,8 @@ class SavedAgent:
             config = Config.from_values(*named)
             weights = Packed(arrays, values["progress"])
         except (DamagedError, KeyError, TypeError, ValueError) as error:
+            if path.suffix.lower() == ".onnx":  # Release 0.3.0 wrote its own format under any name.
+                raise RbiError(f"rbi can't read ONNX. Run {path} with onnxruntime.") from error
             raise RbiError(
                 f"{path} is damaged, or was not written by `rbi export`. Export the run again."
             ) from error

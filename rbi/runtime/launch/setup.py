@@ -13,7 +13,7 @@ from rbi.config.resolve import last_value, new_config
 from rbi.config.settings import RunSettings
 from rbi.envs.games import Game, find_game, make_envs, probe_spaces
 from rbi.envs.goals import GoalFunctions
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
 from rbi.runs.data_sets import DataSet
 from rbi.runtime.launch.data_origins import open_origin, other_data
@@ -165,13 +165,13 @@ def with_data(
     if (recorded_on := find_game(data.game_id).name) != game.name:
         raise RbiError(
             f"{data.path} holds episodes of {recorded_on}, not of {game.name}. Name that game, "
-            "or leave out --data."
+            f"or leave out {option('data')}."
         )
     version = data.env["env.version"]
     if last_value(overrides, "env.version", version) != version:
         raise RbiError(
             f"{data.path} has env.version = {version}, and a run has to read its environment as "
-            f"its data does. Add --set env.version={version}."
+            f"its data does. Set env.version={version}."
         )
     if (wanted := last_value(overrides, "data.id", "")) not in ("", data.id):
         raise other_data(data, wanted)
@@ -183,14 +183,14 @@ def _require_fitting_data(data_plan: DataPlan, spaces: Spaces) -> None:
     """Raise RbiError unless the data set is the run's own, has its spaces, and fits in memory."""
     if not data_plan.path:
         raise RbiError(
-            "This algorithm learns from a data set. Give --data DIR, from `rbi record`, "
+            f"This algorithm learns from a data set. Give {option('data')} one, from `rbi record`, "
             "`rbi import` or `rbi import-minari`."
         )
     contents = DataSet(data_plan.path).contents
     if contents.id != data_plan.id:
         raise RbiError(
             f"{data_plan.path} is not the data set that this run began with: its id is "
-            f"{contents.id}, not {data_plan.id}. Give --set data.path=DIR for that one, or start "
+            f"{contents.id}, not {data_plan.id}. Set data.path to that one, or start "
             "a new experiment."
         )
     if contents.setting.spaces != spaces:

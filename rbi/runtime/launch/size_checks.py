@@ -39,7 +39,7 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
             raise RbiError(
                 f"Two chunks, with a window for each environment, are {needed_steps:,} steps, "
                 f"which do not fit a replay buffer of {capacity:,}. Raise replay.capacity, or "
-                "lower --n-envs or actors.chunk_steps."
+                "lower actors.num_envs or actors.chunk_steps."
             )
         require_memory(
             capacity * _SLOT_BYTES, "The replay buffer's index", "Lower replay.capacity."
@@ -49,7 +49,7 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
     ) > MAX_CHUNK_BYTES // 2:
         raise RbiError(
             f"A chunk would hold {in_bytes(chunk_bytes)}, and the limit is "
-            f"{in_bytes(MAX_CHUNK_BYTES // 2)}. Lower --n-envs or actors.chunk_steps."
+            f"{in_bytes(MAX_CHUNK_BYTES // 2)}. Lower actors.num_envs or actors.chunk_steps."
         )
     if batch_spec.on_policy:
         states_per_sample = 1
@@ -62,7 +62,7 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
         "Lower batch or env.stack.",
     )
     if actors.count != "auto":
-        require_memory(actors.count * _PROCESS_BYTES, "The actors", "Lower --n-actors.")
+        require_memory(actors.count * _PROCESS_BYTES, "The actors", "Lower actors.count.")
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from rbi.runs.run import Evaluation
 from rbi.runtime.common.messages import Job, Result
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.store.store import Store
+from rbi.text import as_score
 
 _HIGH_PERCENTILE = 90
 _log = logging.getLogger(__name__)
@@ -85,7 +86,8 @@ class EvalScheduler:
             evaluation = eval_state.last = eval_state.pending.pop(0)
             results = [self._results.pop((evaluation.snapshot, mode)) for mode in self._modes]
             evaluation.means = {one.job.mode: float(np.mean(one.scores)) for one in results}
-            if eval_state.best is None or evaluation.score >= eval_state.best.score:
+            best = eval_state.best
+            if best is None or best.moment.step == 0 or evaluation.score >= best.score:
                 eval_state.best = evaluation
             for one in results:
                 self._metrics_logger.add_result(one, evaluation.moment)
@@ -94,11 +96,12 @@ class EvalScheduler:
             if BEHAVIOURAL in evaluation.means:
                 gain = evaluation.score - evaluation.means[BEHAVIOURAL]
                 self._metrics_logger.add_single("step/evaluated_gain", gain, evaluation.moment)
-                scores += f"; gain {gain:+,.1f}"
+                scores += f"; gain {as_score(gain, '+')}"
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
-            high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
-            by_mode = {one.job.mode: one.scores for one in results}
-            self._on_evaluation(Evaluation(*evaluation.moment, evaluation.score, by_mode))
+            if evaluation.moment.step:  # The one at the start is for curves, and steers nothing.
+                high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
+                by_mode = {one.job.mode: one.scores for one in results}
+                self._on_evaluation(Evaluation(*evaluation.moment, evaluation.score, by_mode))
         return high_score
 
     def _missing_modes(self, evaluation: EvalSnapshot) -> list[str]:
@@ -113,4 +116,5 @@ class EvalScheduler:
 
 def describe_result(result: Result) -> str:
     """Return a mode's name with the mean and deviation of its scores."""
-    return f"{result.job.mode} {np.mean(result.scores):,.1f} ± {np.std(result.scores):,.1f}"
+    mean, deviation = float(np.mean(result.scores)), float(np.std(result.scores))
+    return f"{result.job.mode} {as_score(mean)} ± {as_score(deviation)}"

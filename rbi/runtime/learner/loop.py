@@ -93,6 +93,8 @@ class LearnerLoop:
 
     def _loop(self) -> bool:
         self._open_store()
+        if self.settings.eval.at_start and not self.learner.steps:
+            self._request_evaluation()
         self.pool.poll()
         backoff = Backoff()
         while self.stop.reason is None:

@@ -97,7 +97,7 @@ class ReplaySource(BatchSource):
             raise RbiError(
                 f"A replay buffer of {self._plan.capacity:,} steps drops each environment's steps "
                 "before they make a whole window. Raise replay.capacity, or use fewer actors or "
-                "--n-envs."
+                "actors.num_envs."
             )
 
     def sample(self, preprocessor: Preprocessor) -> SampledBatch:

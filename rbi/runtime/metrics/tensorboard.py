@@ -10,6 +10,7 @@ import numpy as np
 
 from rbi.interfaces import Tensors
 from rbi.runs.directory import RunDirectory
+from rbi.runtime.metrics.layer_names import readable_names
 from rbi.store.files import explain_failed_write
 
 _BINS = 64
@@ -41,8 +42,9 @@ class TensorBoard:
         self._add_values([{"tag": tag, "simple_value": v} for tag, v in metrics.items()], step)
 
     def add_histograms(self, weights: Tensors, step: int) -> None:
+        names = readable_names({name: tensor.ndim for name, tensor in weights.items()})
         values = [
-            {"tag": f"weights/{name}", "histo": _histogram(tensor.cpu().double().numpy())}
+            {"tag": f"weights/{names[name]}", "histo": _histogram(tensor.cpu().double().numpy())}
             for name, tensor in weights.items()
             if tensor.is_floating_point() and tensor.numel() > 1
         ]

@@ -30,7 +30,7 @@ class MetricsWriter(Protocol):
 def require_wandb() -> None:
     """Raise an error if the wandb package is not installed."""
     if importlib.util.find_spec("wandb") is None:
-        raise RbiError("--wandb needs `pip install wandb`. Or set log.wandb=false.")
+        raise RbiError("log.wandb needs `pip install wandb`. Or set log.wandb=false.")
 
 
 class WeightsAndBiases:
@@ -59,7 +59,7 @@ class WeightsAndBiases:
         except wandb.Error as error:
             raise RbiError(
                 f"Weights & Biases did not start: {error} Run `wandb login`, set "
-                "WANDB_MODE=offline, or resume with --set log.wandb=false."
+                "WANDB_MODE=offline, or resume with log.wandb=false."
             ) from error
         # Evaluations arrive late, and W&B's own step can't decrease, so log ours as a metric.
         self._run.define_metric("*", step_metric="step")

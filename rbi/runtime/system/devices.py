@@ -24,7 +24,7 @@ def find_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= count:
         raise RbiError(
             f"There is no device {name}: torch {torch.__version__} sees {count} GPU(s) here. "
-            "Use --device cpu or --device auto (likewise --actor-device), or install a CUDA build "
+            "Set learner.device (likewise actors.device) to cpu or auto, or install a CUDA build "
             "of torch."
         )
     return device

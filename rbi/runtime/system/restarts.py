@@ -52,7 +52,7 @@ def no_actors(game_id: str) -> RbiError:
         kind = "that thin clients feed, through `rbi serve`,"
     else:
         kind = "that learns from a data set"
-    return RbiError(f"A run {kind} has no actors. Leave out --n-actors and --ray.")
+    return RbiError(f"A run {kind} has no actors. Leave out actors.count, and start none.")
 
 
 def hung(timeout: float) -> str:

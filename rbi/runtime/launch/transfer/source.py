@@ -8,7 +8,7 @@ import torch
 
 from rbi.config.config import all_keys
 from rbi.config.overrides import Override
-from rbi.errors import RbiError
+from rbi.errors import RbiError, option
 from rbi.runs.packing import Packed
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.saved_agent import SavedAgent
@@ -54,8 +54,8 @@ class TransferSource:
             name, part = text, ""
         elif part != _ENCODER or not name:
             raise RbiError(
-                f"--init-from {text} is no file or run. Write RUN for every part that fits, or "
-                f"RUN:{_ENCODER} for the encoder alone."
+                f"{option('init_from')} {text} is no file or run. Write RUN for every part that "
+                f"fits, or RUN:{_ENCODER} for the encoder alone."
             )
         return cls(
             SavedAgent.find(name, options.base_dir, "last", options.allow_import), bool(part)

@@ -141,7 +141,8 @@ class Panels:
     def _rescale(self, name: str, values: Collection[float]) -> None:
         """Rescale an axis if the recent values leave it, or fill less than a quarter of it."""
         floor, ceiling = _MIN_LIMITS[name]
-        smallest, largest = min(*values, floor / _HEADROOM), max(*values, ceiling / _HEADROOM)
+        # In this order a NaN, from a policy without values, is never the result.
+        smallest, largest = min(floor / _HEADROOM, *values), max(ceiling / _HEADROOM, *values)
         low, high = self._axes[name].get_ylim()
         if smallest < low or largest > high or high - low > 4 * (largest - smallest):
             self._axes[name].set_ylim(_HEADROOM * smallest, _HEADROOM * largest)

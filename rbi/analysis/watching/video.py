@@ -1,5 +1,7 @@
 """The output of `rbi play`: tiled frames, written to a GIF or MP4 file or shown in a window."""
 
+import itertools
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +18,10 @@ from rbi.tools.playback import Playback
 SUFFIXES = (".gif", ".mp4")
 _GAP = 2
 _MIN_SIDE = 320
-_MAX_GIF_PIXELS = 10**9
+_GIF_LIMITS = (1000, 250 * 10**6, 20 * 10**6)
+"""The most frames, pixels and bytes of a GIF. Pillow holds all the pixels in memory."""
+_LONG_GIF_LIMITS = (10**9, 10**9, 10**9)
+_log = logging.getLogger(__name__)
 
 
 def tile(screens: Sequence[Array]) -> Array:
@@ -46,12 +51,18 @@ def play_frames(playback: Playback, episodes: float, scores: list[float]) -> Ite
         ended = ended + time_step.done
 
 
-def write_video(frames: Iterator[Array], path: Path, fps: float) -> None:
-    """Write frames as a GIF or an MP4, by the path's suffix. A failure leaves no partial file."""
+def write_video(frames: Iterator[Array], path: Path, fps: float, is_long: bool = False) -> None:
+    """Write frames as a GIF or an MP4, by the path's suffix. A failure leaves no partial file.
+
+    A GIF is kept short and small, unless the user has asked for one that `is_long`.
+    """
     partial = path.with_name(f".{path.stem}.part{path.suffix}")
     try:
         partial.touch()
-        (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(frames, partial, fps)
+        if path.suffix.lower() == ".gif":
+            _write_gif(frames, partial, fps, is_long)
+        else:
+            _write_mp4(frames, partial, fps)
         partial.replace(path)
     except OSError as error:
         raise RbiError(f"{path} can't be written: {error}. Choose another --video.") from error
@@ -89,20 +100,28 @@ def show_in_window(frames: Iterator[Array], title: str, fps: float) -> None:
     window.destroy()
 
 
-def _write_gif(frames: Iterator[Array], path: Path, fps: float) -> None:
-    def images() -> Iterator[Image.Image]:
-        for number, frame in enumerate(frames):
-            if number * frame.size / 3 > _MAX_GIF_PIXELS:  # Pillow holds all frames in memory.
-                raise RbiError(
-                    f"The video runs past {number:,} steps, too long for a GIF. Write an .mp4, or "
-                    "set --max-frames."
-                )
-            yield Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
-
-    rest = images()
+def _write_gif(frames: Iterator[Array], path: Path, fps: float, is_long: bool) -> None:
+    """Write as many of the frames as the limits allow, and say so if that is not all."""
+    first = next(frames)
+    most_frames, most_pixels, most_bytes = _LONG_GIF_LIMITS if is_long else _GIF_LIMITS
+    count = max(min(most_frames, most_pixels // (first.size // 3)), 1)
+    images = [
+        Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE)
+        for frame in itertools.islice(itertools.chain([first], frames), count)
+    ]
+    is_cut = next(frames, None) is not None
     # Browsers play a GIF much too slowly if its frames are shorter than 20 ms.
     milliseconds = max(round(1000 / fps, -1), 20)
-    next(rest).save(path, save_all=True, append_images=rest, duration=milliseconds, loop=0)
+    while True:
+        images[0].save(path, save_all=True, append_images=images[1:], duration=milliseconds, loop=0)
+        if (excess := path.stat().st_size / most_bytes) <= 1 or len(images) == 1:
+            break
+        images, is_cut = images[: max(int(0.9 * len(images) / excess), 1)], True
+    if is_cut:
+        message = (
+            "The GIF stops after %s steps, in the middle of play. For all of it, write an .mp4."
+        )
+        _log.warning(message, f"{len(images):,}")
 
 
 def _write_mp4(frames: Iterator[Array], path: Path, fps: float) -> None:

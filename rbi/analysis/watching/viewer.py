@@ -3,23 +3,24 @@
 import io
 import math
 import os
+import sys
 import time
-from pathlib import Path
 from typing import Any
 
-from rbi.analysis.listing import describe_runs
-from rbi.analysis.scene import Scene
+from rbi.analysis.watching.finding import find_run
+from rbi.analysis.watching.scene import Scene
 from rbi.errors import RbiError
-from rbi.runs.catalogue import Catalogue
 from rbi.runs.directory import RunDirectory
 
 _LABEL_SECONDS = 2.0
 _MAX_STEPS_PER_MESSAGE = 5
+_BY_CELL: dict[str, list[tuple[str, "Viewer"]]] = {}
+"""The viewers of each notebook cell, with the run of the cell that made each."""
 
 
 def watch(
     identifier: str | os.PathLike[str] | None = None,
-    resume: int = -1,
+    resume: int | str | None = -1,
     basedir: str | os.PathLike[str] | None = None,
     *,
     game: str | None = None,
@@ -31,12 +32,14 @@ def watch(
     """Watch an agent play in a Jupyter notebook, beside its value estimate, advantages and policy.
 
     For a live run the viewer keeps loading the newest weights. Otherwise it uses the last
-    checkpoint. It only reads the run's files.
+    checkpoint. It only reads the run's files. Running a cell again closes its earlier viewer.
 
     Args:
-        identifier: The run's identifier, its path, or its `Run`. None means the newest run.
-        resume: The experiment's number, or -1 for the last.
-        basedir: The base directory. By default $RBI_BASE_DIR, or else ~/data/rbi.
+        identifier: The run's identifier, a part of its name, its path, or its `Run`. None and
+            "last" mean the newest run.
+        resume: The experiment's number. -1, None and "last" mean the last.
+        basedir: The base directory, or the folder `results` in it. By default $RBI_BASE_DIR, or
+            else ~/data/rbi.
         game: The run's environment. Needed only if the identifier was used with several.
         algorithm: The run's algorithm. Needed only if the identifier was used with several.
         mode: One of the algorithm's evaluation modes. By default, its first.
@@ -52,28 +55,25 @@ def watch(
         RbiError: If ipywidgets is not installed, the run has no weights or no such mode, or it
             names another user's code and `allow_import` is False.
     """
-    catalogue = Catalogue(Path(basedir) if basedir else None)
-    if identifier and (run := RunDirectory(Path(identifier))).exists:
-        return Viewer(run, mode, fps, allow_import)
-    runs = describe_runs(catalogue.runs())
-    wanted = {"identifier": identifier, "game": game, "algorithm": algorithm}
-    matching = [
-        found for found in runs if all(name in (None, found[key]) for key, name in wanted.items())
-    ]
-    matching.sort(key=lambda found: found["experiment"] if identifier else found["started"])
-    if int(resume) != -1:
-        matching = [found for found in matching if found["experiment"] == int(resume)]
-    variants = {(found["game"], found["algorithm"]) for found in matching}
-    if len(variants) == 1 or (matching and not identifier):
-        return Viewer(RunDirectory(Path(matching[-1]["path"])), mode, fps, allow_import)
-    problem = "Several runs match; give game and algorithm too" if matching else "No run matches"
-    print(f"{problem}. {catalogue.results} holds{':' if runs else ' no run.'}")
-    for found in matching or runs:
-        names = ", ".join(f"{key}={found[key]!r}" for key in wanted)
-        print(
-            f"  {names}, resume={found['experiment']}  ({found['state']}, {found['steps']:,} steps)"
-        )
-    return None
+    run = find_run(identifier, resume, basedir, game, algorithm)
+    if run is None:
+        return None
+    cell, execution = _running_cell()
+    for earlier, viewer in _BY_CELL.get(cell, []):
+        if earlier != execution:
+            viewer.close()
+    viewer = Viewer(run, mode, fps, allow_import)
+    if cell:
+        _BY_CELL[cell] = [one for one in _BY_CELL.get(cell, []) if one[0] == execution]
+        _BY_CELL[cell].append((execution, viewer))
+    return viewer
+
+
+def _running_cell() -> tuple[str, str]:
+    """Return the ids of the notebook's cell that is running and of this run of it, if any."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    request = getattr(shell, "parent_header", None) or {}
+    return request.get("metadata", {}).get("cellId", ""), request.get("msg_id", "")
 
 
 class Viewer:
@@ -97,11 +97,9 @@ class Viewer:
         self.widget = widgets.VBox(
             [widgets.HBox([self._clock, step_button, self._label]), self._image]
         )
-        # The browser's clock starts only if it is switched on while it is on the page.
-        self._clock._view_count = 0
-        self._clock.observe(
-            lambda views: self._clock.set_trait("playing", views.new > 0), "_view_count"
-        )
+        self._clock._view_count, self._was_shown, self._is_closed = 0, False, False
+        self._clock.observe(self._on_views, "_view_count")
+        self._clock.observe(lambda _: self._update_label(), "playing")
         self.step()
 
     def step(self) -> None:
@@ -111,19 +109,37 @@ class Viewer:
         self._image.value = file.getvalue()
         self._frames += 1
         # Update the label rarely: each change makes the browser lay out the page again.
-        if (seconds := time.monotonic() - self._labelled_at) > _LABEL_SECONDS:
-            step = self._scene.playback.weights_step
-            parts = [self._name, self._scene.state, f"weights of step {step:,}"]
-            if self._clock.playing and seconds < 2 * _LABEL_SECONDS:
-                parts.append(f"{self._frames / seconds:.0f} frames/s")
-            self._label.value = " · ".join(parts)
-            self._labelled_at, self._frames = time.monotonic(), 0
+        if time.monotonic() - self._labelled_at > _LABEL_SECONDS:
+            self._update_label()
 
     def close(self) -> None:
         """Remove the widget and close its environment."""
-        self.widget.close()
-        self._clock.close()
+        if self._is_closed:
+            return
+        self._is_closed, self._clock.playing = True, False
+        controls = self.widget.children[0]
+        for widget in (self.widget, controls, *controls.children, self._image):
+            widget.close()
         self._scene.playback.close()
+
+    def _update_label(self) -> None:
+        playback, seconds = self._scene.playback, time.monotonic() - self._labelled_at
+        parts = [self._name, self._scene.state, f"weights of step {playback.weights_step:,}"]
+        parts.append(f"{playback.mode} policy")
+        if self._clock.playing and _LABEL_SECONDS < seconds < 2 * _LABEL_SECONDS:
+            parts.append(f"{self._frames / seconds:.0f} frames/s")
+        self._label.value = " · ".join(parts)
+        self._labelled_at, self._frames = time.monotonic(), 0
+
+    def _on_views(self, change: Any) -> None:
+        """Start when first shown, pause when taken off a page, and go on as before on a new page.
+
+        A page that is reloaded or closed never takes its view back, so the count does not reach 0.
+        """
+        plays = change.new > change.old and (self._clock.playing or not self._was_shown)
+        # A page's timer starts only if it is switched on while the widget is on that page.
+        self._was_shown, self._clock.playing = True, False
+        self._clock.playing = plays
 
     def _tick(self, change: Any) -> None:
         """Take a step for each tick of the browser's timer.

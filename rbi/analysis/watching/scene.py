@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from rbi.analysis.panels import Panels
+from rbi.analysis.watching.panels import Panels
 from rbi.errors import RbiError
 from rbi.interfaces import Array
 from rbi.runs.directory import RunDirectory
@@ -47,7 +47,7 @@ class Scene:
         screen = self._screen()
         output, time_step, score = self.playback.step()
         info = {name: values[0] for name, values in output.info.items()}
-        value = float(info["value"])
+        value = float(info.get("value", np.nan))
         if self._panels is None:
             self._panels = Panels(self.playback.envs.spaces.actions, info, self._no_screen_message)
         # For a policy without Q, show the previous action's TD error, r + gamma * V' - V.

@@ -1,0 +1,74 @@
+"""Writes a `PolicyModule` as one ONNX file."""
+
+import importlib.util
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from rbi.errors import RbiError
+from rbi.store.files import write_whole
+from rbi.tools.deployment.module import PolicyModule
+
+
+class _ByPosition(nn.Module):
+    """A `PolicyModule` with the flat arguments and results that ONNX has."""
+
+    def __init__(self, module: PolicyModule, names: Sequence[str]) -> None:
+        super().__init__()
+        self.policy, self._names = module, names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.policy(dict(zip(self._names, inputs, strict=True)))
+        return tuple(values.clone() for values in outputs.values())  # Two may be one tensor.
+
+
+def write_onnx(module: PolicyModule, path: Path, metadata: Mapping[str, str]) -> None:
+    """Write the module with its weights, and with a batch axis of any size."""
+    if not importlib.util.find_spec("onnxscript"):
+        raise RbiError("ONNX needs `pip install onnx onnxscript`, which is the extra `onnx`.")
+    examples = module.example_inputs(3)
+    arguments, batch = tuple(examples.values()), {0: torch.export.Dim.DYNAMIC}
+    with torch.no_grad(), _quiet():
+        outputs = list(module(examples))
+        try:
+            program = torch.onnx.export(
+                _ByPosition(module, list(examples)).eval(),
+                arguments,
+                input_names=list(examples),
+                output_names=outputs,
+                dynamic_shapes=((batch,) * len(arguments),),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise RbiError(
+                f"torch can't export this policy to ONNX: {cause} If it has modules of your own, "
+                "they must not branch on a tensor's values, or call numpy."
+            ) from error
+    assert program is not None
+    graph = program.model.graph
+    for value in (*graph.inputs, *graph.outputs):
+        assert value.shape is not None
+        value.shape = value.shape.copy()
+        value.shape[0] = "batch"
+    for node in graph.all_nodes():  # They hold stack traces, with this machine's paths.
+        node.metadata_props.clear()
+    program.model.metadata_props.update(metadata)
+    write_whole(path, [program.model_proto.SerializeToString()])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's notes on its own workings, which the user can't act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
