@@ -123,7 +123,7 @@ class Input(nn.Module):
         return self._image(raw, dtype) if self.is_image else self._vector(raw)
 
     def _image(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
-        pixels = _interleaved(raw).to(dtype)
+        pixels = _interleaved(raw).to(dtype, copy=True)
         if self.moments is None:
             pixels.mul_(self._scale)
         else:

@@ -107,8 +107,8 @@ def test_latex_compiles_a_table_of_awkward_names(plotted, tmp_path):
     add_run("*a_b", "r&d 100%", 0, [-3])
     add_run("boxing", "{$x^2$}", 0, [5], every=100_000, protocol="atari100k")
     table = plotted("--table latex --against published")[0]
-    text = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
-    (tmp_path / "t.tex").write_text(text)
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(start + table + r"\end{document}")
     subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, timeout=60)
 
 

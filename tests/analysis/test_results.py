@@ -54,7 +54,7 @@ def test_the_summary_says_how_often_the_step_hurt_and_how_far_scores_fell(capsys
     assert rbi.summarise_runs(runs, mode="behavioural")["hurt"][1] == 3 / 12
     assert rbi.summarise_runs(runs[runs["mode"] == "behavioural"])["hurt"].isna().all()
     assert commands.rbi(f"plot --out {tmp_path}/a.png") == 0
-    assert re.search(r"pong +rbi .* 25% +3\n", capsys.readouterr().out)
+    assert re.search(r"pong +rbi .* 25% +3.00\n", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("x, last", [("frames", 1200), ("updates", 3), ("time", 3)])
@@ -83,7 +83,7 @@ def test_runs_with_other_code_are_pooled_only_on_request(caplog, tmp_path, capsy
     for seed, (digest, lr) in enumerate([("a", 0.1), ("a", 0.1), ("b", 0.1), ("b", 0.5)]):
         add_run("pong", "rbi", seed, [1], codes=[(digest,)], lr=lr)
     assert methods() == {"rbi, lr=0.1, code=a": 2, "rbi, lr=0.1, code=b": 1, "rbi, lr=0.5": 1}
-    assert "differ in code. They are kept apart; --pool-code joins them" in caplog.text
+    assert "differ in code. They are kept apart; `pool_code` joins them" in caplog.text
     assert methods(pool_code=True) == {"rbi, lr=0.1": 3, "rbi, lr=0.5": 1}
     assert methods(pool=True) == {"rbi": 4}
     assert methods("code", pool=True) == {"code=a": 2, "code=b": 2}

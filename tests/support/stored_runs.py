@@ -1,7 +1,5 @@
 """Runs with given scores, written straight to the base directory."""
 
-
-
 from rbi.envs.suites.names import RANDOM_AND_HUMAN
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.record import Identity, Launch, Record

@@ -27,6 +27,29 @@ class _ByPosition(nn.Module):
         return tuple(values.clone() for values in outputs.values())  # Two may be one tensor.
 
 
+def _stable_argsort(
+    values: Tensor, *, stable: bool, dim: int = -1, descending: bool = False
+) -> Tensor:
+    """ONNX's TopK keeps equal values in their order."""
+    return values.topk(values.shape[dim], dim, largest=descending).indices
+
+
+def _adaptive_max_pool(maps: Tensor, grid: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Pool maps [N, C, H, W] to a grid. The second result stands for indices that nothing reads."""
+    for axis, cells in zip((2, 3), grid, strict=True):
+        size = maps.shape[axis]
+        ends = [(cell * size // cells, -(-(cell + 1) * size // cells)) for cell in range(cells)]
+        maps = torch.stack([maps.narrow(axis, a, b - a).amax(axis) for a, b in ends], axis)
+    return maps, torch.zeros_like(maps, dtype=torch.int64)
+
+
+_DECOMPOSITIONS = {
+    torch.ops.aten.argsort.stable: _stable_argsort,
+    torch.ops.aten.adaptive_max_pool2d.default: _adaptive_max_pool,
+}
+"""Operators that ONNX lacks, in terms of those that it has."""
+
+
 def write_onnx(module: PolicyModule, path: Path, metadata: Mapping[str, str]) -> None:
     """Write the module with its weights, and with a batch axis of any size."""
     if not importlib.util.find_spec("onnxscript"):
@@ -36,15 +59,20 @@ def write_onnx(module: PolicyModule, path: Path, metadata: Mapping[str, str]) ->
     with torch.no_grad(), _quiet():
         outputs = list(module(examples))
         try:
-            program = torch.onnx.export(
+            exported = torch.export.export(
                 _ByPosition(module, list(examples)).eval(),
                 arguments,
+                dynamic_shapes=((batch,) * len(arguments),),
+            )
+            # The exporter's optimiser takes a guard such as `+ 1e-8` for `+ 0`, and drops it.
+            program = torch.onnx.export(
+                exported.run_decompositions(_DECOMPOSITIONS),
                 input_names=list(examples),
                 output_names=outputs,
-                dynamic_shapes=((batch,) * len(arguments),),
+                optimize=False,
                 verbose=False,
             )
-        except torch.onnx.OnnxExporterError as error:
+        except (RuntimeError, TypeError) as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise RbiError(
                 f"torch can't export this policy to ONNX: {cause} If it has modules of your own, "

@@ -91,9 +91,11 @@ def assert_exported(run, folder, mode=None, is_masked=False):
     subprocess.run([sys.executable, "-I", script, model, steps, out], check=True, timeout=120)
     found = np.load(out)
     assert set(expected) - {"probabilities"} <= set(found) <= set(expected)
+    # A grey level that lies halfway between two may round either way.
+    atol = 5e-3 if "observation/camera" in inputs and not is_masked else 1e-4
     for name, values in found.items():
         assert (values.dtype, values.shape[:2]) == (expected[name].dtype, (STEPS, ENVIRONMENTS))
-        np.testing.assert_allclose(values, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(values, expected[name], rtol=1e-3, atol=atol, err_msg=name)
     assert len(np.unique(expected["value"])) > 1
     assert str(CHECKOUT).encode() not in model.read_bytes()
     return onnx.load(model).graph
