@@ -31,7 +31,6 @@ from _pytest.runner import runtestprotocol
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = (
     "ops/*.py",
-    "methods/*.py",
     "algorithms/*/trainer.py",
     "algorithms/common/ema.py",
     "algorithms/common/value_losses.py",

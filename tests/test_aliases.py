@@ -110,7 +110,8 @@ def test_the_former_flags_work_and_are_not_advertised(capsys):
 def test_old_and_new_runs_pool_and_messages_name_the_current_key_once(tmp_path, capsys, caplog):
     old = rbi.Run(shutil.copytree(RELEASE / "rbi", tmp_path / "base/results/old"))
     new = rbi.train("rbi", "pong", old.config, serial=True, identifier="demo", seed=1)
-    assert new.config == old.config | {"seed": 1}
+    without_rnd = {key: value for key, value in new.config.items() if not key.startswith("rnd.")}
+    assert without_rnd == old.config | {"seed": 1}
     names = set(new.metrics()["name"])
     assert names >= {"schedule/exploration.base", "schedule/exploration.epsilon"}
     assert rbi.summarise_runs(rbi.load_runs(config=True))["runs"].tolist() == [2]

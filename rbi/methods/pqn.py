@@ -68,7 +68,9 @@ class Pqn(core.Method):
 
         def __post_init__(self) -> None:
             if self.network.lstm:
-                raise ValueError("pqn has no LSTM. For a history of observations, set env.stack")
+                raise ValueError(
+                    "pqn takes no network.lstm. For a history of observations, set env.stack"
+                )
 
     presets = {  # noqa: RUF012
         "paper": core.Preset(_ATARI, _CLASSIC, grids=_MINATAR),

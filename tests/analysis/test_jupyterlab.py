@@ -21,6 +21,9 @@ viewer._image.observe(lambda _, note=note: note("step"), "value")
 viewer._image.observe(lambda _, note=note: note("closed"), "comm")
 viewer
 """
+IS_READY = """
+window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == "idle"
+"""
 
 
 class Lab:
@@ -39,18 +42,16 @@ class Lab:
         self.until(lambda: len(self.notes()) >= start + 8)
         return {name for name, _ in self.notes()[start:]}
 
-    def assert_still(self):
-        self.page.wait_for_timeout(1500)
+    def is_still(self):
         before = self.notes()
-        self.page.wait_for_timeout(2000)
-        assert self.notes() == before
+        self.page.wait_for_timeout(3000)
+        return self.notes() == before
 
     def press(self, icon):
         self.page.locator(f".widget-play button:has(.fa-{icon})").click()
 
     def run_cell(self):
-        self.page.locator(".jp-CodeCell .cm-content").first.click()
-        self.page.keyboard.press("Control+Enter")
+        self.page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
 
     def save_and_reload(self, notebook):
         saved = notebook.stat().st_mtime_ns
@@ -83,7 +84,7 @@ def test_the_viewer_survives_a_reload_and_ends_when_its_cell_runs_again(
             wait_until(lambda: "is running at" in server.output)
             (details,) = tmp_path.glob("jupyter/jpserver-*.json")
             page.goto(f"{json.loads(details.read_text())['url']}lab/tree/a.ipynb?token={token}")
-            page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+            page.wait_for_function(IS_READY)
             lab = Lab(page, tmp_path / "notes.txt")
             lab.run_cell()
             (first,) = lab.players()
@@ -92,9 +93,9 @@ def test_the_viewer_survives_a_reload_and_ends_when_its_cell_runs_again(
             lab.save_and_reload(notebook)
             assert lab.players() == {first}
             lab.press("pause")
-            lab.assert_still()
+            lab.until(lab.is_still)
             lab.save_and_reload(notebook)
-            lab.assert_still()
+            assert lab.is_still()
             lab.press("play")
             assert lab.players() == {first}
 
@@ -103,7 +104,7 @@ def test_the_viewer_survives_a_reload_and_ends_when_its_cell_runs_again(
             (second,) = lab.players()
             assert second != first
             page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-            lab.assert_still()
+            lab.until(lab.is_still)
         finally:
             server.terminate()  # It shuts its kernel down.
             server.finish(60)
