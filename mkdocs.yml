@@ -34,6 +34,7 @@ nav:
       - how-to/monitor.md
       - how-to/diagnose.md
       - how-to/compare.md
+      - how-to/paper.md
       - how-to/trained-agents.md
       - how-to/vector-environments.md
       - how-to/python.md

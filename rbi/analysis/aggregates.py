@@ -5,7 +5,6 @@ which is the fewest runs on any game.
 """
 
 import itertools
-import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rbi.analysis import statistics
-from rbi.analysis.comparing import Scale
+from rbi.analysis.comparing import Scale, lacking_games
 from rbi.analysis.published import published_iqm
 from rbi.envs.suites.names import ATARI_5, SUITES
 from rbi.errors import RbiError
@@ -23,7 +22,6 @@ from rbi.interfaces import Array
 FEWEST_SEEDS = 3
 """With fewer runs on any game, tables and figures show no interval."""
 _CURVE_RESAMPLES, _THRESHOLDS, _STEPS = 2000, 101, 41
-_log = logging.getLogger(__name__)
 
 
 def aggregates(scores: pd.DataFrame, scale: Scale) -> pd.DataFrame:
@@ -131,13 +129,10 @@ def _complete_methods(scores: pd.DataFrame, scale: Scale) -> Iterator[tuple[str,
 
 
 def _methods_on_all_games(scores: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield each method that ran on every game with its rows, and warn of the others."""
-    games, by_method = scores["game"].nunique(), scores.groupby("method")
-    is_complete = by_method["game"].nunique() == games
-    if not is_complete[by_method["source"].count() == 0].any():
+    """Yield each method that ran on every game with its rows, the published ones last."""
+    complete = scores[~scores["method"].isin(lacking_games(scores))]
+    if complete["source"].notna().all():
+        games = scores["game"].nunique()
         raise RbiError(f"No method has run on all {games} environments. Select fewer of them.")
-    if lacking := ", ".join(is_complete.index[~is_complete]):
-        _log.warning(
-            "These lack some of the %d environments, and are left out: %s.", games, lacking
-        )
-    return ((method, rows) for method, rows in by_method if is_complete[method])
+    by_method = complete.groupby([complete["source"].notna(), "method"])
+    return ((method, rows) for (_, method), rows in by_method)

@@ -121,7 +121,16 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
         gains.get(key, math.nan) for key in zip(scores["run"], scores["step"], strict=True)
     ]
     scores = with_published(scores) if how.against else scores
-    return how.renamed(_normalised(scores, how.scale))
+    scores = how.renamed(_normalised(scores, how.scale))
+    if how.kind != "scores" and (lacking := ", ".join(lacking_games(scores))):
+        _log.warning("These lack some of the environments, and are left out: %s.", lacking)
+    return scores
+
+
+def lacking_games(scores: pd.DataFrame) -> list[str]:
+    """Return the methods that have no score on some game."""
+    games = scores.groupby("method")["game"].nunique()
+    return games.index[games < scores["game"].nunique()].tolist()
 
 
 def _metric_as_score(rows: pd.DataFrame, metric: str) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from rbi.analysis.comparing import Comparison
+from rbi.analysis.comparing import Comparison, lacking_games
 from rbi.analysis.methods import IGNORED_SETTINGS
 from rbi.analysis.plotting import plot_scores
 from rbi.analysis.summary import summarise
@@ -62,6 +62,7 @@ def report(
         title=study.stem if study else "Results",
         runs=len(shown),
         unfinished=sum(run.state != "finished" for run in shown),
+        lacking=lacking_games(own),
         sections=list(_sections(scores, how, x)),
         settings=_differing_settings(
             [(method_of[str(run.path)], one) for run, one in shown.items()]

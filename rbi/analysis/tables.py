@@ -90,7 +90,7 @@ def decimals_for(values: Iterable[float]) -> int:
 
 def _score_columns(summary: pd.DataFrame) -> dict[str, Iterable[str]]:
     averages = ["median", "iqm", "mean"]
-    decimals = decimals_for(summary[averages].to_numpy().ravel())
+    decimals = decimals_for(summary[averages].abs().max(axis=1).groupby(summary["game"]).max())
     return {
         "Game": summary["game"],
         "Method": summary["method"],

@@ -18,7 +18,7 @@ _MAX_POINTS = 200
 def draw_curves(scores: pd.DataFrame, how: Comparison, x: XAxis) -> Figure:
     """Draw each method's median over its runs, and published scores where the runs end."""
     games, styles = scores.groupby("game"), method_styles(scores)
-    n_columns = min(len(games), max(3, math.ceil(math.sqrt(len(games)))))
+    n_columns = len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games)))
     n_rows, width = math.ceil(len(games) / n_columns), max(4.0 * n_columns, 6.4)
     caption = f"{_caption(scores)}\n{explain_marks(styles)}".strip()
     figure = new_figure(width, 3.2 * n_rows, styles, caption)

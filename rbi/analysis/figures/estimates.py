@@ -42,7 +42,9 @@ def draw_improvements(scores: pd.DataFrame, how: Comparison) -> Figure:
     axes = add_panel(figure, 1, 1, 0)
     _draw_rows(axes, table, [styles[method] for method in table["method"]], labels)
     axes.axvline(0.5, color="0.4", linewidth=0.8, linestyle="--")
-    axes.set(xlim=(-0.02, 1.02), xlabel="Probability of improvement")
+    axes.set(
+        xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="Probability of improvement"
+    )
     return figure
 
 
