@@ -14,6 +14,7 @@ dependencies:
       - ale-py>=0.12.1
       - cloudpickle>=3.0
       - gymnasium>=1.2
+      - jinja2>=3.1
       - lz4>=4.3
       - matplotlib>=3.9
       - numpy>=2.0

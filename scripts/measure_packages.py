@@ -41,7 +41,7 @@ def main() -> None:
         run = rbi.train(
             algorithm,
             game,
-            {"eval.every": steps, "eval.episodes": _EPISODES},
+            {"eval.every": steps, "eval.episodes": _EPISODES, "eval.at_start": False},
             preset="quick",
             steps=steps,
             seed=0,

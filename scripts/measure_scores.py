@@ -107,7 +107,7 @@ def train(game: str, algorithm: str, config: Mapping[str, Any], threshold: float
 
     shutil.rmtree(run, ignore_errors=True)
     config = {"eval.episodes": EPISODES, "eval.every": config["steps"] // 10, **config}
-    config |= {"eval.workers": 0, "eval.max_frames": LONGEST_EPISODE}
+    config |= {"eval.workers": 0, "eval.at_start": False, "eval.max_frames": LONGEST_EPISODE}
     config |= {"learner.device": "cpu", "checkpoint.replay": False}
     # A serial run is repeatable, but the point of a3c is its asynchronous actors.
     serial = algorithm != "a3c"

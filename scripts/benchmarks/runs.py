@@ -40,7 +40,12 @@ TARGETS = {"float32": 1.5, "bfloat16": 2.5}
 SAC_TARGET = 1.5
 """SAC's target in either precision. Both sides make one update for each step."""
 PRECISIONS = list(TARGETS)[: 1 + has_bfloat16(CPU)]
-NO_EVALUATION = {"eval.episodes": 1, "eval.max_frames": 4, "eval.workers": 0}
+NO_EVALUATION = {
+    "eval.at_start": False,
+    "eval.episodes": 1,
+    "eval.max_frames": 4,
+    "eval.workers": 0,
+}
 
 
 def whole_run(algorithm: str, rounds: int, peers: Peers) -> Iterator[Figure]:

@@ -54,7 +54,7 @@ def test_the_summary_says_how_often_the_step_hurt_and_how_far_scores_fell(capsys
     assert rbi.summarise_runs(runs, mode="behavioural")["hurt"][1] == 3 / 12
     assert rbi.summarise_runs(runs[runs["mode"] == "behavioural"])["hurt"].isna().all()
     assert commands.rbi(f"plot --out {tmp_path}/a.png") == 0
-    assert re.search(r"pong +rbi .* 25% +3.0\n", capsys.readouterr().out)
+    assert re.search(r"pong +rbi .* 25% +3(.0+)?\n", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("x, last", [("frames", 1200), ("updates", 3), ("time", 3)])

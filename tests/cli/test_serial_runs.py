@@ -132,7 +132,7 @@ def test_a_random_seed_is_recorded():
         ("train ape ../up pong", "can't be an identifier"),
         ("train ape demo pnog", "Did you mean pong"),
         ("train ape demo pong --preset fast", "presets are paper, quick"),
-        ("train ape demo pong --device cuda:63", "--device cpu"),
+        ("train ape demo pong --device cuda:63", "Set learner.device"),
         ("train ape demo pong --steps many", "--steps many"),
         ("train ape demo pong --preset quick --set env.height=3", "too small"),
         ("train ape demo pong --preset quick --n-envs 4096 --set actors.chunk_steps=99", "fit"),

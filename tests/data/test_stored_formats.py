@@ -36,4 +36,4 @@ def test_a_data_set_of_release_0_3_passes_its_version_on(capsys):
         overrides = with_data(algorithm, game, given, allow_import=True)
         assert default_config(algorithm, game, overrides).run.env.version == 1
     assert rbi(f"offline old {folder} {TINY} --allow-import --set env.version=2") == 2
-    assert "--set env.version=1" in capsys.readouterr().err
+    assert "Set env.version=1" in capsys.readouterr().err

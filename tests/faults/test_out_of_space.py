@@ -81,7 +81,7 @@ def test_a_ramdisk_that_fills_up_ends_the_run_after_a_checkpoint(namespace, shel
     wait_until(lambda: fill(ramdisk) or run.poll() is not None)
     assert run.finish() == 1
     assert_clean_error(
-        run.output, "There is no room", "free of 4.2 MB", "--store-dir", "rbi resume"
+        run.output, "There is no room", "free of 4.2 MB", "RBI_STORE_DIR", "rbi resume"
     )
     assert rbi(f"resume demo --serial --steps {saved_steps() + 100}") == 0
 

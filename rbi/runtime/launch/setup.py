@@ -183,8 +183,8 @@ def _require_fitting_data(data_plan: DataPlan, spaces: Spaces) -> None:
     """Raise RbiError unless the data set is the run's own, has its spaces, and fits in memory."""
     if not data_plan.path:
         raise RbiError(
-            f"This algorithm learns from a data set. Give {option('data')} one, from `rbi record`, "
-            "`rbi import` or `rbi import-minari`."
+            f"This algorithm learns from a data set. Name one with {option('data')}, from "
+            "`rbi record`, `rbi import` or `rbi import-minari`."
         )
     contents = DataSet(data_plan.path).contents
     if contents.id != data_plan.id:

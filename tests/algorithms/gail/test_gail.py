@@ -57,7 +57,7 @@ def test_the_games_reward_leaves_no_trace_in_the_weights(lstm, tmp_path):
 
 def test_it_needs_a_data_set_of_its_game(tmp_path, capsys):
     data = doors_data(tmp_path / "data", [[0]])
-    for options, message in (("", "--data DIR"), (f"--data {data}", "not of CartPole-v1")):
+    for options, message in (("", "with --data"), (f"--data {data}", "not of CartPole-v1")):
         assert train(options, "gail") == 2
         assert message in capsys.readouterr().err
     assert commands.rbi(f"train dqn demo CartPole-v1 --data {data}") == 2

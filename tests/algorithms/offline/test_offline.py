@@ -51,7 +51,8 @@ def test_beta_is_cloned_q_is_fitted_and_each_step_is_worth_what_it_should_be(dat
         exact, abs=0.1
     )
     assert report["modes"]["greedy"]["gain"]["mean"] == pytest.approx(1.3, abs=0.1)
-    assert "greedy: 2.0 ± 0.0 over 1024 episodes; gain +1.3" in capsys.readouterr().out
+    gain = report["modes"]["greedy"]["gain"]["mean"]
+    assert f"greedy: 2.00 ± 0.0 over 1024 episodes; gain {gain:+.2f}" in capsys.readouterr().out
     assert load_policy("demo", mode="behavioural").act(np.ones(1)) in (0, 1, 2)
 
 
@@ -78,7 +79,7 @@ def test_a_resume_changes_nothing_and_follows_data_that_has_moved(data, tmp_path
     other = doors_data(tmp_path / "other", PICKS[::-1])
     assert rbi(f"resume parts --serial --steps 1280 --set data.path={other}") == 2
     errors = capsys.readouterr().err
-    assert "--set data.path=DIR" in errors
+    assert "Set data.path" in errors
     assert "not the data set that this run began with" in errors
     assert rbi(f"resume parts --serial --steps 1280 --set data.path={moved}") == 0
     np.testing.assert_equal(*(Checkpoints(run).weights("last").arrays for run in runs()))
@@ -126,7 +127,7 @@ def test_another_users_data_set_runs_no_code_unasked(data, tmp_path, monkeypatch
     "command, message",
     [
         ("offline demo {data}/none", "is no data set"),
-        ("train offline demo CartPole-v1", "Give --data DIR"),
+        ("train offline demo CartPole-v1", "Name one with --data"),
         ("train offline demo CartPole-v1 --set data.path={data}", "not of CartPole-v1"),
         ("offline demo {data} --set data.episodes=101", "has 100 episodes"),
         ("offline demo {data} --set data.episodes=1", "none to train on"),

@@ -182,7 +182,7 @@ def test_another_users_run_needs_permission_for_its_code(tmp_path, monkeypatch, 
     [
         ("ppo", "--data {data}", "ppo has no replay buffer"),
         ("gail", "--data {data} --set data.share=0.5", "Leave out data.share"),
-        ("ape", "--set data.share=0.5", "Give --data DIR"),
+        ("ape", "--set data.share=0.5", "Give --data"),
         ("ape", "--data {data} --set data.share=0.01", "takes 0 of a batch of 16"),
         ("ape", "--data {data} --set data.episodes=101", "has 100 episodes"),
         ("ape", "--data {data} --set env.frame_skip=2", "env.frame_skip = 1"),

@@ -61,4 +61,4 @@ def test_late_results_all_arrive_before_a_checkpoint(monkeypatch):
 
 def test_a_device_that_is_not_there_is_refused_for_actors_too(capsys):
     assert rbi("train ape demo CartPole-v1 --actor-device cuda:63") == 2
-    assert "--actor-device" in capsys.readouterr().err
+    assert "actors.device" in capsys.readouterr().err
