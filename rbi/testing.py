@@ -1,6 +1,7 @@
 """A test for your own algorithm, to call from a script or from pytest."""
 
 import copy
+import gc
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -65,9 +66,8 @@ def check_algorithm(
     game = game or ("CartPole-v1" if is_discrete else "Pendulum-v1")
     with tempfile.TemporaryDirectory() as folder, _state_warnings() as warnings:
         options: dict[str, Any] = {"run_dir": Path(folder, "run"), "serial": True, "quiet": True}
-        with _new_parameters() as parameters:
-            first = _FirstLaunch(parameters)
-            run = train(algorithm, game, values, callbacks=[first], **options)
+        first = _FirstLaunch()
+        run = train(algorithm, game, values, callbacks=[first], **options)
         if first.batch is None:
             raise RbiError(f"There was no update in {run.steps:,} steps. Give more `steps`.")
         untrained, resumed = list(first.untrained()), _Resumed(first)
@@ -81,19 +81,18 @@ def check_algorithm(
 class _FirstLaunch(Callback):
     """Notes which parameters get a gradient, and keeps the trainer and its last batch."""
 
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
-        self._all_parameters = parameters
+    def __init__(self) -> None:
         self._with_gradient: set[Tensor] = set()
         self.batch: Batch | None = None
 
     def on_start(self, training: Training) -> None:
         self.trainer = training._learner.trainer
-        # The actors' parameters are among them too, but only the trainer's are in its state.
+        # A state dict holds detached tensors, which share their memory with the parameters.
         names = {one.data_ptr(): name for name, one in self.trainer.state_dict().items()}
         self._parameters = {
             names[one.data_ptr()]: (one, one.detach().clone())
-            for one in self._all_parameters
-            if one.requires_grad and one.data_ptr() in names
+            for one in gc.get_objects()
+            if type(one) is nn.Parameter and one.requires_grad and one.data_ptr() in names
         }
         for parameter, _ in self._parameters.values():
             parameter.register_post_accumulate_grad_hook(self._note_gradient)
@@ -142,15 +141,6 @@ class _Resumed(Callback):
 
 def _same(first: Tensor, second: Tensor | None) -> bool:
     return second is not None and torch.allclose(first, second, rtol=1e-5, atol=1e-7)
-
-
-@contextmanager
-def _new_parameters() -> Iterator[list[nn.Parameter]]:
-    """Collect every parameter that any module is given."""
-    found: list[nn.Parameter] = []
-    register = nn.modules.module.register_module_parameter_registration_hook
-    with register(lambda module, name, parameter: found.append(parameter)):
-        yield found
 
 
 @contextmanager

@@ -97,6 +97,7 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
             "Give the evaluations or episodes of rbi.load_runs(..., config=True), or its metrics "
             "together with the name of one as `metric`."
         )
+    rows = _without_untrained(rows)
     if rows.empty:
         raise RbiError(
             "No run with scores matches. Check the base directory and the filters with `rbi list`, "
@@ -110,7 +111,9 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
     gains, rows = _gains(rows), _select_mode(rows, None if how.mode == _ALL_MODES else how.mode)
     runs = rows.drop_duplicates("run").set_index("run")
     by = [how.by] if isinstance(how.by, str) else how.by
-    methods = method_labels(runs, by, how.pool, how.pool_code)
+    methods = method_labels(
+        runs, by, how.pool, how.pool_code, bool(how.scale) or how.kind != "scores"
+    )
     by_step = rows.groupby(["run", "step"], as_index=False, sort=False)
     scores = by_step[["updates", "seconds", "score"]].mean()
     per_step = runs["frames"] / runs["length"] if "length" in runs else runs[FRAMES_PER_STEP]
@@ -125,6 +128,14 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
     if how.kind != "scores" and (lacking := ", ".join(lacking_games(scores))):
         _log.warning("These lack some of the environments, and are left out: %s.", lacking)
     return scores
+
+
+def _without_untrained(rows: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the runs that have only their evaluation at step 0, which is no result."""
+    is_trained = rows.groupby("run")["step"].transform("max") > 0
+    if count := rows["run"][~is_trained].nunique():
+        _log.warning("%d run(s) have no score after step 0 yet, and are left out.", count)
+    return rows[is_trained] if count else rows
 
 
 def lacking_games(scores: pd.DataFrame) -> list[str]:
@@ -190,7 +201,7 @@ def _normalised(scores: pd.DataFrame, scale: Scale) -> pd.DataFrame:
     if scale == "human":
         ends = pd.DataFrame(RANDOM_AND_HUMAN, ["min", "max"]).T
     else:
-        ends = scores.groupby("game")["score"].agg(["min", "max"])
+        ends = scores[scores["source"].isna()].groupby("game")["score"].agg(["min", "max"])
     joined = scores.join(ends, on="game", how="inner")
     if joined.empty:
         raise RbiError("Human scores exist for 57 Atari games only. Normalise by min-max instead.")

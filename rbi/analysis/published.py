@@ -58,13 +58,13 @@ def _table() -> pd.DataFrame:
 
 
 def with_published(scores: pd.DataFrame) -> pd.DataFrame:
-    """Add the published scores of the games, protocols and budgets of the runs' final scores.
+    """Add the published scores of the games, protocols and budgets of the finished runs.
 
     Each becomes a run with one point, whose `source` is set.
     """
     table, keys = _table(), ["game", "protocol", "step"]
-    ends = scores.drop_duplicates("run", keep="last").groupby(keys, as_index=False)[["frames"]]
-    found = table.merge(ends.first(), on=keys)
+    ends = scores[scores["state"] == "finished"].drop_duplicates("run", keep="last")
+    found = table.merge(ends.groupby(keys, as_index=False)[["frames"]].first(), on=keys)
     if found.empty:
         others = table[table["game"].isin(scores["game"])][["protocol", "step"]].drop_duplicates()
         budgets = [
@@ -75,9 +75,11 @@ def with_published(scores: pd.DataFrame) -> pd.DataFrame:
         ]
         there_are = f"for {'; '.join(budgets)}" if budgets else "none for these environments"
         _log.warning(
-            "No published score has these runs' protocol and budget. There are %s.", there_are
+            "No published score has a finished run's protocol and budget. There are %s.", there_are
         )
         return scores
+    if found["step"].nunique() > 1:
+        found["method"] += found["step"].map(" at {:,} steps".format)
     found["run"] = found.pop("name") + " " + found.index.astype(str)
     return pd.concat([scores, found.assign(state="finished")], ignore_index=True)
 

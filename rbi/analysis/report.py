@@ -15,7 +15,7 @@ import jinja2
 import pandas as pd
 
 from rbi.analysis.comparing import Comparison, lacking_games
-from rbi.analysis.methods import IGNORED_SETTINGS
+from rbi.analysis.methods import counts
 from rbi.analysis.plotting import plot_scores
 from rbi.analysis.summary import summarise
 from rbi.analysis.tables import Table, table_of
@@ -98,7 +98,7 @@ def _differing_settings(records: Sequence[tuple[str, Record]]) -> Table:
         (key, method, json.dumps(value, ensure_ascii=False))
         for method, record in records
         for key, value in record.latest.config.items()
-        if not key.startswith(IGNORED_SETTINGS)
+        if counts(key)
     ).set_axis(["key", "method", "value"], axis=1)
     cells = cells[cells.groupby("key")["value"].transform("nunique") > 1].drop_duplicates()
     table = cells.groupby(["key", "method"])["value"].agg(" or ".join).unstack(fill_value="")
@@ -122,4 +122,7 @@ def _versions(records: Sequence[Record]) -> Table:
 def _train_command(run: RunDirectory) -> str:
     record = run.record()
     names = [record.algorithm_id, record.identity.identifier, record.game_id]
-    return shlex.join(["rbi", "train", *names, "--config", str(run.config_file)])
+    first = record.launches[0]
+    flags = ["--init-from", first.init_from] if first.init_from else []
+    flags += ["--serial"] * first.serial
+    return shlex.join(["rbi", "train", *names, "--config", str(run.config_file), *flags])

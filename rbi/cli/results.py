@@ -157,7 +157,9 @@ def play(
     with closing(Playback(replace(agent, config=config), n_envs, mode, seed)) as playback:
         frames = play_frames(playback, episodes or (1 if video else math.inf), scores)
         if video:
-            write_video(frames, video, playback.envs.steps_per_second, is_long=bool(max_frames))
+            write_video(
+                frames, video, playback.envs.steps_per_second, is_long=bool(max_frames or episodes)
+            )
         else:
             show_in_window(
                 frames, f"{config.algorithm} on {config.game}", playback.envs.steps_per_second

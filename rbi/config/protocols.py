@@ -56,5 +56,6 @@ def require_protocol(name: str, values: Mapping[str, Any]) -> None:
         if values.get(key, wanted) != wanted:
             raise RbiError(
                 f"The protocol {name} needs {key} = {wanted!r}, but this run has "
-                f"{values[key]!r}. Leave out that setting or the protocol."
+                f"{values[key]!r}. Leave out the protocol, or what sets that: a setting, or an id "
+                "such as ALE/Pong-v5 in place of the game's name."
             )

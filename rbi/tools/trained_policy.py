@@ -84,8 +84,8 @@ class TrainedPolicy:
         """Clear the frame stack and the hidden state. Call this before each episode.
 
         Args:
-            which: For a batch, a boolean for each environment whose next observation is the first
-                of an episode. By default that is all of them.
+            which: For a batch, a boolean for each environment, true where the next observation that
+                it is given starts an episode. By default that is all of them.
         """
         if which is None or self._episodes is None:
             self._episodes = None
@@ -206,9 +206,12 @@ class TrainedPolicy:
     def _most_probable(self, output: PolicyOutput, policy: Array | None) -> Array:
         """Return the actions [E, ...] for `policy`: choices' probabilities, then mean numbers."""
         spec = self._spaces.actions
-        if policy is None:  # A user's own policy, which does not show them.
-            return output.action
-        if "q" in output.info or spec.kind == "Discrete":
+        if policy is None:
+            raise RbiError(
+                "This policy does not show which action is the most probable. Return that from its "
+                '`act` as info["policy"], or leave out `deterministic`.'
+            )
+        if spec.kind == "Discrete" or ("q" in output.info and not spec.numbers):
             return JointActions(spec).action(policy.argmax(axis=1).astype(np.int32))
         *parts, numbers = np.split(policy, np.cumsum(spec.parts, dtype=int), axis=1)
         choices = [part.argmax(axis=1) for part in parts]

@@ -65,6 +65,33 @@ def test_the_published_games_of_atari_100k_give_the_published_means():
     assert (values["spr", "iqm"], ("bbf", "iqm") in values) == (0.337, False)
 
 
+def test_published_scores_of_two_budgets_stay_apart_and_change_no_scale():
+    add_run("Hopper-v4", "sac", 0, [0, 10], every=50_000, steps=100_000)
+    add_run("Hopper-v4", "sac", 0, [20], every=1_000_000, steps=1_000_000)
+    add_run("Hopper-v4", "td3", 0, [5], every=300_000, state="running")
+    table = rbi.summarise_runs(rbi.load_runs(config=True), against="published", normalise="min-max")
+    assert table["mean"][:3].tolist() == [0.5, 1, 0.25]
+    assert {method for method in table["method"] if method.startswith("sac (")} == {
+        "sac (published) at 100,000 steps",
+        "sac (published) at 1,000,000 steps",
+    }
+
+
+def test_a_run_with_only_its_untrained_score_is_left_out(caplog):
+    add_run("pong", "rbi", 0, [-21], state="killed", every=0)
+    add_run("pong", "rbi", 1, [20])
+    assert rbi.summarise_runs(rbi.load_runs(config=True))["mean"].tolist() == [20]
+    assert "1 run(s) have no score after step 0" in caplog.text
+
+
+def test_over_all_games_a_method_is_split_alike_on_each_and_budgets_are_checked(caplog):
+    for game, lr, steps in (("pong", 0.1, 300), ("pong", 0.5, 300), ("qbert", 0.1, 900)):
+        add_run(game, "rbi", 0, [1], lr=lr, steps=steps)
+    table = rbi.summarise_runs(rbi.load_runs(config=True), kind="aggregates", normalise=True)
+    assert set(table["method"]) == {"rbi, lr=0.1"}
+    assert "different numbers of steps on different games" in caplog.text
+
+
 def test_a_table_has_no_empty_column_and_no_interval_of_two_seeds(plotted):
     for seed, score in enumerate([0.951, 0.959]):
         add_run("MiniGrid-v0", "ppo", seed, [score])

@@ -46,6 +46,13 @@ def test_a_study_file_selects_its_runs_and_the_report_says_how_to_repeat_them(tm
     assert "<script" not in page and "&lt;/pre&gt;&lt;script&gt;" in page
 
 
+def test_one_run_has_a_report(tmp_path):
+    add_run("CartPole-v1", "ppo", 0, [1])
+    assert commands.rbi(f"report -o {tmp_path}/a.html") == 0
+    page = (tmp_path / "a.html").read_text()
+    assert "agree in every setting" in page and "rbi train ppo demo CartPole-v1 --config" in page
+
+
 @pytest.mark.slow
 def test_the_report_loads_nothing_and_shows_a_users_text_as_text(tmp_path):
     text = "<img src=x onerror=alert(1)> & {{ 7*7 }} é"

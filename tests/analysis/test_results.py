@@ -9,6 +9,7 @@ from PIL import Image
 
 import rbi
 from tests.support import commands
+from tests.support.building import config_of
 from tests.support.stored_runs import add_run
 
 
@@ -131,6 +132,21 @@ def test_the_settings_of_a_switch_count_only_where_it_is_on():
     assert methods() == {"ape, rnd.enabled=False": 3, "ape, rnd.enabled=True": 1}
     add_run("pong", "ape", 0, [1], **{"rnd.enabled": True, "rnd.weight": 3})
     assert sorted(methods().values()) == [1, 1, 3]
+
+
+@pytest.mark.parametrize("name", ["seed_steps", "enabled"])
+def test_a_users_setting_counts_whatever_its_name(name):
+    for seed, (value, lr) in enumerate([(False, 0.1), (False, 0.5), (True, 0.5)]):
+        add_run("pong", "rbi", seed, [1], lr=lr, **{name: value})
+    assert len(methods()) == 3
+
+
+@pytest.mark.parametrize("game", ["pong", "CartPole-v1"])
+def test_new_seeds_pool_with_those_of_release_0_3(game):
+    for seed, version in enumerate([1, 2]):
+        values = config_of("ape", {"env.version": version}, game).values()
+        add_run(game, "ape", seed, [1], **{k: v for k, v in values.items() if k != "seed"})
+    assert methods() == {"ape": 2}
 
 
 def test_a_baseline_is_not_labelled_with_a_key_that_it_lacks():

@@ -30,6 +30,8 @@ def method_spec(method: type[Method]) -> AlgorithmSpec:
     if AgentSettings not in method.Settings.__mro__:
         raise RbiError(f"{name}.Settings has to derive from rbi.core.AgentSettings.")
 
+    _require_presets(method)
+
     def build(settings: Any, spaces: Spaces, stack: int) -> AlgorithmBuilder:
         built = method(settings, spaces, stack)
         if not hasattr(built, "batch_spec") or built.batch_spec.on_policy == bool(built.replay):
@@ -74,6 +76,14 @@ def extended_spec(
     )
 
 
+def _require_presets(cls: type[Algorithm] | type[Method]) -> None:
+    if not all(isinstance(preset, Preset) for preset in cls.presets.values()):
+        raise RbiError(
+            f'Write {cls.__name__}.presets as {{"quick": rbi.core.Preset(images={{...}}, '
+            "vectors={...})}."
+        )
+
+
 def _summary(cls: type) -> str:
     return (inspect.getdoc(cls) or "").partition("\n")[0]
 
@@ -84,6 +94,7 @@ def _is_enabled(algorithm: type[Algorithm], settings: Any) -> bool:
 
 def _presets(algorithm: type[Algorithm], base: Mapping[str, Preset]) -> dict[str, Preset]:
     """Put a class's defaults, and then its own presets, on top of the presets of its base."""
+    _require_presets(algorithm)
     defaults = Preset(algorithm.defaults, algorithm.defaults)
     presets = {
         name: preset.merged(defaults).merged(algorithm.presets.get(name, _EMPTY))

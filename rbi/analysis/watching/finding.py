@@ -44,7 +44,7 @@ def find_run(
     if len(series) == 1 or (matching and wants_newest):
         last = max(matching, key=lambda run: run["started" if wants_newest else "experiment"])
         return RunDirectory(Path(last["path"]))
-    problem = "Several runs match; give game and algorithm too" if matching else "No run matches"
+    problem = "Several runs match; name one as below" if matching else "No run matches"
     print(f"{problem}. {catalogue.results} holds:")
     for one in matching or runs:
         names = ", ".join(f"{key}={one[key]!r}" for key in ("identifier", "game", "algorithm"))

@@ -118,9 +118,7 @@ def _write_gif(frames: Iterator[Array], path: Path, fps: float, is_long: bool) -
             break
         images, is_cut = images[: max(int(0.9 * len(images) / excess), 1)], True
     if is_cut:
-        message = (
-            "The GIF stops after %s steps, in the middle of play. For all of it, write an .mp4."
-        )
+        message = "The GIF stops after %s steps. For more, give --episodes, or write an .mp4."
         _log.warning(message, f"{len(images):,}")
 
 

@@ -31,8 +31,8 @@ class PolicyModule(nn.Module):
         super().__init__()
         if not isinstance(policy, ExportablePolicy):
             raise RbiError(
-                f"{type(policy).__name__} acts in numpy, so it is no torch module. Derive it from "
-                "rbi.core.ModelPolicy, and give it a method `decide`."
+                f"{type(policy).__name__} acts in numpy, so it is no torch module. Give it the "
+                "methods of rbi.core.ExportablePolicy. A ModelPolicy lacks only `decide`."
             )
         self._decide, self.networks = policy.decide, nn.ModuleList(policy.modules())
         self._spaces, self._stack, self._actions = spaces, stack, actions

@@ -245,6 +245,7 @@ def test_n_step_and_the_discount_follow_their_schedules(base, fraction, n_step, 
             {"value_heads": lambda self: {"x": core.ValueHead(discount=0.9, episodic=False)}},
             "Make it episodic",
         ),
+        ("ape", {"presets": {"quick": {"n_step": 2}}}, "rbi.core.Preset"),
         ("ape", {"initial_state": lambda self, count: {"x": torch.zeros(())}}, "one row for each"),
         (
             "ape",

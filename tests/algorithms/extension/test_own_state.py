@@ -1,5 +1,7 @@
 """A user's modules are trained, published and saved, and other state gets a warning."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -87,6 +89,10 @@ def in_a_list(self, network):
     self.layers = [nn.Linear(1, 1)]
 
 
+def with_twin(self, network):
+    self.twin = copy.deepcopy(network.heads["q"].output)
+
+
 def numpy_noise(self, steps):
     return steps.loss * np.random.uniform(1, 2)
 
@@ -101,6 +107,7 @@ def backward_only(self, steps):
     return steps.loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "members, messages",
     [
@@ -109,6 +116,7 @@ def backward_only(self, steps):
         ({"loss": count_calls}, ["calls changes during training", "update after a resume differs"]),
         ({"loss": create_late}, ["late.bias was created during", "late.weight was created during"]),
         ({"build_modules": in_a_list}, ["layers is a plain container of modules"]),
+        ({"build_modules": with_twin}, ["twin.weight never got", "twin.bias never got"]),
         ({"loss": numpy_noise}, ["update after a resume differs"]),
     ],
 )
