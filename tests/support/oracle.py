@@ -76,6 +76,7 @@ def mean(values):
 
 def assert_metrics(metrics, expected):
     """Check that an update logged exactly the expected metrics, each with its value."""
+    assert not any(values.requires_grad for values in metrics.values())
     found = {name: values.item() for name, values in metrics.items()}
     wanted = {name: torch.as_tensor(value).item() for name, value in expected.items()}
     assert found == pytest.approx(wanted, rel=1e-3, abs=2e-5)

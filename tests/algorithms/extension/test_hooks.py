@@ -59,6 +59,21 @@ def test_ppos_value_target_is_the_return_of_the_changed_rewards():
         assert spy.steps.target[index].item() == pytest.approx(3 - episode.rewards[t], abs=1e-5)
 
 
+def test_an_episodic_value_head_of_ppo_bootstraps_from_its_own_episode():
+    members = {
+        "value_heads": lambda self: {"extra": core.ValueHead(discount=0.5, weight=1)},
+        "change_rewards": lambda self, steps: {"reward": 0 * steps.reward, "extra": steps.reward},
+    }
+    values = {"discount": 0, "gae_lambda": 0, "normalise_advantages": False, "optimiser.lr": 1e-30}
+    spy = spied("ppo", values, **members)
+    steps = spy.steps
+    next_value = steps.network(steps.ahead(1).inputs)["extra"][..., 0]
+    for index, episode, t in places(spy.bench, steps):
+        target = episode.rewards[t] + 0.5 * (not episode.ends[t]) * next_value[index]
+        expected = target - steps.outputs["extra"][index] - steps.value[index]
+        assert steps.advantage[index].item() == pytest.approx(expected.item(), abs=1e-6)
+
+
 @pytest.mark.parametrize("base", ["ape", "sac"])
 def test_a_changed_target_gives_the_loss_and_the_priority(base):
     values = {"loss": "squared", "replay.draw": "prioritised"}

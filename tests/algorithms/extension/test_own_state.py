@@ -50,6 +50,26 @@ def test_only_a_class_that_acts_is_published(base):
     assert 3 == seen[0] != seen[-1] == own(bench.learner.trainer.state_dict())["offset"]
 
 
+def test_loaded_weights_and_observations_reach_the_base_and_the_class():
+    members = {"build_modules": with_parameter, "observe_step": lambda self, step: None}
+    trainer = bench_of(subclass("ape", **members), {"network.normalise": "warmup"}).learner.trainer
+    assert trainer.weights()["inputs.0.moments.count"] > 0
+    weights = {name: values + 1 for name, values in trainer.weights().items()}
+    trainer.load_weights(weights)
+    torch.testing.assert_close(dict(trainer.weights()), weights)
+
+
+@pytest.mark.parametrize("hook, is_early", [("loss", True), ("after_update", False)])
+def test_a_batch_is_prepared_early_only_if_no_hook_could_change_the_result(hook, is_early):
+    trainer = bench_of(subclass("ape", **{hook: lambda self, _: None})).learner.trainer
+    assert (trainer.preprocessor(Progress(updates=1), ahead=1) is not None) == is_early
+
+
+def test_unsaved_state_is_named_after_the_first_update(caplog):
+    bench_of(subclass("ape", loss=count_calls)).learner.step()
+    assert "calls changes during training" in caplog.text
+
+
 class SelfTrained(rbi.Algorithm):
     def build_modules(self, network):
         self.layer = nn.Linear(1, 1)
