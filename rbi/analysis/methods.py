@@ -24,7 +24,7 @@ _IGNORED_SETTINGS = (
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
 )
 """Patterns of the config keys that change neither what is learnt nor what a score means."""
-_VERSION_1 = {
+_VERSION_1: dict[bool, dict[str, Any]] = {
     True: {"env.grey": True},
     False: {"env.frame_skip": 1, "env.height": 0, "env.width": 0, "env.max_frames": 108_000},
 }
