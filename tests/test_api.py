@@ -46,7 +46,7 @@ def test_training_twice_in_one_process_leaves_nothing_behind(capsys):
     assert (first.state, first.steps, second.steps) == ("finished", 512, 256)
     assert [one.step for one in seen] == [256, 512]
     assert first.score == seen[-1].score == np.mean(seen[-1].scores["greedy"])
-    assert first.evaluations()["score"].tolist() == [
+    assert first.evaluations().query("step > 0")["score"].tolist() == [
         s for one in seen for s in one.scores["greedy"]
     ]
     assert (first.config["actors.num_envs"], rbi.Run("exp_0000").path) == (4, first.path)

@@ -23,6 +23,7 @@ _RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # Each node would count the whole machine's memory.
     "RAY_enable_worker_prestart": "0",
+    "RAY_worker_niceness": "0",  # Ray would let any other work on this machine starve its workers.
 }
 
 

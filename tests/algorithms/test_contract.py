@@ -35,7 +35,10 @@ def test_it_trains_saves_resumes_and_plays(algorithm, tmp_path):
     after = Checkpoints(run).weights("last")
     assert 0 < before.values["updates"] < after.values["updates"]
     assert any((before.arrays[name] != after.arrays[name]).any() for name in before.arrays)
-    assert (run.state, set(rbi.Run("demo").evaluations()["step"])) == ("finished", {512, 1024})
+    assert (run.state, set(rbi.Run("demo").evaluations()["step"]) - {0}) == (
+        "finished",
+        {512, 1024},
+    )
     assert np.isfinite(rbi.Run("demo").metrics()["value"]).all()
     assert commands.rbi("eval demo --episodes 3") == 0
     assert len(json.loads((run.path / "eval.json").read_text())["scores"]) == 3

@@ -32,5 +32,5 @@ def test_a_recurrent_agent_names_a_cue_eleven_steps_later(algorithm):
 @pytest.mark.slow
 def test_ape_stays_at_random_play():
     means = train("ape", 20_000).evaluations().groupby("step")["score"].mean()
-    assert len(means) == 10
+    assert len(means) == 11
     assert means.abs().max() < 0.36  # Four standard errors.

@@ -96,7 +96,7 @@ def test_replay_that_fills_the_disk_is_warned_of_and_the_run_resumes_without_it(
     assert run.finish() == 1
     assert_clean_error(run.output, "Warning: Saved replay takes 4,0", "Error: There is no room")
     assert (
-        "free of 12.6 MB. Free some space and resume. --set checkpoint.replay=false" in run.output
+        "free of 12.6 MB. Free some space and resume. Setting checkpoint.replay=false" in run.output
     )
     saved = RunDirectory(shutil.copytree(disk / "run", tmp_path / "copy"))
     steps = Checkpoints(saved).recover().manifest.moment.step

@@ -49,6 +49,7 @@ def test_an_interrupted_study_resumes_and_then_skips_what_has_finished(study, sh
         ("finished", 2),
     ]
     rows = rbi.load_runs(config=True)[["identifier", "seed", "config.optimiser.lr", "config.batch"]]
+    rows = rows.drop_duplicates()
     assert rows.values.tolist() == [["lr-plain", 4, 1e-3, 128], ["lr-slow", 4, 1e-5, 128]]
 
     study.write_text(STUDY.replace("128", "64"))

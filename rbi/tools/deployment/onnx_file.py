@@ -84,8 +84,11 @@ def write_onnx(module: PolicyModule, path: Path, metadata: Mapping[str, str]) ->
         assert value.shape is not None
         value.shape = value.shape.copy()
         value.shape[0] = "batch"
-    for node in graph.all_nodes():  # They hold stack traces, with this machine's paths.
-        node.metadata_props.clear()
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
+        for value in node.outputs:
+            if value.name in (*examples, *outputs) and value not in graph.outputs:
+                value.name = f"inner/{value.name}"
     program.model.metadata_props.update(metadata)
     write_whole(path, [program.model_proto.SerializeToString()])
 
