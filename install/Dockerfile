@@ -9,6 +9,9 @@ ARG EXTRAS=grpc,ray,video
 # Set this to the user id that owns the host's folder for the runs.
 ARG USER_ID=1000
 
+# For learner.compile.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r /var/lib/apt/lists
+
 WORKDIR /opt/rbi
 # The dependencies come first, so that a change to the code does not install them again.
 COPY pyproject.toml README.md LICENSE ./
@@ -24,6 +27,7 @@ RUN python -m compileall -q rbi \
 USER rbi
 WORKDIR /data
 # XDG_STATE_HOME keeps the key that signs runs beside them, so that a new container trusts them.
-ENV PATH=/opt/rbi/.venv/bin:$PATH RBI_BASE_DIR=/data XDG_STATE_HOME=/data/state
+ENV PATH=/opt/rbi/.venv/bin:$PATH RBI_BASE_DIR=/data XDG_STATE_HOME=/data/state \
+    XDG_CACHE_HOME=/data/cache
 ENTRYPOINT ["rbi"]
 CMD ["--help"]

@@ -1,5 +1,5 @@
 #!/bin/sh
-# sbatch install/slurm.sh ape demo pong --steps 5e7
+# sbatch --gres=gpu:1 install/slurm.sh ape demo pong --steps 5e7
 # It takes the arguments of `rbi train`. Before its time is up, the job saves and requeues itself.
 #SBATCH --job-name=rbi
 #SBATCH --cpus-per-task=16

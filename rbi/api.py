@@ -98,7 +98,9 @@ def train(
         allow_import=allow_import,
         on_evaluation=runner.on_evaluation,
     )
-    with torch.random.fork_rng(range(torch.cuda.device_count())), messages_on_terminal(quiet):
+    # With too old a driver, torch counts GPUs whose random state it can't read.
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    with torch.random.fork_rng(gpus), messages_on_terminal(quiet):
         try:
             with stop:
                 run = Run(run_learner(options, stop, quiet, runner).path)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 Tensors: TypeAlias = Mapping[str, "Tensor"]
 LearntRewards: TypeAlias = Callable[[Arrays], tuple[Array, Array]]
 """Maps raw steps to the rewards and the discounts that the value function is trained on."""
+_Step = TypeVar("_Step", bound=Callable[..., Any])
 ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box", "Mixed"]
 ImprovementKind: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
 
@@ -128,16 +129,27 @@ class Progress:
     """The 90th percentile of the scores in the latest evaluation."""
 
 
+class Compile(Protocol):
+    """Returns a function that does what `step` does, and is compiled if the run wants that."""
+
+    def __call__(self, step: _Step, /) -> _Step: ...
+
+
 @dataclass(frozen=True)
 class Hardware:
-    """The device that a network runs on, and the type of its hidden activations."""
+    """The device that a network runs on, its precision, and the compiler of its gradient step."""
 
     device: torch.device
     """The CPU or a GPU."""
     dtype: torch.dtype
     """float32, or a half-precision type for autocast."""
-    compiles: bool = False
-    """Whether to compile the encoders."""
+    compile: Compile = field(default=lambda step: step, compare=False, repr=False)
+    """`compile(step)` returns a gradient step that follows `learner.compile`. Whatever differs
+    between calls has to be a tensor that is changed in place, or an argument. A float argument may
+    arrive as a scalar tensor."""
+
+    def __deepcopy__(self, memo: object) -> Hardware:
+        return self  # A target network shares its original's compiler.
 
 
 @dataclass(frozen=True, kw_only=True)

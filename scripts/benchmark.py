@@ -6,17 +6,28 @@ Usage: python scripts/benchmark.py [MEASURE ...] [--rounds 3] [--peers DIR] [--j
 import argparse
 import functools
 import json
-import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import breakdown, checks, clients, cluster, intake, learning, parts, runs, vector
+from benchmarks import (
+    breakdown,
+    checks,
+    clients,
+    cluster,
+    intake,
+    learning,
+    parts,
+    runs,
+    small_parts,
+    solving,
+    vector,
+)
 from benchmarks.figures import HEADER, Figure
 from benchmarks.peers import Peers
 from rbi.runs.provenance import git_commit, package_versions
-from rbi.runtime.system.devices import CPU, has_bfloat16, keep_freed_memory
+from rbi.runtime.system.devices import CPU, has_bfloat16, keep_freed_memory, processor
 from rbi.runtime.system.resources import usable_cores
 
 
@@ -35,9 +46,10 @@ MEASURES: dict[str, Callable[[int, Peers], Iterator[Figure]]] = {
     "actor": parts.actor,
     "vector": vector.vector,
     "learner": parts.learner,
-    "ape": functools.partial(runs.whole_run, "ape"),
-    "ppo": functools.partial(runs.whole_run, "ppo"),
-    "sac": functools.partial(runs.whole_run, "sac"),
+    **{name: functools.partial(runs.whole_run, race) for name, race in runs.RACES.items()},
+    "solving": solving.solving,
+    "compiling": small_parts.compiling,
+    "acting": small_parts.acting,
     "breakdown": breakdown.breakdown,
     "replay": parts.replay,
     "intake": intake.intake,
@@ -69,7 +81,11 @@ def main() -> None:
     if arguments.rounds < 1:
         parser.error("Give --rounds of 1 or more.")
     keep_freed_memory()
-    machine = {"processor": processor(), "cores": usable_cores(), "bfloat16": has_bfloat16(CPU)}
+    machine = {
+        "processor": processor().name,
+        "cores": usable_cores(),
+        "bfloat16": has_bfloat16(CPU),
+    }
     context = machine | package_versions() | {"commit": git_commit()}
     progress = sys.stderr if arguments.json else sys.stdout
     print(", ".join(f"{key} {value}" for key, value in context.items()), file=progress)
@@ -83,14 +99,6 @@ def main() -> None:
         # JSON has no infinity, which stands for a score that was never reached.
         plain = json.loads(json.dumps(figures), parse_constant=lambda _: None)
         print(json.dumps(context | {"figures": plain}, indent=1))
-
-
-def processor() -> str:
-    """Return the CPU's model name."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor()
 
 
 if __name__ == "__main__":

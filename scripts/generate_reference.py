@@ -79,8 +79,9 @@ def config_page() -> Iterator[str]:
 
 def _key_row(name: str, key: Key) -> tuple[str, ...]:
     kind = key.group.__pydantic_fields__[key.name].annotation  # type: ignore[attr-defined]
-    choices = get_args(kind) if get_origin(kind) is Literal else ()
-    notes = [f"`{json.dumps(one)}`" for one in ((True, False) if key.is_flag else choices)]
+    kinds = get_args(kind) if key.is_flag else (kind,)
+    choices = [name for one in kinds if get_origin(one) is Literal for name in get_args(one)]
+    notes = [f"`{json.dumps(one)}`" for one in [True, False] * key.is_flag + choices]
     notes += ["*fixed*"] * key.fixed + ["*schedule*"] * key.can_be_scheduled
     return f"`{name}`", key.description, ", ".join(notes)
 

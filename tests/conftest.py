@@ -16,6 +16,7 @@ def private_directories(tmp_path, monkeypatch):
     monkeypatch.setenv("RBI_BASE_DIR", str(tmp_path / "base"))
     monkeypatch.setenv("RBI_STORE_DIR", str(tmp_path / "shm"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture

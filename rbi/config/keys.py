@@ -7,7 +7,7 @@ import inspect
 import itertools
 import textwrap
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from rbi.aliases import SCHEDULE, current_key
 from rbi.settings import CURRICULUM, FIXED, KWARGS, SCHEDULED
@@ -44,7 +44,7 @@ def keys_of(settings: type, prefix: str = "", fixed: bool = False) -> dict[str, 
         if isinstance(field.annotation, type) and dataclasses.is_dataclass(field.annotation):
             keys |= keys_of(field.annotation, f"{prefix}{name}.", is_fixed)
         else:
-            is_flag = field.annotation is bool
+            is_flag = bool in (field.annotation, *get_args(field.annotation))
             keys[prefix + name] = Key(
                 settings, name, is_fixed, is_flag, SCHEDULED in field.metadata
             )

@@ -50,8 +50,8 @@ class LearnerSettings:
     """Updates between sending new weights to the actors. On-policy actors get every update."""
     prefetch: bool = True
     """Prepare the replay.lookahead next batches in other threads. This changes no result."""
-    compile: bool = False
-    """Run the encoders through torch.compile. That takes a minute or so, and needs a compiler."""
+    compile: bool | Literal["auto"] = "auto"
+    """Compile the gradient step; "auto" does so on a CPU, in a run that is long enough to gain."""
 
 
 @settings

@@ -29,6 +29,8 @@ class CompressedStacks(NamedTuple):
     copies: list[list[int]]
     """One entry for each of `blocks`, in bytes: its decompressed size, the offset to copy from, the
     offset to copy to, and the length to copy."""
+    frame_index: Array | None = None
+    """[T, B, stack], for stacks that overlap. Then `shape` is (1, N, 1), for N distinct frames."""
 
     def decode(self, allocate: Allocate) -> Array:
         """Decompress the stacks into an array [..., *shape, stack].
@@ -36,6 +38,12 @@ class CompressedStacks(NamedTuple):
         The stack is the last axis only in the returned view. In memory each frame stays contiguous,
         so that it is written with one copy.
         """
+        if self.frame_index is None:
+            return np.moveaxis(self.frames(allocate), len(self.shape) - 1, -1)
+        return np.moveaxis(self.frames(allocate)[0, :, 0].take(self.frame_index, axis=0), 2, -1)
+
+    def frames(self, allocate: Allocate) -> Array:
+        """Decompress the frames into a contiguous array [*self.shape, *shape]."""
         spec = self.spec
         stacks = allocate((*self.shape, *spec.shape), spec.dtype)
         out = stacks.reshape(-1).view(np.uint8).data
@@ -44,7 +52,7 @@ class CompressedStacks(NamedTuple):
             if block is not last_block:
                 last_block, rows = block, memoryview(spec.decompress(block, size))
             out[target : target + length] = rows[start : start + length]
-        return np.moveaxis(stacks, len(self.shape) - 1, -1)
+        return stacks
 
     def joined(self, other: "CompressedStacks") -> "CompressedStacks":
         """Concatenate these stacks [T, B, stack] and others along the batch axis."""
@@ -61,7 +69,10 @@ class CompressedStacks(NamedTuple):
                     moved = (t * (own + others) + first) * stack_bytes + offset
                     copies.append([size, start, moved, count])
                     start, target, length = start + count, target + count, length - count
-        return CompressedStacks(self.spec, (time, own + others, stack), blocks, copies)
+        index = None
+        if self.frame_index is not None and other.frame_index is not None:
+            index = np.concatenate([self.frame_index, own + other.frame_index], axis=1)
+        return CompressedStacks(self.spec, (time, own + others, stack), blocks, copies, index)
 
 
 def decoded(
@@ -105,6 +116,10 @@ class Blocks:
 
     def gather(self, slots: Array) -> CompressedStacks:
         """Select the rows at `slots` [..., stack], without decompressing them."""
+        if slots.ndim == 3 and len(slots) > 2 and slots.shape[2] > 1:  # Sequences of stacks.
+            distinct, index = np.unique(slots, return_inverse=True)
+            frames = self.gather(distinct[None, :, None])
+            return frames._replace(frame_index=index.reshape(slots.shape))
         flat = slots.ravel()
         block_slots = self._block_slots[flat]
         # Consecutive rows of one block form a run, which takes one copy.

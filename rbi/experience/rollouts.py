@@ -6,7 +6,7 @@ import numpy as np
 
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
-from rbi.experience.windows import CompressedBatch, gather_policy_inputs, gather_steps
+from rbi.experience.windows import CompressedBatch, gather_rollouts
 
 FORGET_AFTER = 1000
 """An actor that has sent nothing for this many batches is forgotten."""
@@ -60,8 +60,11 @@ class Rollouts:
         source.last_batch = self._batches
         self._sources[chunk.source] = source
 
-    def take(self) -> CompressedBatch:
-        """Remove and return all fresh steps, as the unrolled windows [T, B] of `BatchSpec`."""
+    def take(self, multiple: int = 1) -> CompressedBatch:
+        """Remove and return all fresh steps, as the unrolled windows [T, B] of `BatchSpec`.
+
+        They are padded until T is a multiple of `multiple`.
+        """
         sources = [source for source in (*self._closed, *self._sources.values()) if source.fresh]
         ring = Ring(sum(chunk.rows for s in sources for chunk in s.history + s.fresh))
         starts = []
@@ -79,7 +82,7 @@ class Rollouts:
         oldest = self._batches - FORGET_AFTER
         self._sources = {key: s for key, s in self._sources.items() if s.last_batch > oldest}
         rows = ring.walk_to_end(np.concatenate(starts))
-        return {**gather_steps(ring.columns, rows), **gather_policy_inputs(ring, rows, self._stack)}
+        return gather_rollouts(ring, rows, self._stack, multiple)
 
     def _stack_history(self, chunks: list[Chunk]) -> list[Chunk]:
         """Return the fewest of the newest chunks that still fill a frame stack."""

@@ -9,7 +9,7 @@ from rbi.errors import RbiError
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import Ring
 from rbi.experience.rollouts import FORGET_AFTER
-from rbi.experience.windows import CompressedBatch, gather_policy_inputs, gather_steps
+from rbi.experience.windows import CompressedBatch, gather_rollouts
 
 LONGEST_EPISODE = 108_000
 """The most steps that an episode may have, since an endless one would fill the memory. It is
@@ -86,7 +86,7 @@ class WholeEpisodes:
                 stream.open_steps += segment.rows - counted
                 _check_episode_length(stream.open_steps)
 
-    def take(self) -> CompressedBatch:
+    def take(self, multiple: int = 1) -> CompressedBatch:
         """Remove and return the complete episodes, as a padded sequence [T, B] per environment."""
         sources = [source for source in self._sources.values() if source.steps]
         ring = Ring(sum(chunk.rows for source in sources for chunk in source.chunks))
@@ -95,7 +95,7 @@ class WholeEpisodes:
         oldest = self._batches - FORGET_AFTER
         self._sources = {key: s for key, s in self._sources.items() if s.last_batch > oldest}
         rows = np.array(list(itertools.zip_longest(*windows, fillvalue=ring.sentinel)))
-        return {**gather_steps(ring.columns, rows), **gather_policy_inputs(ring, rows, self._stack)}
+        return gather_rollouts(ring, rows, self._stack, multiple)
 
 
 def _check_episode_length(steps: int) -> None:

@@ -62,3 +62,10 @@ def gather_policy_inputs(ring: Ring, rows: Array, stack: int) -> CompressedBatch
     if HIDDEN_STATE in ring.specs:  # Like the action, it lies in the row that the step led to.
         inputs[HIDDEN_STATE] = ring.at(HIDDEN_STATE, rows[1])
     return inputs
+
+
+def gather_rollouts(ring: Ring, rows: Array, stack: int, multiple: int) -> CompressedBatch:
+    """Return the steps and inputs at `rows` [T + 1, B], padded until `multiple` divides T."""
+    padding = -(len(rows) - 1) % multiple
+    rows = np.pad(rows, [(0, padding), (0, 0)], constant_values=ring.sentinel)
+    return {**gather_steps(ring.columns, rows), **gather_policy_inputs(ring, rows, stack)}

@@ -151,15 +151,26 @@ class CrossQTrainer(core.ModelTrainer):
         self.critic_optimiser = core.Optimiser(model.critics, settings.optimiser, encoder)
         temperature = {"log_temperature": model.log_temperature}
         self.actor_optimiser = core.Optimiser(model.actor, settings.optimiser, temperature)
+        self.step = model.encoder.hardware.compile(self.gradient_steps)
 
     def train(self, batch: core.Batch, progress: core.Progress) -> core.Update:
-        settings, model, action = self.settings, self.model, batch.action[0]
-        lr, temperature = settings.optimiser.lr_at(progress), model.log_temperature.detach().exp()
-        for layer in model.modules():
+        settings = self.settings
+        corrects = progress.updates >= settings.renorm_after
+        for layer in self.model.modules():
             if isinstance(layer, BatchRenorm):
-                layer.corrects = progress.updates >= settings.renorm_after
+                layer.corrects = corrects
         reward, discount, horizon = core.n_step_returns(batch, settings)
-        inputs = model.encoder.prepare(core.two_ends(batch, horizon), settings.random_shift)
+        weight = batch.weight**settings.replay.weight_exponent
+        steps = core.two_ends(batch, horizon), batch.action[0], reward, discount, weight
+        trains_policy = progress.updates % settings.policy_every == 0
+        # The step is compiled for each value of its arguments that are not floats or tensors.
+        return self.step(steps, settings.optimiser.lr_at(progress), trains_policy, corrects)
+
+    def gradient_steps(self, steps: Any, lr: float, trains_policy: bool, _: bool) -> core.Update:
+        ends, action, reward, discount, weight = steps
+        settings, model = self.settings, self.model
+        temperature = model.log_temperature.detach().exp()
+        inputs = model.encoder.prepare(ends, settings.random_shift)
         features, next_features = model.encoder(inputs)["encoded"].float()
 
         model.actor.eval()
@@ -169,11 +180,11 @@ class CrossQTrainer(core.ModelTrainer):
         both = torch.cat([features, next_features.detach()]), torch.cat([action, next_action])
         q, next_q = model.q(*both).chunk(2, dim=1)
         error = q - (reward + discount * (next_q.amin(0) - temperature * next_log_prob)).detach()
-        loss = (0.5 * error.square().sum(0) * batch.weight**settings.replay.weight_exponent).mean()
+        loss = (0.5 * error.square().sum(0) * weight).mean()
         metrics = {"loss/total": loss, "value/q": q.mean(), "policy/temperature": temperature}
         metrics["loss/gradient_norm"] = self.critic_optimiser.step(loss, lr)
 
-        if progress.updates % settings.policy_every == 0:
+        if trains_policy:
             model.actor.train()
             model.critics.eval()
             chosen, log_prob = model.sample(features.detach(), torch.randn_like(action))

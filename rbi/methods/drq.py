@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import rbi
-from rbi import core
+from rbi import core, ops
 
 # The Atari 100k benchmark, with the settings of Dopamine's DrQ_eps.gin.
 _PAPER = {
@@ -74,18 +74,7 @@ class DrQ(rbi.Algorithm):
         images, own = inputs.flatten(0, 1), self.settings.drq
         noise = torch.randn(len(images), 1, 1, 1, device=images.device).clamp(-2, 2)
         factor = (1 + own.intensity * noise).to(images.dtype)
-        return (random_crop(images, own.shift) * factor).unflatten(0, inputs.shape[:2])
-
-
-def random_crop(images: Tensor, pad: int) -> Tensor:
-    """Pad each of `images` [N, C, H, W] with its edge, and crop it to size at a random place."""
-    if not pad:
-        return images
-    height, width = images.shape[-2:]
-    # With the channels last, as the network has them, each crop is one quick copy.
-    padded = functional.pad(images, [pad] * 4, mode="replicate").permute(0, 2, 3, 1)
-    corners = torch.randint(2 * pad + 1, (len(images), 2)).tolist()
-    crops = [
-        one[y : y + height, x : x + width] for one, (y, x) in zip(padded, corners, strict=True)
-    ]
-    return torch.stack(crops).permute(0, 3, 1, 2)
+        if own.shift:
+            padded = functional.pad(images, [own.shift] * 4, mode="replicate")
+            images = ops.random_crop(padded[None], *images.shape[-2:])[0]
+        return (images * factor).unflatten(0, inputs.shape[:2])

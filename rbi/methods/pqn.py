@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rbi import core, networks, ops
 
@@ -121,6 +121,7 @@ class QLambda(core.ModelTrainer):
     def __init__(self, settings: Pqn.Settings, network: networks.Network) -> None:
         super().__init__(settings, network)
         self.optimiser = core.Optimiser(network, settings.optimiser)
+        self.step = network.hardware.compile(self.gradient_step)
 
     def train(self, batch: core.Batch, progress: core.Progress) -> core.Update:
         settings, network, history = self.settings, self.model, []
@@ -137,10 +138,13 @@ class QLambda(core.ModelTrainer):
             for minibatch in shuffled.tensor_split(min(settings.minibatches, len(steps))):
                 time, env = minibatch.T[:, None]
                 chosen = {name: values[time, env] for name, values in observations.items()}
-                outputs = network(network.prepare(chosen, settings.random_shift))
-                q = ops.of_action(outputs["q"], batch.action[time, env])
-                loss = 0.5 * (q - target[time, env]).square().mean()
-                gradient_norm = self.optimiser.step(loss, settings.optimiser.lr_at(progress))
-                history.append(torch.stack([loss, q.mean(), gradient_norm]).detach())
+                lr = settings.optimiser.lr_at(progress)
+                history.append(self.step(chosen, batch.action[time, env], target[time, env], lr))
         names = ("loss/total", "value/q", "loss/gradient_norm")
         return core.Update(dict(zip(names, torch.stack(history).mean(dim=0), strict=True)))
+
+    def gradient_step(self, obs: core.Tensors, action: Tensor, target: Tensor, lr: float) -> Tensor:
+        outputs = self.model(self.model.prepare(obs, self.settings.random_shift))
+        q = ops.of_action(outputs["q"], action)
+        loss = 0.5 * (q - target).square().mean()
+        return torch.stack([loss, q.mean(), self.optimiser.step(loss, lr)]).detach()

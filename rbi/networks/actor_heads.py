@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rbi.networks.heads import Head
+from rbi.networks.precision import in_float32
 from rbi.networks.settings import NetworkSettings
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -58,6 +59,6 @@ class SdeHead(StochasticHead):
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         mean = self.layers(features).clamp(-_SDE_MEAN_CLIP, _SDE_MEAN_CLIP)
-        with torch.autocast(features.device.type, enabled=False):
+        with in_float32(features):
             variance = features.float().square() @ (2 * self.matrix_log_std).exp()
         return {"": mean, "log_std": 0.5 * (variance + 1e-6).log(), "features": features.float()}

@@ -10,7 +10,8 @@ from rbi.interfaces import Tensors
 from rbi.networks.batched import batched
 from rbi.networks.encoders import Encoder, hidden_layers
 from rbi.networks.heads import Head
-from rbi.networks.network import FEATURES, Network, computing_on, named_outputs
+from rbi.networks.network import FEATURES, Network, named_outputs
+from rbi.networks.precision import computing_on
 from rbi.networks.settings import NetworkSettings
 
 QHead = Callable[[Callable[[int], nn.Module], int], nn.Module]

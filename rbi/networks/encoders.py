@@ -1,6 +1,5 @@
 """Encoders, which map preprocessed observations to feature vectors."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -165,12 +164,3 @@ class Encoder(nn.Module):
 
 def _concatenate(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-
-
-@functools.cache
-def compiled_forward() -> Callable[[Encoder, Sequence[Tensor]], Tensor]:
-    """Return `Encoder.forward` compiled with `torch.compile`.
-
-    All encoders share the one function, so that a target network needs no second compilation.
-    """
-    return torch.compile(Encoder.forward)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rbi.networks.encoders import hidden_layers, initialised
 from rbi.networks.noise import NoisyLinear
+from rbi.networks.precision import in_float32
 from rbi.networks.settings import NetworkSettings
 
 
@@ -31,7 +32,7 @@ class Head(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         features = self.hidden(features)
         # The gaps between action values are often below the resolution of bfloat16.
-        with torch.autocast(features.device.type, enabled=False):
+        with in_float32(features):
             return self.output(features.float())
 
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from rbi.interfaces import HIDDEN_STATE, MASK, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
-from rbi.networks.encoders import Encoder, compiled_forward
+from rbi.networks.encoders import Encoder
 from rbi.networks.inputs import Input
 from rbi.networks.joint_actions import JointActions
-from rbi.networks.noise import forked_rng
+from rbi.networks.precision import computing_on
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.augmentation import random_shift
 
@@ -33,12 +33,6 @@ _HEADS_OVER_ACTIONS = ("q", "logits")
 _MASKED_VALUE = -1e9
 """The Q-value or logit of a masked action. It is finite, so that multiplying it by the action's
 probability of exactly 0 gives 0 and not NaN."""
-
-
-def computing_on(hardware: Hardware) -> torch.autocast:
-    """Return an autocast context for the hardware's dtype. For float32 it does nothing."""
-    is_mixed = hardware.dtype != torch.float32
-    return torch.autocast(hardware.device.type, hardware.dtype, enabled=is_mixed)
 
 
 def named_outputs(head: str, result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
@@ -142,7 +136,7 @@ class Network(nn.Module):
         return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
 
     def prepare(
-        self, obs: Tensors, shift: int = 0, rng: np.random.Generator | None = None
+        self, obs: Tensors, shift: int = 0, generator: torch.Generator | None = None
     ) -> dict[str, Tensor]:
         """Convert raw observations [T, B, *shape, stack] to the inputs of `forward`.
 
@@ -153,7 +147,7 @@ class Network(nn.Module):
         for name, part in self._inputs.items():
             inputs[name] = part(obs[name], self.hardware.dtype)
             if shift and part.is_image:
-                inputs[name] = random_shift(inputs[name], shift, rng or forked_rng())
+                inputs[name] = random_shift(inputs[name], shift, generator)
         return inputs
 
     def prepare_step(self, obs: Arrays) -> dict[str, Tensor]:
@@ -179,9 +173,8 @@ class Network(nn.Module):
         parts = [inputs[name] for name in self._inputs]
         states = {} if state is None else dict(zip(self.cores, state.unbind(1), strict=True))
         with computing_on(self.hardware):
-            encode = compiled_forward() if self.hardware.compiles else Encoder.forward
             torsos = dict.fromkeys(torso_of_head.values())
-            features = {name: encode(cast(Encoder, self.torsos[name]), parts) for name in torsos}
+            features = {name: self.torsos[name](parts) for name in torsos}
             if self.cores:
                 for name in torsos:
                     core = self.cores[name]

@@ -5,7 +5,7 @@ variable and not in a module.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -14,34 +14,35 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_rng: ContextVar[np.random.Generator | None] = ContextVar("noise", default=None)
+_sampling: ContextVar[tuple[bool, torch.Generator | None]] = ContextVar(
+    "sampling", default=(False, None)
+)
 
 
 @contextmanager
-def sampling(rng: np.random.Generator | None) -> Iterator[None]:
-    """Make networks sample from `rng` within this block. With None they are deterministic."""
-    token = _rng.set(rng)
+def sampling(enabled: bool, generator: torch.Generator | None = None) -> Iterator[None]:
+    """Make networks sample within this block, from `generator` or else from torch's global one.
+
+    Outside such a block, or if it is not `enabled`, they are deterministic.
+    """
+    token = _sampling.set((enabled, generator))
     try:
         yield
     finally:
-        _rng.reset(token)
+        _sampling.reset(token)
 
 
-def generator_on(device: torch.device) -> torch.Generator | None:
-    """Return a torch generator seeded from the current `sampling` block, or None outside one."""
-    if (rng := _rng.get()) is None:
-        return None
+def sampled(
+    distribution: Callable[..., Tensor], shape: Sequence[int], device: torch.device
+) -> Tensor | None:
+    """Return a sample of `torch.rand` or `torch.randn`, or None outside a `sampling` block."""
+    enabled, generator = _sampling.get()
+    return distribution(shape, generator=generator, device=device) if enabled else None
+
+
+def seeded_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    """Return a torch generator whose seed comes from `rng`."""
     return torch.Generator(device).manual_seed(int(rng.integers(2**62)))
-
-
-def forked_seed() -> int:
-    """Return a seed sampled from torch's global random state, which checkpoints save."""
-    return int(torch.randint(2**62, ()))
-
-
-def forked_rng() -> np.random.Generator:
-    """Return a numpy generator seeded with `forked_seed`."""
-    return np.random.default_rng(forked_seed())
 
 
 class NoisyLinear(nn.Linear):
@@ -58,11 +59,10 @@ class NoisyLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         mean = super().forward(input)
-        if (generator := generator_on(input.device)) is None:
-            return mean
         sizes = [self.in_features, self.out_features]
         shape = (*input.shape[:-1][:2], *[1] * (input.ndim - 3), sum(sizes))
-        noise = torch.randn(shape, generator=generator, device=input.device)
+        if (noise := sampled(torch.randn, shape, input.device)) is None:
+            return mean
         input_noise, output_noise = noise.abs().sqrt_().copysign_(noise).split(sizes, dim=-1)
         perturbation = functional.linear(input * input_noise, self.weight_sigma, self.bias_sigma)
         return mean + output_noise * perturbation

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rbi.networks.noise import generator_on
+from rbi.networks.noise import sampled
 from rbi.ops.distributional import ValueDistribution, midpoints
 
 Mean = Callable[[ValueDistribution], Tensor]
@@ -76,10 +76,8 @@ class ImplicitHead(QuantileHead):
         nn.init.ones_(self.embedding.bias)
 
     def _fractions(self, features: Tensor) -> Tensor:
-        if (generator := generator_on(features.device)) is None:
-            return super()._fractions(features)
-        shape = (*features.shape[:-1], self._count)
-        return torch.rand(shape, generator=generator, device=features.device)
+        fractions = sampled(torch.rand, (*features.shape[:-1], self._count), features.device)
+        return super()._fractions(features) if fractions is None else fractions
 
     def _quantiles(self, features: Tensor, fractions: Tensor) -> Tensor:
         frequencies = math.pi * torch.arange(1, _COSINES + 1, device=features.device)

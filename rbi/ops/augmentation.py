@@ -1,23 +1,32 @@
 """Data augmentation for images."""
 
-import numpy as np
 import torch
 from torch import Tensor
-
-_GROUPS = 8
-"""The batch is shifted in this many groups, which needs far fewer copies than one by one."""
+from torch.nn import functional
 
 
-def random_shift(images: Tensor, most: int, rng: np.random.Generator) -> Tensor:
+def random_shift(images: Tensor, most: int, generator: torch.Generator | None = None) -> Tensor:
     """Shift each sequence of `images` [T, B, C, H, W] by up to `most` pixels each way (DrQ).
 
     The edges are filled with zeros, which for centred pixels are the background.
     """
-    moved, sides = torch.zeros_like(images), images.shape[-2:]
-    for source, target in zip(images.chunk(_GROUPS, 1), moved.chunk(_GROUPS, 1), strict=True):
-        for axis, side in zip((-2, -1), sides, strict=True):
-            by = int(np.clip(rng.integers(-most, most + 1), 1 - side, side - 1))
-            source = source.narrow(axis, max(-by, 0), side - abs(by))
-            target = target.narrow(axis, max(by, 0), side - abs(by))
-        target.copy_(source)
-    return moved
+    height, width = images.shape[-2:]
+    rows, columns = min(most, height - 1), min(most, width - 1)
+    padded = functional.pad(images.movedim(2, -1), [0, 0, columns, columns, rows, rows])
+    return random_crop(padded.movedim(-1, 2), height, width, generator)
+
+
+def random_crop(
+    images: Tensor, height: int, width: int, generator: torch.Generator | None = None
+) -> Tensor:
+    """Crop each sequence of `images` [T, B, C, H, W] to this size, at a random place."""
+    time, batch, channels = images.shape[:3]
+    # With the channels last, as the networks have them, a crop's rows are contiguous.
+    lines = images.movedim(2, -1).flatten(-2)
+    crops = lines.unfold(2, height, 1).unfold(3, width * channels, channels)
+    top, left = (
+        torch.randint(count, (batch,), generator=generator, device=images.device)
+        for count in crops.shape[2:4]
+    )
+    chosen = crops[:, torch.arange(batch, device=images.device), top, left]
+    return chosen.reshape(time, batch, height, width, channels).movedim(-1, 2)

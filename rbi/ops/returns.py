@@ -59,8 +59,18 @@ def vtrace(
     """
     discount = gamma * ~ends
     advantage = (reward + discount * value[1:] - value[:-1]) * valid
-    carry = lam * discount * valid
     rho = ratio.clamp(max=1)
-    for t in reversed(range(len(reward) - 1)):
-        advantage[t] += carry[t] * rho[t + 1] * advantage[t + 1]
+    advantage = _backward_sums(advantage, (lam * discount * valid)[:-1] * rho[1:])
     return advantage, value[:-1] + rho * advantage
+
+
+def _backward_sums(terms: Tensor, carry: Tensor) -> Tensor:
+    """Return x [T, B] with x[t] = terms[t] + carry[t] * x[t + 1], for `carry` [T - 1, B].
+
+    Each pass doubles the number of terms that every sum holds, so there are log₂ T passes.
+    """
+    while len(carry):
+        span = len(terms) - len(carry)
+        terms = torch.cat([terms[:-span] + carry * terms[span:], terms[-span:]])
+        carry = carry[:-span] * carry[span:]
+    return terms

@@ -81,7 +81,7 @@ class ClientManager:
         reply = Reply(state="ready")
         arrays: Arrays = {}
         if client.is_in_episode:
-            if (action := client.action()) is None:
+            if (action := client.action(self._clients.values())) is None:
                 return None
             reply.action_layout, arrays = split_action(self._state.translator.action(action))
         reply.dropped_steps, client.dropped_steps = client.dropped_steps, 0

@@ -1,7 +1,9 @@
 """The actor that the server runs on behalf of one thin client."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.base import TimeStep
 from rbi.experience.chunk import Chunk, Episode
-from rbi.interfaces import EXPLORE, Array, Arrays
+from rbi.interfaces import Array, Arrays
+from rbi.remote.shared_policy import SharedPolicy
 from rbi.remote.translation import Translator
 from rbi.remote.wire import Call, Step
 from rbi.runs.packing import Packed
@@ -18,7 +21,6 @@ from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
 from rbi.runtime.actor.channel import ActorChannel, StreamInfo, WeightsCache
 from rbi.runtime.actor.worker import actor_generator
 from rbi.runtime.common.messages import ClientStats, Session
-from rbi.runtime.system.devices import actor_hardware
 from rbi.runtime.system.timers import Stopwatch
 from rbi.store.store import Slot, Store
 
@@ -35,6 +37,8 @@ class ServerState:
     stats: ClientStats = field(default_factory=ClientStats)
     unread: dict[int, list[str]] = field(default_factory=dict)
     """Each slot's unread chunks, kept here to pace even a client that reconnects every episode."""
+    policies: WeakValueDictionary[str, SharedPolicy] = field(default_factory=WeakValueDictionary)
+    """By config, the policies that clients are using."""
     is_live: bool = True
     """False while the learner is not running."""
 
@@ -59,12 +63,13 @@ class ClientSession:
         self._state, self.slot, self._is_paced = state, slot, not call.real_time
         self._rng = actor_generator(state.session, slot.number, slot.restarts)
         spaces, self._chunk_steps = state.translator.spaces, config.run.actors.chunk_steps
-        algorithm = config.build(spaces)
-        policy = algorithm.policy(EXPLORE, actor_hardware(config.run, spaces), self._rng)
+        key = json.dumps(config.values(), sort_keys=True)
+        self._shared = state.policies.get(key) or SharedPolicy(config, spaces, self._rng)
+        state.policies[key], policy = self._shared, self._shared.policy
         self._rank = (
             exploration_ranks(slot.number, 1) if call.rank is None else np.array([call.rank])
         )
-        batch_spec, stack = algorithm.batch_spec, config.run.env.stack
+        batch_spec, stack = self._shared.batch_spec, config.run.env.stack
         self._new_actor: Callable[[list[int], Arrays], Actor] = lambda streams, observation: Actor(
             policy, batch_spec, stack, spaces.actions, streams, self._rank, observation, slot.number
         )
@@ -98,19 +103,29 @@ class ClientSession:
                 self._start_episode(observation)
                 self._open_episode = self._episode(step, time_step)
 
-    def action(self) -> Array | None:
+    def action(self, others: Iterable["ClientSession"] = ()) -> Array | None:
         """Return the next action [1, ...], or None while the client has to wait.
 
         Call this only during an episode. It returns the same action until a step is recorded.
+        Those of the `others` that wait for the same policy get their actions in the same batch.
         """
         assert self._stream
         actor, channel = self._stream
         if self._action is None and (self._state.is_live or not self._is_paced):
             self._has_begun_chunk = self._has_begun_chunk or channel.begin_chunk(
-                actor.load, self._is_paced
+                lambda weights: actor.note_weights(self._shared.load(weights)), self._is_paced
             )
-            self._action = actor.act() if self._has_begun_chunk else None
+            if self._can_act:
+                waiting = [one for one in others if one._shared is self._shared and one._can_act]
+                actors = {one: one._stream[0] for one in (self, *waiting) if one._stream}
+                for one, action in zip(actors, Actor.act_together([*actors.values()]), strict=True):
+                    one._action = action
         return self._action
+
+    @property
+    def _can_act(self) -> bool:
+        may_go_on = self._has_begun_chunk and (self._state.is_live or not self._is_paced)
+        return may_go_on and self.is_in_episode and self._action is None
 
     def close(self, episode_continues: bool = False) -> None:
         """Send the remaining steps and release the slot.

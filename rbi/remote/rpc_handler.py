@@ -76,6 +76,7 @@ class RpcHandler(grpc.GenericRpcHandler):  # type: ignore[misc]
         manager, backoff = self._manager, Backoff()
         deadline = time.monotonic() + wire.HOLD_SECONDS
         manager.handle(call, arrays)
+        await asyncio.sleep(0)  # Calls that have arrived with this one then act in its batch.
         while (result := manager.reply(call)) is None:
             if time.monotonic() > deadline:
                 return Reply(state="wait"), {}

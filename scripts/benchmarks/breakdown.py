@@ -1,4 +1,4 @@
-"""A profile of the whole-run benchmarks, with acting and learning in turn on one core."""
+"""A profile of the whole-run benchmarks, with acting and eager learning in turn on one core."""
 
 import itertools
 import statistics
@@ -11,7 +11,7 @@ import torch
 from benchmarks.figures import Figure
 from benchmarks.peers import Peers
 from benchmarks.pong import actor_chunks, pong_config
-from benchmarks.runs import LIKE_SB3, PRECISIONS
+from benchmarks.runs import PRECISIONS, RACES
 from rbi.experience.chunk import Chunk
 from rbi.runtime.learner.learner import Learner
 from rbi.runtime.system.devices import torch_threads
@@ -23,7 +23,7 @@ _KERNELS = ("aten::mkldnn_convolution", "aten::convolution_backward", "aten::mm"
 
 def breakdown(rounds: int, _peers: Peers) -> Iterator[Figure]:
     """Measure the CPU time per environment step, for each algorithm and precision."""
-    for algorithm in LIKE_SB3:
+    for algorithm in _STEPS:
         for precision in PRECISIONS:
             with torch_threads(1):
                 timings = _milliseconds_per_step(algorithm, precision, rounds)
@@ -40,7 +40,10 @@ def _milliseconds_per_step(
 
     The kernels are the convolutions and matrix products.
     """
-    values = LIKE_SB3[algorithm] | {"learner.precision": precision, "learner.prefetch": False}
+    values = RACES[f"{algorithm}-pong"].values | {
+        "learner.precision": precision,
+        "learner.prefetch": False,
+    }
     if algorithm == "ppo":
         values["max_policy_lag"] = 1000  # The chunks all claim to come from the first weights.
     setup, steps = pong_config("paper", values, algorithm), _STEPS[algorithm]

@@ -12,7 +12,7 @@ import rbi
 from benchmarks.figures import Figure
 from benchmarks.peers import Peers
 from benchmarks.pong import pong_config
-from benchmarks.runs import NO_EVALUATION, PEER_OF
+from benchmarks.runs import NO_EVALUATION
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.packing import read_packed
 from rbi.runs.record import Identity
@@ -37,7 +37,7 @@ def pong(_rounds: int, peers: Peers) -> Iterator[Figure]:
     ours = _minutes_to_threshold("ape", TARGET_MINUTES)
     yield ours
     budget = min(statistics.median(ours.values), MAX_MINUTES)
-    for name in PEER_OF.values():
+    for name in ("dqn", "ppo"):
         scores, steps = peers.call("scores", name=name, minutes=budget)
         measure = f"Score of Stable-Baselines3 {name.upper()} after {budget:.1f} minutes"
         yield Figure(

@@ -8,34 +8,60 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 import torch
 
+from benchmarks.figures import rate
+from benchmarks.peer_models import EQUAL, ZOO, environments, model_of, rl_games_pong
+
 FRAME = (84, 84)
 _STEPS_PER_ADD = 1000
 
 
-def speed(name: str, start: int, end: int) -> Iterator[float]:
-    """Yield the steps per second from step `start` to `end`, with the same warm-up as rbi's run."""
-    model = _zoo_model(name, warmup=1024)
+def speed(library: str, algorithm: str, game: str, start: int, end: int) -> Iterator[float]:
+    """Yield the steps per second from step `start` to `end`, with the settings of rbi's run."""
+    if library == "rl_games":
+        batch = 1024
+        times = rl_games_pong(end // batch)
+        yield (end - start) / (times[-1] - times[start // batch - 1])
+    model = model_of(library, algorithm, game, *EQUAL[algorithm, game])
     model.learn(start)
     started = time.perf_counter()
     model.learn(end - start, reset_num_timesteps=False)
     yield (end - start) / (time.perf_counter() - started)
 
 
+def solves(
+    library: str, algorithm: str, game: str, threshold: float, every: int, episodes: int, seed: int
+) -> Iterator[bool]:
+    """Train with the Zoo's settings until an evaluation reaches `threshold`, or to their end."""
+    from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
+
+    steps, count, settings = ZOO[algorithm, game]
+    evaluation = EvalCallback(
+        environments(game, episodes, seed + 1000),
+        callback_on_new_best=StopTrainingOnRewardThreshold(threshold),
+        n_eval_episodes=episodes,
+        eval_freq=every // count,
+        verbose=0,
+    )
+    model_of(library, algorithm, game, count, settings, seed).learn(steps, evaluation)
+    yield bool(evaluation.best_mean_reward >= threshold)
+
+
 def scores(name: str, minutes: float) -> Iterator[tuple[list[float], int]]:
     """Train for `minutes` on the Zoo's schedules, and yield ten episodes' scores and the steps."""
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    model, deadline = _zoo_model(name, warmup=100_000), time.monotonic() + 60 * minutes
-    model.learn(10**7, callback=lambda *_: time.monotonic() < deadline)
+    steps, count, settings = ZOO[name, "pong"]
+    model = model_of("stable_baselines3", name, "pong", count, settings)
+    deadline = time.monotonic() + 60 * minutes
+    model.learn(steps, callback=lambda *_: time.monotonic() < deadline)
     episode_scores, _ = evaluate_policy(
-        model, _pong(1), 10, deterministic=name == "dqn", return_episode_rewards=True
+        model, environments("pong", 1), 10, deterministic=name == "dqn", return_episode_rewards=True
     )
     yield list(map(float, episode_scores)), model.num_timesteps
 
@@ -86,8 +112,6 @@ def torchrl(capacity: int, batch: int) -> Iterator[float]:
 
 
 def _size_then_rates(bytes_per_step: float, cycle: Callable[[], None]) -> Iterator[float]:
-    from benchmarks.figures import rate
-
     torch.set_num_threads(1)
     yield bytes_per_step
     yield from iter(rate(cycle, 1), None)
@@ -105,52 +129,7 @@ def _memory() -> int:
     return psutil.Process().memory_info().rss
 
 
-def _pong(count: int) -> Any:
-    import ale_py  # noqa: F401
-    from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import VecFrameStack
-
-    return VecFrameStack(make_atari_env("PongNoFrameskip-v4", count, seed=0), 4)
-
-
-def _zoo_model(name: str, warmup: int) -> Any:
-    """Build a model with the settings of RL Baselines3 Zoo 2.9, for Atari or for Pendulum."""
-    from stable_baselines3 import DQN, PPO, SAC
-
-    if name == "sac":
-        return SAC("MlpPolicy", "Pendulum-v1", 1e-3, learning_starts=warmup, device="cpu", seed=0)
-    if name == "dqn":
-        return DQN(
-            "CnnPolicy",
-            _pong(1),
-            buffer_size=100_000,
-            learning_rate=1e-4,
-            batch_size=32,
-            learning_starts=warmup,
-            target_update_interval=1000,
-            train_freq=4,
-            exploration_fraction=0.1,
-            exploration_final_eps=0.01,
-            device="cpu",
-            seed=0,
-        )
-    return PPO(
-        "CnnPolicy",
-        _pong(8),
-        n_steps=128,
-        n_epochs=4,
-        batch_size=256,
-        learning_rate=lambda left: 2.5e-4 * left,
-        clip_range=lambda left: 0.1 * left,
-        vf_coef=0.5,
-        ent_coef=0.01,
-        device="cpu",
-        seed=0,
-    )
-
-
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).parents[1]))
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The libraries print.
     results = globals()[sys.argv[1]](**json.loads(sys.argv[2]))

@@ -3,21 +3,27 @@
 import json
 import subprocess
 import sys
+import sysconfig
 import venv
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_PROGRAM = Path(__file__).with_name("peer_program.py")
+NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "rl_games": "rl_games, EnvPool"}
+_REQUIREMENTS = {
+    "torchrl": "torchrl==0.14.0 torch==2.14.1 psutil",  # It is compiled against that torch.
+    "others": "stable-baselines3==2.9.2 sbx-rl==0.28.0 jax==0.10.2 rl-games==1.6.5 envpool==1.2.5 "
+    "cpprb==11.0.0 opencv-python-headless",
+}
+"""By environment. "others" also sees rbi's own packages, so that both use one torch and one ALE."""
 
 
 class Peers:
     """Calls the functions of peer_program.py in a subprocess, installing the peers on first use."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = folder.absolute()
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Return the first result of a function of peer_program.py."""
@@ -27,8 +33,13 @@ class Peers:
     @contextmanager
     def serving(self, function: str, **arguments: Any) -> Iterator[Callable[[], Any]]:
         """Yield a function that has the peer compute its next result. Between calls it is idle."""
-        command = [self._python(function), "-P", str(_PROGRAM), function, json.dumps(arguments)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
+        command = [self._python(function), "-m", "benchmarks.peer_program"]
+        with subprocess.Popen(
+            [*command, function, json.dumps(arguments)],
+            cwd=Path(__file__).parents[1],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as peer:
 
             def next_result() -> Any:
                 assert peer.stdin and peer.stdout
@@ -43,28 +54,15 @@ class Peers:
     def _python(self, function: str) -> str:
         """Return the Python that can run `function`, creating its environment if necessary."""
         name = "torchrl" if function == "torchrl" else "others"
-        folder, wanted = self._folder / name, _requirements(name)
+        folder, wanted = self._folder / name, _REQUIREMENTS[name].split()
         python, stamp = str(folder / "bin/python"), folder / "installed"
         if not stamp.exists() or stamp.read_text().split() != wanted:
             print(f"Installing peers in {folder}.", file=sys.stderr)
-            venv.create(folder, with_pip=True)
+            venv.create(folder, with_pip=True, clear=True)
+            if name == "others":
+                packages = next(folder.glob("lib/python*/site-packages"))
+                (packages / "rbi.pth").write_text(sysconfig.get_path("purelib"))
             install = [python, "-m", "pip", "install", "--quiet", *wanted]
             subprocess.run(install, check=True, stdout=sys.stderr)
             stamp.write_text("\n".join(wanted))
         return python
-
-
-def _requirements(name: str) -> list[str]:
-    if name == "torchrl":  # Its sum tree is compiled against one release of torch.
-        return ["torchrl==0.14.0", "torch==2.14.1", "psutil"]
-    same_as_ours = [
-        f"{package}=={metadata.version(package).partition('+')[0]}"
-        for package in ("torch", "ale-py")
-    ]
-    return [
-        "stable-baselines3==2.9.2",
-        "cpprb==11.0.0",
-        "opencv-python-headless",
-        "psutil",
-        *same_as_ours,
-    ]

@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
+from rbi.envs.base import Envs
 from rbi.envs.games import find_game, make_envs
 from rbi.experience.chunk import Chunk, encode_chunk
 from rbi.interfaces import EXPLORE
@@ -21,25 +22,31 @@ _RANDOM_STEPS = 640
 
 
 def pong_config(
-    preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape"
+    preset: str, values: Mapping[str, Any] = {}, algorithm: str = "ape", game: str = "pong"
 ) -> ResolvedConfig:
-    """Return the resolved config of a preset on Pong, with `values` as overrides."""
+    """Return the resolved config of a preset, by default on Pong, with `values` as overrides."""
     given = {"seed": 0, "learner.device": "cpu", **values}
     overrides = [Override(key, value, "benchmark") for key, value in given.items()]
-    return set_up(new_config(algorithm, find_game("pong"), preset, overrides))
+    return set_up(new_config(algorithm, find_game(game), preset, overrides))
 
 
-def actor_chunks(setup: ResolvedConfig) -> Iterator[Chunk]:
-    """Yield consecutive chunks from one actor with an untrained network."""
+@contextmanager
+def actor_of(setup: ResolvedConfig) -> Iterator[tuple[Actor, Envs]]:
+    """Yield one actor with an untrained network, and its environments."""
     run, count = setup.config.run, setup.config.run.actors.num_envs
-    with closing(make_envs("pong", count, run.env)) as envs:
+    with closing(make_envs(setup.config.game, count, run.env)) as envs:
         hardware, rng = actor_hardware(run, envs.spaces), np.random.default_rng(0)
         policy = setup.algorithm.policy(EXPLORE, hardware, rng)
         start, batch_spec = envs.reset(np.arange(count)), setup.algorithm.batch_spec
         actions, ranks = envs.spaces.actions, exploration_ranks(0, count)
-        actor = Actor(policy, batch_spec, run.env.stack, actions, range(count), ranks, start)
+        yield Actor(policy, batch_spec, run.env.stack, actions, range(count), ranks, start), envs
+
+
+def actor_chunks(setup: ResolvedConfig) -> Iterator[Chunk]:
+    """Yield consecutive chunks from `actor_of`."""
+    with actor_of(setup) as (actor, envs):
         while True:
-            for _ in range(run.actors.chunk_steps):
+            for _ in range(setup.config.run.actors.chunk_steps):
                 actor.observe(envs.step(actor.act()))
             yield Chunk(actor.flush())
 

@@ -1,45 +1,61 @@
-"""The speed of whole runs, beside Stable-Baselines3 with the RL Zoo's settings."""
+"""The speed of whole runs, beside the peers with equal settings."""
 
 import functools
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import rbi
 from benchmarks.figures import Figure, interleaved, speed_ratio
-from benchmarks.peers import Peers
+from benchmarks.peer_models import WARMUP
+from benchmarks.peers import NAMES, Peers
 from rbi.runtime.system.devices import CPU, has_bfloat16
 
-LIKE_SB3: dict[str, dict[str, Any]] = {
-    "ape": {
-        "batch": 32,
-        "replay_ratio": 8,
-        "n_step": 1,
-        "double": False,
-        "dueling": False,
-        "loss": "huber",
-        "target_every": 250,
-        "optimiser.kind": "adam",
-        "optimiser.max_grad_norm": 10,
-        "replay.capacity": 100_000,
-        "replay.warmup": 1024,
-        "actors.chunk_steps": 4,
-    },
-    "ppo": {},
-    "sac": {"replay.warmup": 1024},
+
+class Race(NamedTuple):
+    """One algorithm on one game, with the `paper` preset changed to the peers' settings."""
+
+    algorithm: str
+    game: str
+    values: dict[str, Any]
+    start: int
+    """Timing starts at this step, so that start-up, warm-up and compiling do not count."""
+    end: int
+    targets: dict[str, float]
+    """The ratio to aim for, by peer."""
+
+
+_LIKE_DQN = {
+    "batch": 32,
+    "replay_ratio": 8,
+    "n_step": 1,
+    "double": False,
+    "dueling": False,
+    "loss": "huber",
+    "target_every": 250,
+    "optimiser.kind": "adam",
+    "optimiser.max_grad_norm": 10,
+    "replay.capacity": 100_000,
+    "replay.warmup": WARMUP,
 }
-"""Overrides of the `paper` presets. `ape` keeps its prioritised replay, which SB3's DQN lacks."""
-PEER_OF = {"ape": "dqn", "ppo": "ppo", "sac": "sac"}
-TIMED_STEPS = {"ape": (1536, 4096), "ppo": (1024, 5120), "sac": (1280, 2560)}
-"""The steps at which timing starts and ends, so that start-up and warm-up do not count."""
-TARGETS = {"float32": 1.5, "bfloat16": 2.5}
-SAC_TARGET = 1.5
-"""SAC's target in either precision. Both sides make one update for each step."""
-PRECISIONS = list(TARGETS)[: 1 + has_bfloat16(CPU)]
+_SMALL_DQN = {"network.hidden": [64, 64], "network.head_hidden": [], "actors.num_envs": 1}
+_ON_VECTORS = {"sbx": 1.2, "stable_baselines3": 2.0}
+RACES = {
+    "sac": Race("sac", "Pendulum-v1", {"replay.warmup": WARMUP}, 1280, 2560, _ON_VECTORS),
+    "ppo": Race("ppo", "CartPole-v1", {}, 4096, 20_480, _ON_VECTORS),
+    "dqn": Race("dqn", "CartPole-v1", _LIKE_DQN | _SMALL_DQN, 4096, 20_480, _ON_VECTORS),
+    # It keeps its prioritised replay, which the peer's DQN lacks.
+    "ape-pong": Race(
+        "ape", "pong", _LIKE_DQN | {"actors.chunk_steps": 4}, 1536, 4608, {"stable_baselines3": 2.0}
+    ),
+    "ppo-pong": Race("ppo", "pong", {}, 2048, 6144, {"stable_baselines3": 2.0, "rl_games": 1.0}),
+}
+PEER_OF = {"ape": "dqn", "dqn": "dqn", "ppo": "ppo", "sac": "sac"}
+PRECISIONS = ["float32", "bfloat16"][: 1 + has_bfloat16(CPU)]
 NO_EVALUATION = {
     "eval.at_start": False,
     "eval.episodes": 1,
@@ -48,30 +64,35 @@ NO_EVALUATION = {
 }
 
 
-def whole_run(algorithm: str, rounds: int, peers: Peers) -> Iterator[Figure]:
-    """Compare a run's steps per second with Stable-Baselines3's, in each precision."""
-    start, end = TIMED_STEPS[algorithm]
-    theirs = functools.partial(peers.call, "speed", name=PEER_OF[algorithm], start=start, end=end)
-    ours = {name: functools.partial(_speed, algorithm, name) for name in PRECISIONS}
-    found = interleaved({"peer": theirs, **ours}, rounds)
-    for name in PRECISIONS:
-        against = f"Stable-Baselines3 {PEER_OF[algorithm].upper()}"
-        measure = f"Whole run, `{algorithm}`, {name}"
-        target = SAC_TARGET if algorithm == "sac" else TARGETS[name]
-        yield speed_ratio(measure, against, found[name], found["peer"], target, "steps/s")
+def whole_run(race: Race, rounds: int, peers: Peers) -> Iterator[Figure]:
+    """Compare a run's steps per second with each peer's, compiled and eager."""
+    task = {"algorithm": PEER_OF[race.algorithm], "game": race.game}
+    theirs = {
+        peer: functools.partial(
+            peers.call, "speed", library=peer, start=race.start, end=race.end, **task
+        )
+        for peer in race.targets
+    }
+    forms = {"": {}, ", eager": {"learner.compile": False}}
+    if race.game == "pong" and has_bfloat16(CPU):
+        forms[", bfloat16"] = {"learner.precision": "bfloat16"}
+    ours = {name: functools.partial(_speed, race, values) for name, values in forms.items()}
+    found = interleaved(theirs | ours, rounds)
+    for name in forms:
+        for peer, target in race.targets.items():
+            measure = f"`{race.algorithm}` on {race.game}{name}"
+            speeds = found[name], found[peer]
+            yield speed_ratio(measure, NAMES[peer], *speeds, None if name else target, "steps/s")
 
 
-def _speed(algorithm: str, precision: str) -> float:
-    start, end = TIMED_STEPS[algorithm]
-    values = (
-        NO_EVALUATION | LIKE_SB3[algorithm] | {"learner.precision": precision, "log.every": 256}
-    )
+def _speed(race: Race, changes: dict[str, Any]) -> float:
+    values = {"learner.precision": "float32", "learner.compile": True, "log.every": race.start}
+    values |= NO_EVALUATION | race.values | changes
     with tempfile.TemporaryDirectory() as folder:
-        game = "Pendulum-v1" if algorithm == "sac" else "pong"
-        command = [sys.executable, "-m", "rbi", "train", algorithm, "benchmark", game]
-        command += ["--preset=paper", "--device=cpu", f"--steps={end}", f"--run-dir={folder}"]
+        command = [sys.executable, "-m", "rbi", "train", race.algorithm, "benchmark", race.game]
+        command += ["--preset=paper", "--device=cpu", f"--steps={race.end}", f"--run-dir={folder}"]
         command += [f"--set={key}={value}" for key, value in values.items()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         rows = rbi.Run(folder).metrics().drop_duplicates("step")
-    then, now = np.interp([start, end], rows["step"], rows["seconds"])
-    return (end - start) / (now - then)
+    then, now = np.interp([race.start, race.end], rows["step"], rows["seconds"])
+    return (race.end - race.start) / (now - then)

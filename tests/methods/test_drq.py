@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rbi.methods.drq import DrQ, random_crop
+from rbi.methods.drq import DrQ
 from tests.support.building import config_of
 from tests.support.q_oracle import Oracle, assert_update
 
@@ -28,7 +28,8 @@ def test_each_image_is_cropped_at_its_own_place_from_the_padded_one():
     padded = np.pad(image, [(0, 0), (2, 2), (2, 2)], mode="edge")
     corners = itertools.product(range(5), repeat=2)
     expected = {padded[:, y : y + 5, x : x + 7].tobytes() for y, x in corners}
-    crops = random_crop(torch.tensor(image).expand(400, -1, -1, -1), 2)
+    drq = DrQ(config_of("drq", {"drq.shift": 2, "drq.intensity": 0.0}).agent)
+    crops = drq.change_inputs(torch.tensor(image).expand(1, 400, -1, -1, -1))[0]
     assert {crop.numpy().tobytes() for crop in crops} == expected
 
 

@@ -12,7 +12,7 @@ from tests.support.building import FLOAT32, Bench
 def test_the_noise_has_the_factorised_variance_and_is_off_without_a_generator():
     layer, x = NoisyLinear(4, 3, scale=0.5), torch.tensor([1.0, -2.0, 0.0, 2.0])
     with torch.no_grad():
-        with sampling(np.random.default_rng(0)):
+        with sampling(True, torch.Generator().manual_seed(0)):
             noisy = layer(x.expand(1, 40_000, 4))[0]
         plain = layer(x[None, None])[0, 0]
     torch.testing.assert_close(plain, layer.weight @ x + layer.bias)

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+from rbi.algorithms.q_learning.policy import QPolicy
 from rbi.algorithms.registry import CONTINUOUS
 from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
@@ -24,6 +26,7 @@ from tests.support import action_envs
 from tests.support.building import FLOAT32
 
 SPACES = {"observation": {"shape": [1]}, "action": {"choices": 3}}
+GOES_ON = {"terminated": False, "truncated": False}
 
 
 class FakeRun:
@@ -302,3 +305,48 @@ def test_the_token_bucket_refills_at_its_rate_and_holds_a_second_at_most(monkeyp
     for now[0] in (0.0, 0.25, 100.0):
         allowed.append(sum(bucket.try_acquire() for _ in range(50)))
     assert allowed == [8, 2, 8]
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "r2d2"])
+def test_waiting_clients_act_in_one_batch_as_each_would_alone(tmp_path, algorithm, monkeypatch):
+    sizes, act = [], QPolicy.act
+    monkeypatch.setattr(
+        QPolicy,
+        "act",
+        lambda self, obs, state: sizes.append(len(obs["first"])) or act(self, obs, state),
+    )
+    greedy = {"exploration.epsilon": 0.0, "exploration.decay_steps": 0}
+
+    def stored(together):
+        run = FakeRun(tmp_path / str(together), algorithm, **greedy)
+        for length in range(5):
+            step = Step(reward=1, score=length, length=length, **GOES_ON) if length else None
+            calls = [Call(client=name, number=length, step=step) for name in "abc"]
+            for place, call in enumerate(calls):
+                run.manager.handle(call, as_arrays("observation", [(place - 1) * (9.0 - length)]))
+                assert together or run.manager.reply(call)
+            assert all(map(run.manager.reply, calls))
+        chunks = run.read()
+        run.manager.close()
+        return {chunk.origin.actor: dict(chunk) for chunk in chunks}
+
+    alone = stored(together=False)
+    assert (len(alone), sizes) == (3, [1] * 15)
+    torch.testing.assert_close(stored(together=True), alone, atol=1e-4, rtol=1e-4)
+    assert (
+        sizes[15:] == [3] * 4 + [1] * 3
+    )  # The last starts a chunk, for which each may have to wait.
+
+
+def test_clients_with_other_exploration_keep_their_own_policy(tmp_path):
+    run = FakeRun(tmp_path, **{"exploration.decay_steps": 0, "actors.chunk_steps": 64})
+    own = {"a": {"epsilon": 0.0}, "b": {"epsilon": 1.0}}
+    actions = {name: set() for name in own}
+    for length in range(30):
+        step = Step(reward=0, score=0, length=length, **GOES_ON) if length else None
+        calls = [Call(client=name, number=length, step=step, exploration=own[name]) for name in own]
+        for call in calls:
+            run.manager.handle(call, as_arrays("observation", [1.0]))
+        for call in calls:
+            actions[call.client] |= {one.item() for one in run.manager.reply(call)[1].values()}
+    assert (len(actions["a"]), len(actions["b"])) == (1, 3)

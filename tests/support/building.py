@@ -28,8 +28,16 @@ def batch_of(fields):
 class Bench:
     """A learner, and an actor with its first weights, on scripted environments."""
 
-    def __init__(self, algorithm, values=(), images=False, actions=FOUR_ACTIONS, dtype=None):
-        self.actions, self.hardware = actions, Hardware(FLOAT32.device, dtype or FLOAT32.dtype)
+    def __init__(
+        self,
+        algorithm,
+        values=(),
+        images=False,
+        actions=FOUR_ACTIONS,
+        dtype=None,
+        device=FLOAT32.device,
+    ):
+        self.actions, self.hardware = actions, Hardware(device, dtype or FLOAT32.dtype)
         small = {"network.hidden": [16], "network.convolutions": [[4, 4, 4]]}
         self.config = config_of(algorithm, small | dict(values))
         spec = ObservationSpec((16, 16), "uint8") if images else ObservationSpec((1,), "float32")

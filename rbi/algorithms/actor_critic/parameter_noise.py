@@ -29,8 +29,9 @@ def action_with(weights: dict[str, Tensor], model: Model, inputs: Tensors) -> Te
 
 
 @torch.no_grad()
-def adapt(model: Model, inputs: Tensors, scale: float, seed: int) -> Tensor:
+def adapt(model: Model, inputs: Tensors, scale: float) -> Tensor:
     """Adjust the noise's gain by one step. Return the RMS by which the noise moved the actions."""
+    seed = int(torch.randint(2**62, ()))  # From the global generator, which checkpoints save.
     moved = action_with(perturbed(model, scale, seed), model, inputs)
     gap = (moved - model.actor(inputs)[MEAN].tanh()).square().mean().sqrt()
     # Saturated actions may never move by that much; the gain must not run away then.

@@ -1,6 +1,6 @@
 """The update of all actor-critics. ddpg.py and sac.py state its equations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,14 +13,14 @@ from rbi.algorithms.actor_critic.settings import ActorCriticSettings, EntropySet
 from rbi.algorithms.actor_critic.steps import ActorSteps, CriticSteps
 from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.optimiser import Optimiser
-from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.common.transitions import two_ends
 from rbi.algorithms.extension.training import ChangedLoss, Returns, Trained, TrainingHooks, leading
 from rbi.interfaces import Arrays, Batch, Progress, Tensors, Update, never
 from rbi.networks.network import FEATURES
-from rbi.networks.noise import forked_rng, forked_seed, sampling
+from rbi.networks.noise import sampling
 from rbi.ops.continuous import lowest, pooled, saturation, smoothed, squashed_gaussian, truncated
 from rbi.ops.distributional import ValueDistribution
 
@@ -47,6 +47,7 @@ class ActorCriticTrainer(BaseTrainer):
         self._targets: dict[str, TargetNetwork[Any]] = {"critics": TargetNetwork(model.critics)}
         if not model.settings.has_entropy:
             self._targets["actor"] = TargetNetwork(model.actor)
+        self._step = model.actor.hardware.compile(self._gradient_steps)
         self.published = model
         self.saved = {
             "online": model,
@@ -66,24 +67,34 @@ class ActorCriticTrainer(BaseTrainer):
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        settings = current_settings(self._model.settings, progress)
-        lr, returns = settings.optimiser.lr_at(progress), self._hooks.returns(batch, settings, 1)
+        scheduled = scheduled_values(self._model.settings, progress)
+        settings = with_values(self._model.settings, scheduled)
+        trains_policy = progress.updates % settings.policy.update_every == 0
+        update = self._step(batch, scheduled, settings.optimiser.lr_at(progress), trains_policy)
+        # Even if the run has no parameter noise, since actors may join with their own exploration.
+        if progress.updates % parameter_noise.ADAPT_EVERY == 0:
+            inputs = self._model.actor.prepare(slice_time(batch.inputs, 0, 1))
+            gap = parameter_noise.adapt(self._model, inputs, settings.exploration.scale)
+            if "parameter" in settings.noise_kinds:
+                return replace(update, metrics={**update.metrics, "policy/noise_gap": gap})
+        return update
+
+    def _gradient_steps(
+        self, batch: Batch, scheduled: Mapping[str, float], lr: float, trains_policy: bool
+    ) -> Update:
+        self._hooks.outside_the_step()
+        settings = with_values(self._model.settings, scheduled)
+        returns = self._hooks.returns(batch, settings, 1)
         both = self._hooks.inputs(two_ends(batch, returns.main.horizon), settings.random_shift)
         inputs, next_inputs = slice_time(both, 0, 1), slice_time(both, 1, 2)
-        with sampling(forked_rng() if settings.value.kind == "implicit" else None):
+        with sampling(settings.value.kind == "implicit"):
             targets = self.td_targets(returns, next_inputs, settings)
             metrics, priority = self._train_critics(batch, inputs, targets, settings, lr)
             metrics |= returns.metrics
-            if progress.updates % settings.policy.update_every == 0:
+            if trains_policy:
                 metrics |= self._train_policy(batch, inputs, settings, lr)
                 for target in self._targets.values():
                     target.update(settings.target_rate)
-        # Even if the run has no parameter noise, since actors may join with their own exploration.
-        if progress.updates % parameter_noise.ADAPT_EVERY == 0:
-            gap = parameter_noise.adapt(
-                self._model, inputs, settings.exploration.scale, forked_seed()
-            )
-            metrics |= {"policy/noise_gap": gap} if "parameter" in settings.noise_kinds else {}
         return Update(metrics, priority if settings.replay.draw == "prioritised" else None)
 
     @torch.no_grad()
@@ -93,7 +104,7 @@ class ActorCriticTrainer(BaseTrainer):
         """Return the TD targets, which bootstrap from `next_inputs` [1, B, ...]."""
         critics, actor = settings.critics, self._hooks.trained.target_network or self._model.actor
         action, log_prob = _sample_action(actor(next_inputs))
-        if critics.smoothing:
+        if settings.schedule.get("critics.smoothing") or critics.smoothing:
             noise = critics.smoothing * torch.randn_like(action)
             action = smoothed(action, noise, critics.smoothing_limit)
         outputs = self._targets["critics"].network(next_inputs, action)
@@ -205,7 +216,7 @@ class ActorCriticTrainer(BaseTrainer):
 
     def _temperature(self, settings: EntropySettings) -> Tensor:
         learnt = self._model.head_weight("log_temperature").detach()
-        return learnt.exp() if settings.learn else torch.full_like(learnt, settings.temperature)
+        return learnt.exp() if settings.learn else torch.zeros_like(learnt) + settings.temperature
 
 
 def _sample_action(outputs: Tensors) -> tuple[Tensor, Tensor | None]:

@@ -24,15 +24,18 @@ class WeightEMA:
         self._newest = dict(network.named_parameters()) if span > 1 else {}
         self._mean = {name: values.detach().clone() for name, values in self._newest.items()}
 
-    @torch.no_grad()
-    def update(self, earlier_updates: int) -> None:
-        """Average in the network's present weights.
+    def rate(self, earlier_updates: int) -> float:
+        """Return the weight of the newest weights in the average.
 
         The first `span` updates get a plain mean, so that the initial weights drop out at once.
         """
+        return 1 / min(self._span, earlier_updates + 1)
+
+    @torch.no_grad()
+    def update(self, rate: float) -> None:
+        """Average in the network's present weights, at this `rate`."""
         if self._mean:
-            rate = 1 / min(self._span, earlier_updates + 1)
-            torch._foreach_lerp_(list(self._mean.values()), list(self._newest.values()), rate)
+            _move(list(self._mean.values()), list(self._newest.values()), rate)
 
     def pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
         """Return each of the network's parameters with its average."""
@@ -54,8 +57,11 @@ class TargetNetwork(Generic[_Module]):
 
     def __init__(self, online: _Module) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
-        self._parameters = tuple(self.network.parameters())
-        self._online_parameters = tuple(online.parameters())
+        for layer in self.network.modules():
+            if isinstance(layer, nn.RNNBase):
+                layer.flatten_parameters()  # The copy has lost the one block that cuDNN needs.
+        self._parameters: list[Tensor] = list(self.network.parameters())
+        self._online_parameters: list[Tensor] = list(online.parameters())
         self._online = online
 
     @torch.no_grad()
@@ -64,7 +70,7 @@ class TargetNetwork(Generic[_Module]):
 
         Buffers, such as a batch norm's in a user's encoder, are copied.
         """
-        torch._foreach_lerp_(self._parameters, self._online_parameters, rate)
+        _move(self._parameters, self._online_parameters, rate)
         for buffer, online in self._buffers:
             buffer.copy_(online)
 
@@ -76,3 +82,12 @@ class TargetNetwork(Generic[_Module]):
     def _buffers(self) -> list[tuple[Tensor, Tensor]]:
         """Found at the first update, since moving a module to a device replaces its buffers."""
         return list(zip(self.network.buffers(), self._online.buffers(), strict=True))
+
+
+def _move(copies: list[Tensor], originals: list[Tensor], rate: float | Tensor) -> None:
+    """Move `copies` in place, by this fraction of the way to their `originals`."""
+    if isinstance(rate, Tensor):
+        for one, original in zip(copies, originals, strict=True):
+            one.lerp_(original, rate)
+    else:
+        torch._foreach_lerp_(copies, originals, rate)

@@ -17,6 +17,7 @@ from torch.optim.rmsprop import rmsprop
 
 from rbi.errors import did_you_mean
 from rbi.interfaces import Tensors
+from rbi.networks.capture import cannot_capture, is_capturing
 
 if TYPE_CHECKING:
     from rbi.algorithms.common.optimiser import OptimiserSettings
@@ -31,17 +32,12 @@ class Adam:
     """Fused Adam with decoupled weight decay. The other backends have the same interface."""
 
     _moments = ("exp_avg", "exp_avg_sq")
-    _counts_on_device = True
 
     def __init__(self, parameters: Tensors, settings: OptimiserSettings) -> None:
         self._parameters, self._settings = parameters, settings
         self.state = {
             name: {key: torch.zeros_like(parameter) for key in self._moments}
-            | {
-                "step": torch.zeros(
-                    (), device=parameter.device if self._counts_on_device else "cpu"
-                )
-            }
+            | {"step": torch.zeros((), device=parameter.device)}
             for name, parameter in parameters.items()
         }
         """The tensors of each parameter, by its name and theirs."""
@@ -55,7 +51,8 @@ class Adam:
         means, squares, steps = (
             [self.state[name][key] for name in gradients] for key in (*self._moments, "step")
         )
-        if parameters[0].is_cpu and int(steps[0]) % _FLUSH_EVERY == 0:
+        # Compiled, flushing is fused with the step and costs nothing.
+        if parameters[0].is_cpu and (is_capturing() or int(steps[0]) % _FLUSH_EVERY == 0):
             _flush_subnormals(means, squares)
         tensors = (parameters, list(gradients.values()), means, squares, steps)
         self._apply(tensors, lr, clip_divisor, is_finite)
@@ -83,6 +80,10 @@ class Adam:
         is_finite: Tensor,
     ) -> None:
         parameters, gradients, means, squares, steps = tensors
+        if is_capturing() and parameters[0].is_cpu:
+            for one in zip(*tensors, strict=True):
+                self._apply_plainly(one, lr, clip_divisor, is_finite)
+            return
         adam(
             *(parameters, gradients, means, squares, [], steps),
             fused=True,
@@ -98,12 +99,27 @@ class Adam:
             maximize=False,
         )
 
+    def _apply_plainly(
+        self, tensors: tuple[Tensor, ...], lr: float, clip_divisor: Tensor | None, is_finite: Tensor
+    ) -> None:
+        """Step one parameter in plain operations, which a compiler fuses with their neighbours."""
+        parameter, gradient, mean, square, step = tensors
+        (beta1, beta2), count = self._settings.betas, step + 1
+        gradient = gradient if clip_divisor is None else gradient / clip_divisor
+        new_mean = beta1 * mean + (1 - beta1) * gradient
+        new_square = beta2 * square + (1 - beta2) * gradient.square()
+        # In float32, 1 - 0.999**count would keep only four digits.
+        size, scale = ((1 / (1 - beta ** count.double())).float() for beta in (beta1, beta2))
+        change = lr * size * new_mean / ((new_square * scale).sqrt() + self._settings.eps)
+        moved = parameter * (1 - lr * self._settings.weight_decay) - change
+        for old, new in (parameter, moved), (mean, new_mean), (square, new_square), (step, count):
+            old.copy_(torch.where(is_finite, new, old))
+
 
 class RmsProp(Adam):
     """RMSProp without momentum. An overflowing gradient is replaced by zeros."""
 
     _moments = ("grad_avg", "square_avg")
-    _counts_on_device = False
 
     def _apply(
         self,
@@ -118,15 +134,19 @@ class RmsProp(Adam):
             torch._foreach_div_(gradients, clip_divisor.nan_to_num(1))
         if decay := self._settings.weight_decay:
             torch._foreach_mul_(parameters, 1 - lr * decay * is_finite)
+        # Torch's function takes the rate as a number only, so a recorded step scales it afterwards.
+        moved = [torch.zeros_like(one) for one in parameters] if is_capturing() else parameters
         rmsprop(
-            *(parameters, gradients, squares, means, [], steps),
-            lr=lr,
+            *(moved, gradients, squares, means, [], steps),
+            lr=1.0 if is_capturing() else lr,
             alpha=self._settings.rmsprop_decay,
             eps=self._settings.eps,
             weight_decay=0,
             momentum=0,
             centered=self._settings.rmsprop_centred,
         )
+        if is_capturing():
+            torch._foreach_add_(parameters, [lr * change for change in moved])
 
 
 class TorchOptimiserState:
@@ -163,13 +183,14 @@ class TorchOptimiser(TorchOptimiserState):
         self._weight_decay = settings.weight_decay
 
     def step(self, lr: float, clip_divisor: Tensor | None, is_finite: Tensor) -> None:
+        cannot_capture('its optimiser is not "adam" or "rmsprop"')
         if not is_finite:
             return
         for parameter in self.parameters.values():
             if parameter.grad is not None:
                 parameter.grad /= 1 if clip_divisor is None else clip_divisor
                 parameter *= 1 - lr * self._weight_decay
-        self._optimiser.param_groups[0]["lr"] = lr
+        self._optimiser.param_groups[0]["lr"] = float(lr)
         self._optimiser.step()
 
 

@@ -1,8 +1,9 @@
 """Settings that change over a run."""
 
-import dataclasses
+import copy
 import functools
 import itertools
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -47,14 +48,17 @@ def value_at(start: float, points: _Points, fraction: float) -> float:
 
 def current_settings(settings: _Settings, progress: Progress) -> _Settings:
     """Return a copy of the run's settings with each scheduled one at its present value."""
-    return _replaced(settings, scheduled_values(settings, progress))
+    return with_values(settings, scheduled_values(settings, progress))
 
 
-def _replaced(settings: Any, values: dict[str, Any]) -> Any:
-    """Like `dataclasses.replace`, but with dotted keys."""
-    changes: dict[str, Any] = {}
+def with_values(settings: _Settings, values: Mapping[str, Any]) -> _Settings:
+    """Return a copy of the settings with these values, by dotted key.
+
+    They are not validated: a schedule's points have been, and a compiled step gives tensors.
+    """
+    settings = copy.copy(settings) if values else settings
     for key, value in values.items():
         name, _, rest = key.partition(".")
-        group = changes.get(name, getattr(settings, name))
-        changes[name] = _replaced(group, {rest: value}) if rest else value
-    return dataclasses.replace(settings, **changes) if changes else settings
+        value = with_values(getattr(settings, name), {rest: value}) if rest else value
+        object.__setattr__(settings, name, value)
+    return settings

@@ -9,8 +9,6 @@ from rbi.algorithms.extension.steps import OWN
 from rbi.algorithms.extension.training import TrainingHooks
 from rbi.interfaces import Arrays, Batch, Preprocess, Progress, Tensors, Trainer, Update, never
 
-_HOOKS_BEFORE_THE_LOSS = ("before_update", "after_update", "change_inputs", "change_rewards")
-
 
 def extended(trainer: Trainer, hooks: TrainingHooks) -> Trainer:
     """Return the trainer that a run uses, which is `trainer` itself if nothing changes it."""
@@ -38,9 +36,6 @@ class ExtendedTrainer:
         self.trainer.observe(new_rows, progress)
 
     def preprocessor(self, progress: Progress, ahead: int) -> Preprocess | None:
-        """Return None if a hook could change the result, since hooks never run in a thread."""
-        if self._hooks.changes(*_HOOKS_BEFORE_THE_LOSS):
-            return None
         return self.trainer.preprocessor(progress, ahead)
 
     def weights(self) -> Tensors:

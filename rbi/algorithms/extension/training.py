@@ -28,6 +28,7 @@ from rbi.algorithms.extension.steps import (
 )
 from rbi.errors import RbiError
 from rbi.interfaces import Batch, Tensors
+from rbi.networks.capture import cannot_capture, is_capturing
 from rbi.networks.network import Network
 from rbi.ops.distributional import ValueDistribution
 from rbi.ops.returns import NStep
@@ -100,9 +101,17 @@ class TrainingHooks:
             with torch.no_grad():
                 getattr(algorithm, hook)(UpdateContext(**self._context()))
 
-    def inputs(self, raw: Tensors, shift: int, rng: Any = None) -> dict[str, Tensor]:
+    def outside_the_step(self, *hooks: str) -> None:
+        """Keep a step eager if a hook runs outside it, and so could change what it reads."""
+        for hook in ("before_update", "after_update", *hooks) if is_capturing() else ():
+            for algorithm in self.extension.overriding(hook):
+                cannot_capture(f"{name_of(algorithm)}.{hook} may change what it does")
+
+    def inputs(
+        self, raw: Tensors, shift: int, generator: torch.Generator | None = None
+    ) -> dict[str, Tensor]:
         """Return the network's inputs for training, from raw observations [T, B, ...]."""
-        inputs = self.trained.network.prepare(raw, shift, rng)
+        inputs = self.trained.network.prepare(raw, shift, generator)
         for algorithm in self.extension.overriding("change_inputs"):
             for name, part in observations_of(inputs).items():
                 changed = algorithm.change_inputs(part)

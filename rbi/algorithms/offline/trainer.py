@@ -1,13 +1,13 @@
 """The update that fits beta and Q to a data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
 
 from rbi.algorithms.common.optimiser import Optimiser
 from rbi.algorithms.common.policy_improvement import improvement_metrics
-from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.offline.settings import OfflineSettings
@@ -23,6 +23,7 @@ class OfflineTrainer(BaseTrainer):
     def __init__(self, settings: OfflineSettings, network: Network, joint: JointActions) -> None:
         self._settings, self._network, self._joint = settings, network, joint
         self._optimiser = Optimiser(network, settings.optimiser)
+        self._step = network.hardware.compile(self._gradient_step)
         self.published, self.saved = network, {"weights": network, "optimiser": self._optimiser}
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
@@ -31,13 +32,18 @@ class OfflineTrainer(BaseTrainer):
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        settings = current_settings(self._settings, progress)
+        scheduled = scheduled_values(self._settings, progress)
+        lr = with_values(self._settings, scheduled).optimiser.lr_at(progress)
+        return self._step(batch, scheduled, lr)
+
+    def _gradient_step(self, batch: Batch, scheduled: Mapping[str, float], lr: float) -> Update:
+        settings = with_values(self._settings, scheduled)
         inputs = self._network.train().prepare(batch.inputs, settings.random_shift)
         means = {
             name: values.mean() for name, values in self._losses(inputs, batch, settings).items()
         }
         loss = means["loss/policy"] + settings.value_weight * means["loss/q"]
-        gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
+        gradient_norm = self._optimiser.step(loss, lr)
         means |= {"loss/total": loss, "loss/gradient_norm": gradient_norm}
         return Update({name: mean.detach() for name, mean in means.items()})
 

@@ -8,14 +8,16 @@ With Â the advantage from GAE, standardised within each minibatch, and H the po
     loss          policy loss + value_weight·value loss - entropy_weight·H
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.spec import Preset
+from rbi.algorithms.extension.training import TrainingHooks
+from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.rollout import Rollout
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.algorithms.on_policy.trainer import OnPolicyTrainer, update_metrics
@@ -26,24 +28,39 @@ from rbi.ops.losses import clipped_policy_loss, clipped_value_loss, standardised
 class PPOTrainer(OnPolicyTrainer):
     """Estimates a batch's advantages once, and then takes a gradient step on each minibatch."""
 
+    def __init__(
+        self, settings: OnPolicySettings, actions: ActionDistribution, hooks: TrainingHooks
+    ) -> None:
+        super().__init__(settings, actions, hooks)
+        self._step = self._network.hardware.compile(self._gradient_step)
+
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        settings = current_settings(self._settings, progress)
+        scheduled = scheduled_values(self._settings, progress)
+        settings = with_values(self._settings, scheduled)
         if not batch.action.is_floating_point():
             batch = replace(batch, action=batch.action.long())
         (rollout, reward_metrics), history = self._estimate_advantages(batch, settings), []
+        # The whole batch varies in length, and only a user's loss reads it.
+        whole = batch if self._hooks.changes("loss") else None
+        lr = settings.optimiser.lr_at(progress)
         for minibatch in rollout.minibatches(settings.epochs, settings.minibatches):
-            loss, metrics = self.loss(batch, minibatch, settings)
-            gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
-            history.append(metrics | {"loss/gradient_norm": gradient_norm})
+            history.append(self._step(whole, minibatch, scheduled, lr))
             if should_stop():
                 break
         self._update_normaliser(rollout, progress)
         return Update({**update_metrics(rollout, history), **reward_metrics})
 
+    def _gradient_step(
+        self, batch: Batch | None, steps: Rollout, scheduled: Mapping[str, float], lr: float
+    ) -> dict[str, Tensor]:
+        self._hooks.outside_the_step("change_rewards")
+        loss, metrics = self.loss(batch, steps, with_values(self._settings, scheduled))
+        return metrics | {"loss/gradient_norm": self._optimiser.step(loss, lr)}
+
     def loss(
-        self, batch: Batch, steps: Rollout, settings: OnPolicySettings
+        self, batch: Batch | None, steps: Rollout, settings: OnPolicySettings
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the mean loss of a minibatch's valid steps [T, B], and its metrics."""
         inputs = self._hooks.inputs(steps.inputs, settings.random_shift)

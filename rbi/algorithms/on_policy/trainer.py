@@ -110,10 +110,10 @@ class OnPolicyTrainer(BaseTrainer):
         ), rewards.metrics
 
     def _changed_loss(
-        self, batch: Batch, steps: Rollout, inputs: Tensors, outputs: Tensors, **terms: Any
+        self, batch: Batch | None, steps: Rollout, inputs: Tensors, outputs: Tensors, **terms: Any
     ) -> ChangedLoss:
         """Return the loss that a user's hooks make of the `terms` of a minibatch's loss."""
-        if not self._hooks.changes("loss"):
+        if batch is None:
             return ChangedLoss(terms["loss"])
         fields = self._hooks.fields(batch, shift=self._settings.random_shift, **steps.index)
         given = OnPolicySteps(

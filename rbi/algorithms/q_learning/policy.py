@@ -24,7 +24,7 @@ from rbi.interfaces import (
 )
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
-from rbi.networks.noise import sampling
+from rbi.networks.noise import sampling, seeded_generator
 from rbi.ops.values import expected_value, of_action
 
 
@@ -44,6 +44,8 @@ class QPolicy:
         self._run_settings, self._extension = rule.settings, extension
         self._hooks = ActingHooks(extension, mode == EXPLORE)
         self._joint, self._progress = joint, Progress()
+        is_stochastic, device = rule.settings.is_stochastic, network.hardware.device
+        self._noise = seeded_generator(rng, device) if is_stochastic else None
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(self._hooks.load(weights, progress))
@@ -62,7 +64,7 @@ class QPolicy:
     @torch.inference_mode()
     def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
         exploration, explores = self._rule.settings.exploration, self._mode == EXPLORE
-        with sampling(self._rng if explores else None):
+        with sampling(explores, self._noise):
             outputs, hidden_state = self._network.step(obs, state)
         outputs, own_state, stored = self._hooks.observe_step(obs, state, outputs)
         probs = self._probs(outputs, self._mode)

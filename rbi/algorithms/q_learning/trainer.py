@@ -1,6 +1,6 @@
 """The trainer of all Q-learners: it turns a rule's losses into a gradient step and priorities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rbi.algorithms.common.ema import TargetNetwork, WeightEMA
 from rbi.algorithms.common.optimiser import Optimiser
-from rbi.algorithms.common.schedules import current_settings
+from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.common.transitions import two_ends
@@ -22,9 +22,11 @@ from rbi.algorithms.q_learning.steps import QSteps
 from rbi.interfaces import Arrays, Batch, BatchSpec, Preprocess, Progress, Tensors, Update, never
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import FEATURES, Network
-from rbi.networks.noise import forked_rng, sampling
+from rbi.networks.noise import sampling, seeded_generator
 from rbi.ops.distributional import ValueDistribution
 from rbi.ops.values import expected_value, of_action
+
+_HOOKS_BEFORE_THE_LOSS = ("before_update", "after_update", "change_inputs", "change_rewards")
 
 
 class QTrainer(BaseTrainer):
@@ -39,7 +41,14 @@ class QTrainer(BaseTrainer):
         self._online, self._target = network, TargetNetwork(network)
         self._optimiser = Optimiser(network, rule.settings.optimiser, hooks.own_parameters())
         self._average = WeightEMA(network, rule.settings.average_over)
+        self._step = network.hardware.compile(self._gradient_step)
         self._seed = torch.initial_seed()
+        # Then a thread can do it during earlier updates. A user's hooks never run in a thread.
+        self._preprocesses_apart = (
+            network.spaces.has_images
+            and network.hardware.device.type == "cpu"
+            and not hooks.changes(*_HOOKS_BEFORE_THE_LOSS)
+        )
         self.saved = {
             "online": network,
             "target": self._target.network,
@@ -56,21 +65,31 @@ class QTrainer(BaseTrainer):
     def update(
         self, batch: Batch, progress: Progress, should_stop: Callable[[], bool] = never
     ) -> Update:
-        settings = current_settings(self._settings, progress)
-        rule = self._rule_type(settings, self._hooks.extension.value_heads)
+        scheduled = scheduled_values(self._settings, progress)
+        settings = with_values(self._settings, scheduled)
         if progress.updates % settings.target_every == 0:
             self._target.update()
-        batch = batch if batch.preprocessed else self._preprocess(batch, settings, progress.updates)
-        data: QBatch = batch.preprocessed
+        if self._preprocesses_apart and not batch.preprocessed:
+            batch = self._preprocess_apart(batch, settings, progress.updates)
+        rates = settings.optimiser.lr_at(progress), self._average.rate(progress.updates)
+        return self._step(batch.preprocessed or batch, scheduled, *rates)
+
+    def _gradient_step(
+        self, batch: Batch | QBatch, scheduled: Mapping[str, float], lr: float, average_rate: float
+    ) -> Update:
+        self._hooks.outside_the_step()
+        settings = with_values(self._settings, scheduled)
+        rule = self._rule_type(settings, self._hooks.extension.value_heads)
+        data = batch if isinstance(batch, QBatch) else self._preprocess(batch, settings)
         weight = self._importance_weight(data, settings.replay.weight_exponent)
-        with sampling(forked_rng() if settings.is_stochastic else None):
+        with sampling(settings.is_stochastic):
             result = rule.loss(self._online, data, weight)
             head_errors = _head_errors(rule, data, result)
             td_target, (q_loss, priority, own) = self._changed(rule, data, result, head_errors)
         step_loss = torch.where(data.valid, q_loss * weight + result.weighted_policy_loss, 0)
         loss = step_loss.sum(dim=0).mean()
-        gradient_norm = self._optimiser.step(loss, settings.optimiser.lr_at(progress))
-        self._average.update(progress.updates)
+        gradient_norm = self._optimiser.step(loss, lr)
+        self._average.update(average_rate)
 
         with torch.no_grad():
             q, target = result.outputs["q"], rule.transform.forward(td_target.mean)
@@ -94,14 +113,16 @@ class QTrainer(BaseTrainer):
             self._online.observe(new_rows)
 
     def preprocessor(self, progress: Progress, ahead: int) -> Preprocess | None:
-        """Return `_preprocess`, unless something that it depends on may change until then."""
+        """Return the preprocessing, unless something that it depends on may change until then."""
+        if not self._preprocesses_apart:
+            return None
         settings, update = self._settings, progress.updates + ahead
         period = settings.target_every
         target_changes = update // period != (progress.updates - 1) // period
         is_scheduled = any(map(settings.schedule.get, ("n_step", "discount")))
         if target_changes or is_scheduled or settings.network.keeps_normalising:
             return None
-        return partial(self._preprocess, settings=settings, update=update)
+        return partial(self._preprocess_apart, settings=settings, update=update)
 
     def weights(self) -> Tensors:
         return self._online.state_dict() | self._average.state_dict()
@@ -110,9 +131,19 @@ class QTrainer(BaseTrainer):
         for part in (self._online, self._target.network, self._average):
             part.load_state_dict(weights)
 
+    def _preprocess_apart(self, batch: Batch, settings: QSettings, update: int) -> Batch:
+        """Add the batch's `QBatch`, which is the same whenever and wherever it is made."""
+        generator = None
+        if settings.is_stochastic or settings.random_shift:
+            rng = np.random.default_rng([self._seed, update])
+            generator = seeded_generator(rng, batch.valid.device)
+        return replace(batch, preprocessed=self._preprocess(batch, settings, generator))
+
     @torch.no_grad()
-    def _preprocess(self, batch: Batch, settings: QSettings, update: int) -> Batch:
-        """Add a `QBatch`: the network's inputs, the n-step returns and the target's outputs."""
+    def _preprocess(
+        self, batch: Batch, settings: QSettings, generator: torch.Generator | None = None
+    ) -> QBatch:
+        """Compute the network's inputs, the n-step returns and the target network's outputs."""
         spec, target, start = self._batch_spec, self._target.network, self._batch_spec.burn_in
         raw = replace(
             batch,
@@ -124,11 +155,8 @@ class QTrainer(BaseTrainer):
         (reward, discount, horizon), head_returns, metrics = self._hooks.returns(
             raw, settings, length
         )
-        # Seeded by the update's number, so that it does not matter when or where this runs.
-        is_random = settings.is_stochastic or settings.random_shift
-        rng = np.random.default_rng([self._seed, update]) if is_random else None
         observations = batch.inputs if spec.unrolled else two_ends(batch, horizon)
-        inputs = self._hooks.inputs(observations, settings.random_shift, rng)
+        inputs = self._hooks.inputs(observations, settings.random_shift, generator)
         data = QBatch(
             burn_in_inputs=slice_time(inputs, 0, start) if start else {},
             inputs=slice_time(inputs, start, start + length),
@@ -144,12 +172,12 @@ class QTrainer(BaseTrainer):
             reward_metrics=metrics,
             raw=raw,
         )
-        with sampling(rng):
+        with sampling(settings.is_stochastic, generator):
             if spec.unrolled:
                 _, outputs = unroll(target, data, burn_in(target, data), with_next=True)
             else:
                 outputs = target(data.next_inputs)
-        return replace(batch, preprocessed=replace(data, next_target_outputs=outputs))
+        return replace(data, next_target_outputs=outputs)
 
     @staticmethod
     def _importance_weight(data: QBatch, exponent: float) -> Tensor:

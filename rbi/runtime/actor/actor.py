@@ -68,13 +68,24 @@ class Actor:
 
     def load(self, weights: Packed) -> None:
         """Load new weights into the policy."""
-        progress = load_weights(self._policy, weights)
-        self._origin = self._origin._replace(updates=progress.updates)
+        self.note_weights(load_weights(self._policy, weights).updates)
+
+    def note_weights(self, updates: int) -> None:
+        """Label the chunks from now on as acted with weights that have had so many updates."""
+        self._origin = self._origin._replace(updates=updates)
 
     def act(self) -> Array:
         """Return the actions [E, ...] for the current observations."""
         self._output = self._runner.act()
         return self._output.action
+
+    @staticmethod
+    def act_together(actors: Sequence["Actor"]) -> list[Array]:
+        """Return the action [1, ...] of each of several actors of one policy, from one batch."""
+        outputs = PolicyRunner.act_together([actor._runner for actor in actors])
+        for actor, output in zip(actors, outputs, strict=True):
+            actor._output = output
+        return [output.action for output in outputs]
 
     def observe(self, time_step: TimeStep) -> None:
         """Record the result of the last actions, and start a new episode where one ended."""

@@ -1,5 +1,7 @@
 """Running a policy step by step: the frame stacks and hidden states of E environments."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rbi.envs.base import TimeStep
@@ -36,10 +38,30 @@ class PolicyRunner:
 
     def act(self) -> PolicyOutput:
         """Run the policy on the current observations, and advance its hidden state."""
-        output = self._policy.act({**self._stacks, **self._last}, self._state)
+        output = self._checked_act({**self._stacks, **self._last}, self._state)
+        self._state = output.state
+        return output
+
+    @staticmethod
+    def act_together(runners: Sequence["PolicyRunner"]) -> list[PolicyOutput]:
+        """Do what `act` does for runners of one policy and one environment each, in one batch."""
+        if len(runners) == 1:
+            return [runners[0].act()]
+        obs = _joined([{**one._stacks, **one._last} for one in runners])
+        whole = runners[0]._checked_act(obs, _joined([one._state for one in runners]))
+        outputs = []
+        for row, runner in enumerate(runners):
+            runner._state, extras, info = (
+                {name: values[row : row + 1] for name, values in part.items()}
+                for part in (whole.state, whole.extras, whole.info)
+            )
+            outputs.append(PolicyOutput(whole.action[row : row + 1], runner._state, extras, info))
+        return outputs
+
+    def _checked_act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
+        output = self._policy.act(obs, state)
         if name := not_finite({"action": output.action, **output.extras}):
             raise RbiError(f"The policy's {name} holds NaN or infinity. {OVERFLOW_REMEDY}")
-        self._state = output.state
         return output
 
     def observe(self, action: Array, time_step: TimeStep) -> None:
@@ -61,3 +83,7 @@ class PolicyRunner:
         last_action[restarted] = 0
         last_reward = np.where(restarted, 0, time_step.reward)
         self._last = {"first": restarted, "last_action": last_action, "last_reward": last_reward}
+
+
+def _joined(parts: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

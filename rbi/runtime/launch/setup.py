@@ -24,7 +24,7 @@ from rbi.runtime.learner.dataset_source import split_sizes
 from rbi.runtime.learner.seeded_source import ReplayData
 from rbi.runtime.metrics.writers import require_wandb
 from rbi.runtime.system import devices
-from rbi.runtime.system.resources import usable_cores
+from rbi.runtime.system.resources import tightest_memory, usable_cores
 from rbi.runtime.system.restarts import no_actors
 
 _log = logging.getLogger(__name__)
@@ -106,6 +106,7 @@ def set_up(config: Config) -> ResolvedConfig:
         settings=config.run,
         batch_spec=algorithm.batch_spec,
         cores=usable_cores(),
+        free_memory=tightest_memory().free,
         on_gpu=device != devices.CPU,
         has_images=spaces.has_images,
         has_actors=has_actors,

@@ -128,7 +128,8 @@ def _assemble(
 
     parts.enter_context(devices.torch_threads(prepared.threads))
     devices.keep_freed_memory()
-    learner = parts.enter_context(closing(Learner(config, algorithm, hardware, prepared.data)))
+    learner = Learner(config, algorithm, hardware, prepared.data, options.workers == "serial")
+    parts.enter_context(closing(learner))
     checkpointer = Checkpointer(run, session.launch, learner, settings.checkpoint.replay)
     manifest = checkpointer.restore(prepared.checkpoint) if prepared.checkpoint else None
     load_initial_weights(prepared, learner.trainer)

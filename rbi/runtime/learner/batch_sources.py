@@ -13,6 +13,7 @@ from rbi.interfaces import Array, Batch, BatchSpec, Preprocess
 from rbi.runs.packing import Packed
 from rbi.runtime.learner.device_transfer import DeviceTransfer
 
+_ROLLOUT_MULTIPLE = 8
 Preprocessor: TypeAlias = Callable[[int], Preprocess | None]
 """Gives the work that can be done already on the batch for so many updates ahead."""
 
@@ -35,6 +36,8 @@ class BatchSource(ABC):
     """There are no actors, so the run's steps are those that are trained on."""
     initial_chunks: Sequence[Chunk] = ()
     """Experience that is there from the start, for the normalisers."""
+    pads_rollouts = False
+    """On-policy batches are padded to a few lengths, so that a compiled step fits them."""
 
     @property
     def is_warm(self) -> bool:
@@ -114,7 +117,8 @@ class OnPolicySource(BatchSource):
     def sample(self, preprocessor: Preprocessor) -> SampledBatch:
         steps = self.fresh_steps
         self._untrained_steps -= steps
-        return SampledBatch(self._transfer.load(self._rollouts.take()), steps)
+        multiple = _ROLLOUT_MULTIPLE if self.pads_rollouts else 1
+        return SampledBatch(self._transfer.load(self._rollouts.take(multiple)), steps)
 
     def gauges(self) -> dict[str, float]:
         return {"actors/dropped_steps": self._untrained_steps - self._rollouts.held}

@@ -8,6 +8,10 @@ from rbi.interfaces import BatchSpec
 
 _CORES_BESIDE_A_GPU = 2
 """One issues the updates, and one decodes frames."""
+_MOST_PACED_ACTORS = 4
+"""Where a replay ratio paces the run, more than these start only once the learner waits."""
+_ACTOR_BYTES = 250 * 2**20
+"""About what an actor takes. The first ones get half of the free memory at most."""
 _WAITS_TOO_LONG = 0.15
 """Actors are added once the learner waits for this fraction of its time."""
 _HEAVY = 256
@@ -22,6 +26,7 @@ class CoreAllocation:
     settings: RunSettings
     batch_spec: BatchSpec
     cores: int
+    free_memory: int
     on_gpu: bool
     has_images: bool
     has_actors: bool = True
@@ -29,13 +34,16 @@ class CoreAllocation:
 
     @property
     def first_actors(self) -> int:
-        """The actors to start with. On a CPU, the learner is usually the bottleneck, so few."""
+        """The actors to start with. They are few wherever the learner is likely to set the pace."""
         if not self.has_actors:
             return 0
         if self.settings.actors.count != "auto":
             return self.settings.actors.count
-        wanted = self.cores - _CORES_BESIDE_A_GPU if self.on_gpu else self.cores // 4
-        return max(1, min(wanted, self._most_actors))
+        if self.replay_ratio:
+            wanted = min(self.cores // 4, _MOST_PACED_ACTORS) if self.has_images else 1
+        else:
+            wanted = self.cores - _CORES_BESIDE_A_GPU if self.on_gpu else self.cores // 4
+        return max(1, min(wanted, self._most_actors, self.free_memory // (2 * _ACTOR_BYTES)))
 
     def threads(self, actors: int) -> int:
         """Return the learner's threads beside this many actors."""

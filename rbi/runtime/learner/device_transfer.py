@@ -1,10 +1,11 @@
 """Copies batches to the learner's device and results back, without the host waiting for a GPU."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
-from rbi.experience.blocks import decoded
+from rbi.experience.blocks import CompressedStacks, decoded
 from rbi.experience.windows import CompressedBatch
 from rbi.interfaces import Array, Arrays, Batch, BatchSpec, Tensors
 from rbi.runtime.common.weights import to_arrays, to_tensors
@@ -36,37 +37,20 @@ class CudaTransfer(DeviceTransfer):
     Torch keeps pinned blocks for reuse, and hands none out again before its copy is done.
     """
 
-    def __init__(self, device: torch.device, lag: int, kept_on_host: Collection[str]) -> None:
-        self.lag, self._kept_on_host = lag, kept_on_host
+    def __init__(self, device: torch.device, lag: int) -> None:
+        self.lag = lag
         self._device, self._copy_stream = device, torch.cuda.Stream(device)
 
     def to_device(self, fields: CompressedBatch) -> Callable[[], Tensors]:
-        pinned: dict[int, torch.Tensor] = {}
-
-        def allocate(shape: tuple[int, ...], dtype: str) -> Array:
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype), pin_memory=True)
-            pinned[tensor.data_ptr()] = tensor
-            return tensor.numpy()
-
-        def upload(values: torch.Tensor) -> torch.Tensor:
-            # The allocator has to see its own tensor copied, to know when the block is free.
-            block = pinned.get(values.data_ptr())
-            if block is None:
-                return values.pin_memory().to(self._device, non_blocking=True)
-            values = block.as_strided(values.shape, values.stride())
-            return values.to(self._device, non_blocking=True)
-
         with torch.cuda.stream(self._copy_stream):
-            host = to_tensors(decoded(fields, allocate))
-            tensors = {k: v if k in self._kept_on_host else upload(v) for k, v in host.items()}
+            tensors = {name: self._upload(values) for name, values in fields.items()}
             copied = self._copy_stream.record_event()
 
         def wait() -> Tensors:
             compute_stream = torch.cuda.current_stream(self._device)
             compute_stream.wait_event(copied)
             for tensor in tensors.values():
-                if tensor.is_cuda:
-                    tensor.record_stream(compute_stream)
+                tensor.record_stream(compute_stream)
             return tensors
 
         return wait
@@ -81,12 +65,22 @@ class CudaTransfer(DeviceTransfer):
 
         return wait
 
+    def _upload(self, values: Array | CompressedStacks) -> Tensor:
+        if not isinstance(values, CompressedStacks):
+            return to_tensors({"": values})[""].pin_memory().to(self._device, non_blocking=True)
+        shape, dtype = (*values.shape, *values.spec.shape), getattr(torch, values.spec.dtype)
+        pinned = torch.empty(shape, dtype=dtype, pin_memory=True)
+        values.frames(lambda *_: pinned.numpy())
+        frames = pinned.to(self._device, non_blocking=True)
+        if values.frame_index is None:
+            return frames.movedim(len(values.shape) - 1, -1)
+        # Each frame of a sequence crosses once, and the GPU stacks them.
+        return frames[0, :, 0][self._upload(values.frame_index)].movedim(2, -1)
+
 
 def make_transfer(device: torch.device, batch_spec: BatchSpec) -> DeviceTransfer:
     """Return the transfer for this device and this kind of batch."""
     if device.type != "cuda":
         return DeviceTransfer()
-    if batch_spec.on_policy:  # The actors wait for each update anyway.
-        return CudaTransfer(device, lag=0, kept_on_host=())
-    # The host splits an LSTM's sequences at `first`.
-    return CudaTransfer(device, lag=2, kept_on_host=("first",))
+    # On-policy actors wait for each update anyway.
+    return CudaTransfer(device, lag=0 if batch_spec.on_policy else 2)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -33,6 +34,7 @@ from rbi.runtime.common.curriculum import Curriculum
 from rbi.runtime.common.policy_runner import OVERFLOW_REMEDY
 from rbi.runtime.common.seeds import generator
 from rbi.runtime.common.weights import pack_weights, to_arrays, to_tensors
+from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.learner.batch_sources import BatchSource, OnPolicySource
 from rbi.runtime.learner.dataset_source import DatasetSource, ImitationSource
 from rbi.runtime.learner.device_transfer import DeviceTransfer, make_transfer
@@ -65,13 +67,16 @@ class Learner:
         algorithm: AlgorithmBuilder,
         hardware: Hardware,
         data: ReplayData | None = None,
+        is_serial: bool = False,
     ) -> None:
         self._run, self._agent_settings, self._device = config.run, config.agent, hardware.device
         self._transfer = make_transfer(hardware.device, algorithm.batch_spec)
         self._pending: deque[_PendingUpdate] = deque()
         rng = generator(config.seed, "learner")
         torch.manual_seed(int(rng.integers(2**62)))
-        self.trainer = algorithm.trainer(hardware)
+        scheduled = scheduled_values(config.agent, Progress())
+        self.compiler = Compiler(config.run.learner.compile, hardware.device, scheduled, is_serial)
+        self.trainer = algorithm.trainer(replace(hardware, compile=self.compiler))
         self.source = _make_source(config, algorithm, hardware, rng, self._transfer, data)
         for chunk in self.source.initial_chunks:
             self.trainer.observe(chunk, Progress())
@@ -92,6 +97,11 @@ class Learner:
     def wants_chunk(self) -> bool:
         """Whether the run has steps left, and the updates have caught up with those so far."""
         return self.steps < self._run.steps and not self.source.must_train
+
+    @property
+    def is_compiling(self) -> bool:
+        """Whether the next update should wait for its step to be compiled. Ask before each one."""
+        return not self.compiler.is_ready(self.progress.fraction)
 
     @property
     def is_finished(self) -> bool:
@@ -115,6 +125,7 @@ class Learner:
 
     def step(self, should_stop: Callable[[], bool] = never) -> dict[str, float]:
         """Make one update, and return its metrics; on a GPU, those of one that is done by now."""
+        self.source.pads_rollouts = self.compiler.is_recording
         batch, steps, keys = self.source.sample(self._preprocessor)
         update = self.trainer.update(batch, self.progress, should_stop)
         self.samples, self.updates = self.samples + steps, self.updates + 1
@@ -174,6 +185,7 @@ class Learner:
         self.curriculum.restore(values.get("curriculum", {}))
 
     def close(self) -> None:
+        self.compiler.close()
         self.source.close()
 
     def _preprocessor(self, ahead: int) -> Preprocess | None:

@@ -110,6 +110,9 @@ class LearnerLoop:
                 self.monitor.spent_on("evaluation")
             elif self._is_ending:
                 return True
+            elif self.learner.is_compiling:
+                backoff.after(False)
+                self.monitor.spent_on("learner")
             else:
                 worked = self._train()
                 backoff.after(worked or self.pool.work())

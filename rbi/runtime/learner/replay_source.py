@@ -174,6 +174,7 @@ class ReplaySource(BatchSource):
             shape=tuple(arrays[f"shape.{name}"].tolist()),
             blocks=[data[start:end] for start, end in itertools.pairwise(edges)],
             copies=arrays[f"copies.{name}"].tolist(),
+            frame_index=arrays.get(f"index.{name}"),
         )
 
 
@@ -189,6 +190,8 @@ def _to_arrays(fields: CompressedBatch) -> dict[str, Array]:
             arrays[f"sizes.{name}"] = np.array([len(block) for block in values.blocks])
             arrays[f"shape.{name}"] = np.array(values.shape)
             arrays[f"copies.{name}"] = np.array(values.copies)
+            if values.frame_index is not None:
+                arrays[f"index.{name}"] = values.frame_index
         else:
             arrays[f"values.{name}"] = values
     return arrays

@@ -1,9 +1,13 @@
 """Choosing devices, precision and thread counts for this machine, where the config says "auto"."""
 
 import ctypes
+import functools
+import logging
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -14,12 +18,13 @@ from rbi.runtime.system.resources import usable_cores
 
 CPU = torch.device("cpu")
 _GPU_DECODER_THREADS = 2
+_log = logging.getLogger(__name__)
 
 
 def find_device(name: str) -> torch.device:
-    """Return the torch device of this name. "auto" is a GPU if there is one, and else the CPU."""
+    """Return the torch device of this name. "auto" is a GPU if one works, and else the CPU."""
     if name == "auto":
-        return torch.device("cuda") if torch.cuda.is_available() else CPU
+        return _default_device()
     device, count = torch.device(name), torch.cuda.device_count()
     if device.type == "cuda" and (device.index or 0) >= count:
         raise RbiError(
@@ -27,7 +32,33 @@ def find_device(name: str) -> torch.device:
             "Set learner.device (likewise actors.device) to cpu or auto, or install a CUDA build "
             "of torch."
         )
+    if device.type == "cuda" and (problem := _why_unusable(device)):
+        raise RbiError(f"{problem} Or set learner.device (likewise actors.device) to cpu.")
     return device
+
+
+@functools.cache
+def _default_device() -> torch.device:
+    if not torch.cuda.device_count():
+        return CPU
+    if problem := _why_unusable(gpu := torch.device("cuda")):
+        _log.warning("%s Until then, rbi uses the CPU.", problem)
+    return CPU if problem else gpu
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """Run one kernel on a GPU. If that fails, return the cause and the remedy."""
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        remedy = "See whether nvidia-smi works, and whether another program has filled the GPU."
+        if "driver" in cause:
+            remedy = "Update the driver, or install a build of torch for an older CUDA."
+        elif "no kernel image" in cause:
+            remedy = "Install a build of torch for a CUDA version that supports this card."
+        return f"Torch {torch.__version__} can't use the GPU {device}: {cause}. {remedy}"
+    return None
 
 
 def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces) -> Hardware:
@@ -39,11 +70,11 @@ def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces)
     precision = settings.learner.precision
     if precision == "auto":
         precision = "bfloat16" if spaces.has_images and has_bfloat16(device) else "float32"
-    return Hardware(device, getattr(torch, precision), settings.learner.compile)
+    return Hardware(device, getattr(torch, precision))
 
 
 def actor_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
-    """Return an actor's or an evaluator's `Hardware`, which never compiles or emulates bfloat16."""
+    """Return an actor's or an evaluator's `Hardware`, which never emulates bfloat16."""
     if not has_bfloat16(resolved := find_device(device)):
         return Hardware(resolved, torch.float32)
     return Hardware(resolved, choose_hardware(resolved, settings, spaces).dtype)
@@ -88,6 +119,20 @@ def has_bfloat16(device: torch.device) -> bool:
     """Return whether a device has native bfloat16 instructions."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
+    return "avx512_bf16" in processor().features
+
+
+class Processor(NamedTuple):
+    name: str
+    features: str
+
+
+@functools.cache
+def processor() -> Processor:
+    """Return the CPU's model and the instructions that it has, as far as the system tells them."""
+    found = {}
     with suppress(OSError):
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    return False
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        found = {key.strip(): v.strip() for key, _, v in (line.partition(":") for line in lines)}
+    name = found.get("model name", platform.processor())
+    return Processor(name, found.get("flags", found.get("Features", "")))

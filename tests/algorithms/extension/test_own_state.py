@@ -11,7 +11,9 @@ import rbi
 from rbi import core
 from rbi.errors import RbiError
 from rbi.interfaces import Progress
+from rbi.runtime.launch.objects import reference_to
 from tests.support import commands
+from tests.support.building import Bench
 from tests.support.hooks import FAMILIES, bench_of, subclass
 
 
@@ -61,7 +63,8 @@ def test_loaded_weights_and_observations_reach_the_base_and_the_class():
 
 @pytest.mark.parametrize("hook, is_early", [("loss", True), ("after_update", False)])
 def test_a_batch_is_prepared_early_only_if_no_hook_could_change_the_result(hook, is_early):
-    trainer = bench_of(subclass("ape", **{hook: lambda self, _: None})).learner.trainer
+    own = reference_to(subclass("ape", **{hook: lambda self, _: None}))
+    trainer = Bench(own, images=True).learner.trainer
     assert (trainer.preprocessor(Progress(updates=1), ahead=1) is not None) == is_early
 
 

@@ -9,6 +9,7 @@ import torch
 from rbi.algorithms.q_learning.batch import burn_in, unroll
 from rbi.interfaces import Progress
 from tests.support.building import Bench, batch_of
+from tests.support.learners import small_bench, update
 
 
 def recorded(algorithm, burn_in, values=(), end_probability=0.08):
@@ -38,7 +39,7 @@ def test_the_unroll_reproduces_the_actors_outputs(algorithm, shared, burn_in_ste
     values = {"network.shared_torso": shared, "network.lstm": lstm, "network.lstm_skip": False}
     bench, q_at, batch, labels = recorded(algorithm, burn_in_steps, values)
     trainer, valid = bench.learner.trainer, batch["valid"][:6]
-    data = trainer._preprocess(batch_of(batch), bench.config.agent, update=0).preprocessed
+    data = trainer._preprocess(batch_of(batch), bench.config.agent)
 
     def q_values(data):
         outputs, _ = unroll(trainer._online, data, burn_in(trainer._online, data), with_next=False)
@@ -76,3 +77,11 @@ def test_the_shortest_episodes_are_all_trained_on():
         trained |= set(bench.envs.labels_of(more["observation"])[3:9, :, -1][more["valid"][:6]])
     acted = [label for label, (episode, t) in bench.envs.places.items() if t < len(episode.rewards)]
     assert set(acted[:-30]) <= trained  # The newest windows are not complete.
+
+
+def test_each_frame_of_a_batch_of_sequences_is_decompressed_once():
+    bench = small_bench("r2d2", {"env.stack": 4}, images=True)
+    update(bench)
+    stacks = bench.learner.source.replay.sample_compressed()[0]["observation"]
+    labels = bench.envs.labels_of(stacks.decode(np.empty))
+    assert len(stacks.frames(np.empty)[0]) == len(np.unique(labels)) < labels.size / 4

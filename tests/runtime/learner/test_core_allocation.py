@@ -13,7 +13,9 @@ def divide(monkeypatch):
     def divide(cores, algorithm="ape", values=(), has_images=True, on_gpu=False):
         monkeypatch.setattr("rbi.runtime.launch.setup.usable_cores", lambda: cores)
         allocation = set_up(config_of(algorithm, values)).allocation
-        return dataclasses.replace(allocation, has_images=has_images, on_gpu=on_gpu)
+        return dataclasses.replace(
+            allocation, free_memory=2**40, has_images=has_images, on_gpu=on_gpu
+        )
 
     return divide
 
@@ -41,8 +43,20 @@ def test_a_busy_learner_keeps_its_cores_and_given_numbers_stand(divide):
     )
     fixed = divide(16, values={"actors.count": 3, "learner.threads": 2})
     assert (fixed.first_actors, fixed.actors(3, 0.9), fixed.threads(3)) == (3, 3, 2)
-    assert (divide(16, on_gpu=True).first_actors, divide(16, on_gpu=True).threads(14)) == (14, 1)
+    assert divide(16, on_gpu=True).threads(14) == 1
     assert divide(16, has_images=False).actors(4, 0.5) == 8
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_run_that_a_replay_ratio_paces_starts_few_actors(divide, on_gpu):
+    assert divide(128, on_gpu=on_gpu).first_actors == 4
+    assert divide(128, has_images=False, on_gpu=on_gpu).first_actors == 1
+
+
+def test_an_unpaced_run_on_a_gpu_starts_as_many_actors_as_cores_and_memory_allow(divide):
+    unpaced = dataclasses.replace(divide(128, on_gpu=True), replay_ratio=0)
+    assert dataclasses.replace(unpaced, free_memory=2**40).first_actors == 126
+    assert dataclasses.replace(unpaced, free_memory=8 * 2**30).first_actors == 16
 
 
 def test_where_the_sides_take_turns_each_gets_all_the_cores_that_it_can_use(divide):

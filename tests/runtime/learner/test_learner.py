@@ -95,9 +95,8 @@ def test_prefetching_changes_no_update(algorithm, values):
 
 
 def test_only_batches_that_no_target_copy_precedes_are_preprocessed_early():
-    bench = Bench(
-        "ape", PACED | {"replay.lookahead": 2, "target_every": 5, "learner.prefetch": True}
-    )
+    values = {"replay.lookahead": 2, "target_every": 5, "learner.prefetch": True}
+    bench = Bench("ape", PACED | values, images=True)
     for chunk in bench.chunks(2):
         bench.learner.add_chunk(chunk)
     update, early = bench.learner.trainer.update, []

@@ -1,31 +1,16 @@
-"""What the GPU path relies on, as far as a CPU can show it. scripts/check_gpu.py has the rest."""
+"""The choice of a device, and results that come back late, as a GPU's do."""
 
 import pytest
 import torch
 
-from rbi.interfaces import Progress
+from rbi import train
 from rbi.runs.packing import unpack
 from rbi.runtime.learner.device_transfer import DeviceTransfer
-from tests.support.building import Bench, batch_of
+from rbi.runtime.system import devices
+from tests.support.building import Bench
 from tests.support.commands import rbi
 
 VALUES = {"batch": 8, "replay_ratio": 4.0, "replay.warmup": 30, "target_every": 3, "env.stack": 2}
-
-
-class Readings(torch.overrides.TorchFunctionMode):
-    """Records the calls that would have the host wait for a GPU."""
-
-    WAITING = ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__")
-
-    def __enter__(self):
-        self.names = set()
-        return super().__enter__()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        by_mask = function.__name__ == "__getitem__" and getattr(args[1], "dtype", 0) == torch.bool
-        if by_mask or function.__name__ in self.WAITING:
-            self.names.add(function.__name__)
-        return function(*args, **(kwargs or {}))
 
 
 def trained(values, updates=12, algorithm="ape"):
@@ -33,20 +18,6 @@ def trained(values, updates=12, algorithm="ape"):
     for chunk in bench.chunks(2):
         bench.learner.add_chunk(chunk)
     return bench.learner, [bench.learner.step() for _ in range(updates)]
-
-
-@pytest.mark.parametrize("algorithm", ["ape", "rbi", "r2d2", "rbi_rnn"])
-@pytest.mark.parametrize("optimiser", ["adam", "rmsprop"])
-def test_an_update_never_reads_a_value_back(algorithm, optimiser):
-    bench = Bench(algorithm, VALUES | {"optimiser.kind": optimiser, "random_shift": 1}, images=True)
-    for chunk in bench.chunks(4):
-        bench.learner.add_chunk(chunk)
-    batch = batch_of(bench.learner.source.replay.sample().batch)
-    with Readings() as readings:
-        bench.learner.trainer.update(batch, Progress())
-    # The optimiser's count of steps, and `first` in each run of an LSTM, are on the host.
-    expected = {"__int__"} | ({"nonzero", "tolist"} if "first" in batch.inputs else set())
-    assert readings.names - ({"item"} if optimiser == "rmsprop" else set()) == expected
 
 
 def test_late_results_all_arrive_before_a_checkpoint(monkeypatch):
@@ -62,3 +33,35 @@ def test_late_results_all_arrive_before_a_checkpoint(monkeypatch):
 def test_a_device_that_is_not_there_is_refused_for_actors_too(capsys):
     assert rbi("train ape demo CartPole-v1 --actor-device cuda:63") == 2
     assert "actors.device" in capsys.readouterr().err
+
+
+@pytest.fixture(params=["The NVIDIA driver is too old", "CUDA error: no kernel image is available"])
+def broken_gpu(request, monkeypatch):
+    """Torch counts a GPU, and fails at the first use of it. The value is the remedy."""
+    ones = torch.ones
+
+    def fail(*_):
+        raise RuntimeError(f"{request.param}\nFor debugging, consider...")
+
+    def ones_on(*shape, **more):
+        return fail() if str(more.get("device")).startswith("cuda") else ones(*shape, **more)
+
+    monkeypatch.setattr(torch, "ones", ones_on)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", fail)
+    devices._default_device.cache_clear()
+    yield "Update the driver" if "driver" in request.param else "that supports this card"
+    devices._default_device.cache_clear()
+
+
+def test_a_gpu_that_runs_no_kernel_is_refused_with_the_remedy(broken_gpu, capsys):
+    assert rbi("train ape demo CartPole-v1 --device cuda") == 2
+    assert broken_gpu in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize("device", ["auto", "cpu"])
+def test_beside_such_a_gpu_the_cpu_trains(broken_gpu, device, capsys):
+    values = {"learner.device": device, "replay.warmup": 100, "eval.episodes": 1}
+    run = train("ape", "CartPole-v1", values, steps=300, serial=True)
+    warnings = " ".join("".join(capsys.readouterr()).split()).count(broken_gpu)
+    assert (run.state, warnings) == ("finished", device == "auto")

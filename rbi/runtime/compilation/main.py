@@ -1,0 +1,67 @@
+"""The process that compiles a step's graph with AOTInductor. Its argument is the build's folder."""
+
+import json
+import os
+import signal
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rbi.runtime.compilation.builds import LIBRARY, PROBLEM, REQUEST
+from rbi.runtime.compilation.rewrites import rewrites
+from rbi.runtime.system.process import exit_with_parent
+
+_NICENESS = 5
+"""The learner and the actors go first, but the build must not starve."""
+
+
+def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None:
+    """Compile the graph that `code` defines, for tensors of these shapes, strides and types."""
+    from torch._inductor import aoti_compile_and_package
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    names: dict[str, Any] = {"torch": torch, "device": torch.device}
+    names |= {"inf": torch.inf, "nan": torch.nan}
+    exec(code, names)
+    tensors = tuple(
+        torch.empty_strided(shape, strides, dtype=getattr(torch, dtype))
+        for shape, strides, dtype in inputs
+    )
+    torch.set_num_threads(2 if is_parallel else 1)
+    options = {
+        "fallback_random": True,  # So that it samples what the eager step would.
+        "cpp.dynamic_threads": is_parallel,
+        "compile_threads": 1,
+    }
+    with torch.no_grad():
+        graph = make_fx(names["forward"], rewrites(), tracing_mode="fake")(None, *tensors)
+        program = torch.export.export(graph, (None, *tensors))
+        package = aoti_compile_and_package(
+            program, package_path=str(folder / "step.pt2"), inductor_configs=options
+        )
+    with zipfile.ZipFile(package) as archive:
+        for name in archive.namelist():
+            if name.endswith(".so"):
+                (folder / LIBRARY).write_bytes(archive.read(name))
+            elif name.endswith(".wrapper.json"):  # The operations that need torch's interpreter.
+                for node in json.loads(archive.read(name))["nodes"]:
+                    raise NotImplementedError(f"torch has no C form of {node['node']['target']}")
+
+
+def main() -> None:
+    exit_with_parent(signal.SIGKILL, whole_group=True)
+    os.nice(_NICENESS)
+    folder = Path(sys.argv[1])
+    try:
+        build(folder, **json.loads((folder / REQUEST).read_text()))
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        (folder / PROBLEM).write_text(f"{type(error).__name__}: {first_line}")
+        raise
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Quicker forms of some operations, which replace them in a graph before it is compiled."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import ir, lowering, mkldnn_ir
+
+from rbi.runtime.system.devices import CPU, processor
+
+aten = torch.ops.aten
+
+_THIN = 8
+"""A matrix product with a side this short is fused with its neighbours as a sum of products."""
+_LARGE = 2**22
+"""From this many multiply-adds on, a product is worth oneDNN's setup."""
+
+
+def rewrites() -> dict[Any, Callable[..., Any]]:
+    """Return the replacement of each operation. One that returns NotImplemented declines."""
+    if _prefers_onednn():
+        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_linear
+    return {
+        aten.mm.default: _product,
+        aten.bmm.default: _product,
+        aten.addmm.default: _product_with_bias,
+        aten.baddbmm.default: _product_with_bias,
+        aten._foreach_norm.Scalar: _norms,
+    }
+
+
+def _product(left: Tensor, right: Tensor) -> Any:
+    """Multiply matrices [..., M, K] and [..., K, N]."""
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    if left.dtype != torch.float32:
+        return NotImplemented
+    if inner <= _THIN:
+        return sum(left[..., k, None] * right[..., k, None, :] for k in range(inner))
+    if columns == 1:
+        return (left * right.mT).sum(dim=-1, keepdim=True)
+    if math.prod([rows, inner, columns]) < _LARGE or not _prefers_onednn():
+        return NotImplemented
+    if left.ndim == 3:
+        return torch.stack([_product(*pair) for pair in zip(left, right, strict=True)])
+    return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.T, None, "none", [], "")
+
+
+def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    product = NotImplemented if scales else _product(left, right)
+    return product if product is NotImplemented else product + bias
+
+
+def _lower_linear(left: Any, weight: Any, *_: object) -> Any:
+    """Call oneDNN's linear layer. Inductor's own rule for it takes only constant weights."""
+    kernel = mkldnn_ir.LinearUnary
+    left = kernel.require_contiguous(kernel.realize_input(left))
+    weight = kernel.require_stride1(kernel.realize_input(weight))
+    layout = ir.FixedLayout(CPU, torch.float32, [left.get_size()[0], weight.get_size()[0]])
+    return ir.TensorBox.create(kernel(layout, [left, weight], [None, "none", [-1], ""]))
+
+
+def _prefers_onednn() -> bool:
+    """Return whether oneDNN is the quicker: on AMD's processors, MKL makes no use of AVX-512."""
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_wide and "AMD" in processor().name and torch.backends.mkldnn.is_available()
+
+
+def _norms(tensors: list[Tensor], order: float = 2) -> list[Tensor]:
+    return [torch.linalg.vector_norm(one, order) for one in tensors]

@@ -1,0 +1,151 @@
+"""Every algorithm on a pretended GPU. scripts/check_gpu.py does the same on a real one."""
+
+import numpy as np
+import pytest
+import torch
+
+from rbi.algorithms.registry import NAMES, ON_POLICY
+from rbi.envs.games import probe_spaces
+from rbi.experience.blocks import decoded
+from rbi.experience.chunk import Chunk
+from rbi.interfaces import ActionSpec, Hardware
+from rbi.runs.packing import unpack
+from rbi.runtime.actor.worker import RolloutWorker
+from rbi.runtime.common.messages import ACTOR, Role, Session
+from rbi.runtime.common.weights import to_arrays
+from rbi.runtime.launch.objects import reference_to
+from rbi.runtime.learner.device_transfer import make_transfer
+from rbi.runtime.learner.learner import Learner
+from tests.support.building import config_of
+from tests.support.data import DOORS, doors_data
+from tests.support.hooks import subclass
+from tests.support.learners import small_bench, update
+from tests.support.pretend_gpu import CUDA, DeviceError, pretend_gpu
+
+ONCE_FOR_A_BATCH = {
+    "Rollout.minibatches",
+    "RunningMoments.add",
+    "OnPolicyTrainer._normalised_rewards",
+    "OnPolicyTrainer._update_normaliser",
+    "update_metrics",
+    "QLambda.train",
+}
+"""Where an on-policy update may wait for the GPU. None of them is in a gradient step."""
+
+
+@pytest.fixture
+def gpu():
+    with pretend_gpu() as gpu:
+        yield gpu
+
+
+def waits_in_updates(gpu, bench):
+    found, step = set(), bench.learner.step
+
+    def watched():
+        gpu.waits.clear()
+        metrics = step()
+        found.update(name.partition(".<locals>")[0] for name in gpu.waits)
+        return metrics
+
+    bench.learner.step = watched
+    metrics = [update(bench) for _ in range(3)]
+    assert metrics[-1]
+    return found
+
+
+@pytest.mark.parametrize("images", [False, True])
+@pytest.mark.parametrize("algorithm", NAMES)
+def test_it_acts_trains_and_resumes_without_waiting_in_a_gradient_step(gpu, algorithm, images):
+    bench = small_bench(algorithm, {"random_shift": 1} if images else {}, images, device=CUDA)
+    allowed = ONCE_FOR_A_BATCH if algorithm in (*ON_POLICY, "pqn") else set()
+    assert waits_in_updates(gpu, bench) <= allowed
+    assert all(values.is_cuda for values in bench.learner.trainer.state_dict().values())
+    twin = bench.new_learner()
+    twin.restore(unpack(bench.learner.state()), [])
+    np.testing.assert_equal(*(unpack(one.weights()).arrays for one in (twin, bench.learner)))
+
+
+@pytest.mark.parametrize(
+    "algorithm, values, actions",
+    [
+        ("ape", {"optimiser.kind": "rmsprop", "munchausen.enabled": True}, ActionSpec(4)),
+        ("ape", {"rnd.enabled": True}, ActionSpec(4)),
+        ("ppo", {"rnd.enabled": True, "network.lstm": 8}, ActionSpec(4)),
+        ("ppo", {"network.lstm": 8}, ActionSpec(5, "Mixed", (2, 2), limits=((-2.0, 1.0),))),
+        ("r2d2", {"optimiser.kind": "RAdam"}, ActionSpec(4, "MultiDiscrete", (2, 2))),
+        ("sac", {"policy.kind": "sde"}, ActionSpec(1, "Box")),
+    ],
+)
+def test_options_mix_no_devices(gpu, algorithm, values, actions):
+    bench = small_bench(algorithm, values, device=CUDA, actions=actions)
+    assert [update(bench) for _ in range(3)][-1]
+
+
+@pytest.mark.parametrize("algorithm", ["gail", "offline"])
+def test_learning_from_data_mixes_no_devices(gpu, algorithm, tmp_path):
+    data = doors_data(tmp_path / "data", [[0, 1, 1]] * 20, endless=True)
+    values = {"data.path": str(data), "env.kwargs.endless": True, "batch": 16}
+    config = config_of(algorithm, values, DOORS)
+    built = config.build(probe_spaces(DOORS, config.run.env))
+    learner = Learner(config, built, Hardware(CUDA, torch.float32))
+    if algorithm == "gail":
+        session = Session(
+            algorithm="gail", game_id=DOORS, config=config.values(), actors=1, launch=0
+        )
+        worker = RolloutWorker(session, Role(name=ACTOR), slot=0, restarts=0)
+        learner.add_chunk(Chunk(next(filter(None, iter(worker.step, 0)))))
+    assert [learner.step() for _ in range(1 if algorithm == "gail" else 3)][-1]
+    assert all(map(np.isfinite, learner.gauges().values()))
+
+
+@pytest.mark.parametrize("algorithm", ["ape", "r2d2"])
+def test_batches_arrive_unchanged(gpu, algorithm):
+    bench = small_bench(algorithm, images=True)
+    update(bench)
+    batch, _ = bench.learner.source.replay.sample_compressed()
+    arrived = make_transfer(CUDA, bench.algorithm.batch_spec).to_device(batch)()
+    assert all(values.is_cuda for values in arrived.values())
+    np.testing.assert_equal(to_arrays(arrived), decoded(batch))
+
+
+@pytest.mark.parametrize("algorithm", ["rainbow", "rbi_rnn", "td3", "crossq", "ppo", "pqn"])
+def test_a_cuda_graph_gives_the_eager_updates(gpu, algorithm):
+    results = []
+    for compiles in (False, True):
+        values = {"learner.compile": compiles, "optimiser.eps": 1e-3}
+        bench = small_bench(algorithm, values, images=True, device=CUDA)
+        metrics = [update(bench) for _ in range(12)]
+        results.append((metrics, unpack(bench.learner.state()).arrays))
+    assert bench.learner.compiler.compiled_calls >= 5
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def test_cuda_graphs_have_to_be_asked_for(gpu):
+    def step():
+        pass
+
+    assert small_bench("ape", device=CUDA).learner.compiler(step) is step
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [
+        (lambda loss: loss * torch.ones(loss.shape), "mixes devices in mul"),
+        (lambda loss: loss + loss.detach().numpy().mean(), "to numpy"),
+        (lambda loss: loss * torch.rand_like(loss).normal_(generator=torch.Generator()), "another"),
+    ],
+)
+def test_a_planted_fault_is_caught(gpu, fault, message):
+    faulty = reference_to(subclass("ape", loss=lambda self, steps: fault(steps.loss)))
+    with pytest.raises(DeviceError, match=message):
+        update(small_bench(faulty, base="ape", device=CUDA))
+
+
+@pytest.mark.parametrize("read", [int, float, bool, torch.Tensor.item])
+def test_a_planted_wait_is_counted(gpu, read):
+    def loss(self, steps):
+        return steps.loss + read(steps.valid.sum())
+
+    bench = small_bench(reference_to(subclass("ape", loss=loss)), base="ape", device=CUDA)
+    assert waits_in_updates(gpu, bench) == {"test_a_planted_wait_is_counted"}
