@@ -82,7 +82,7 @@ class RunningRange(nn.Module):
         return torch.where(self.high > self.low, self.high / 2 - self.low / 2, 1)
 
 
-def _interleaved(stacks: Tensor) -> Tensor:
+def interleaved(stacks: Tensor) -> Tensor:
     """Return frame stacks [T, B, *shape, stack] as a contiguous tensor.
 
     The replay buffer decodes them frame by frame, and that layout has a fast path on the CPU.
@@ -123,7 +123,7 @@ class Input(nn.Module):
         return self._image(raw, dtype) if self.is_image else self._vector(raw)
 
     def _image(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
-        pixels = _interleaved(raw).to(dtype, copy=True)
+        pixels = raw.contiguous().to(dtype, copy=True)
         if self.moments is None:
             pixels.mul_(self._scale)
         else:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rbi.interfaces import HIDDEN_STATE, MASK, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder
-from rbi.networks.inputs import Input
+from rbi.networks.inputs import Input, interleaved
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.precision import computing_on
 from rbi.networks.settings import NetworkSettings
@@ -132,8 +132,13 @@ class Network(nn.Module):
                 part.moments.add(rows[name])
 
     def select_inputs(self, batch: Tensors) -> dict[str, Tensor]:
-        """Return the fields of a batch that this network reads, each [T, B, ...]."""
-        return {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
+        """Return the fields of a batch that this network reads, each [T, B, ...].
+
+        Images are laid out as `prepare` needs them, so that minibatches of them are quick.
+        """
+        images = [name for name, part in self._inputs.items() if part.is_image]
+        selected = {name: batch[name] for name in (*self._inputs, *self._side_inputs)}
+        return selected | {name: interleaved(batch[name]) for name in images}
 
     def prepare(
         self, obs: Tensors, shift: int = 0, generator: torch.Generator | None = None
@@ -145,7 +150,7 @@ class Network(nn.Module):
         """
         inputs = self.select_inputs(obs)
         for name, part in self._inputs.items():
-            inputs[name] = part(obs[name], self.hardware.dtype)
+            inputs[name] = part(inputs[name], self.hardware.dtype)
             if shift and part.is_image:
                 inputs[name] = random_shift(inputs[name], shift, generator)
         return inputs

@@ -109,23 +109,24 @@ class ClientSession:
         Call this only during an episode. It returns the same action until a step is recorded.
         Those of the `others` that wait for the same policy get their actions in the same batch.
         """
-        assert self._stream
-        actor, channel = self._stream
-        if self._action is None and (self._state.is_live or not self._is_paced):
-            self._has_begun_chunk = self._has_begun_chunk or channel.begin_chunk(
-                lambda weights: actor.note_weights(self._shared.load(weights)), self._is_paced
-            )
-            if self._can_act:
-                waiting = [one for one in others if one._shared is self._shared and one._can_act]
-                actors = {one: one._stream[0] for one in (self, *waiting) if one._stream}
-                for one, action in zip(actors, Actor.act_together([*actors.values()]), strict=True):
-                    one._action = action
+        if self._prepare_to_act():
+            peers = (one for one in others if one._shared is self._shared and one is not self)
+            waiting = [self, *filter(ClientSession._prepare_to_act, peers)]
+            actors = [one._stream[0] for one in waiting if one._stream]
+            for one, action in zip(waiting, Actor.act_together(actors), strict=True):
+                one._action = action
         return self._action
 
-    @property
-    def _can_act(self) -> bool:
-        may_go_on = self._has_begun_chunk and (self._state.is_live or not self._is_paced)
-        return may_go_on and self.is_in_episode and self._action is None
+    def _prepare_to_act(self) -> bool:
+        """Return whether the client needs an action and may get one. Begin a chunk if needed."""
+        may_go_on = self._state.is_live or not self._is_paced
+        if not (self._stream and self.is_in_episode and self._action is None and may_go_on):
+            return False
+        actor, channel = self._stream
+        self._has_begun_chunk = self._has_begun_chunk or channel.begin_chunk(
+            lambda weights: actor.note_weights(self._shared.load(weights)), self._is_paced
+        )
+        return self._has_begun_chunk
 
     def close(self, episode_continues: bool = False) -> None:
         """Send the remaining steps and release the slot.

@@ -43,7 +43,7 @@ EQUAL: dict[tuple[str, str], tuple[int, dict[str, Any]]] = {
     ("ppo", "CartPole-v1"): (1, _SMALL),
     ("dqn", "CartPole-v1"): (1, _SMALL | {"learning_starts": WARMUP, "train_freq": 4}),
 }
-"""The environments and the settings that runs.py gives rbi too. The rest are both peers' defaults."""
+"""The environments and the settings that runs.py gives rbi too. The rest are their defaults."""
 
 
 def environments(game: str, count: int, seed: int = 0) -> Any:

@@ -73,7 +73,7 @@ def whole_run(race: Race, rounds: int, peers: Peers) -> Iterator[Figure]:
         )
         for peer in race.targets
     }
-    forms = {"": {}, ", eager": {"learner.compile": False}}
+    forms: dict[str, dict[str, Any]] = {"": {}, ", eager": {"learner.compile": False}}
     if race.game == "pong" and has_bfloat16(CPU):
         forms[", bfloat16"] = {"learner.precision": "bfloat16"}
     ours = {name: functools.partial(_speed, race, values) for name, values in forms.items()}

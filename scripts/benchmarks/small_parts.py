@@ -1,4 +1,4 @@
-"""What a compiled step gains, and what an actor's step costs, where overhead is most of the time."""
+"""What a compiled step gains, and what an actor's step costs."""
 
 import functools
 import tempfile

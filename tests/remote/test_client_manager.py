@@ -333,9 +333,7 @@ def test_waiting_clients_act_in_one_batch_as_each_would_alone(tmp_path, algorith
     alone = stored(together=False)
     assert (len(alone), sizes) == (3, [1] * 15)
     torch.testing.assert_close(stored(together=True), alone, atol=1e-4, rtol=1e-4)
-    assert (
-        sizes[15:] == [3] * 4 + [1] * 3
-    )  # The last starts a chunk, for which each may have to wait.
+    assert sizes[15:] == [3] * 5
 
 
 def test_clients_with_other_exploration_keep_their_own_policy(tmp_path):

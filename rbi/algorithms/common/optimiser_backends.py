@@ -7,6 +7,7 @@ GPU never waits for the host, and they avoid the seconds that torch.optim's clas
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any
 
@@ -108,8 +109,7 @@ class Adam:
         gradient = gradient if clip_divisor is None else gradient / clip_divisor
         new_mean = beta1 * mean + (1 - beta1) * gradient
         new_square = beta2 * square + (1 - beta2) * gradient.square()
-        # In float32, 1 - 0.999**count would keep only four digits.
-        size, scale = ((1 / (1 - beta ** count.double())).float() for beta in (beta1, beta2))
+        size, scale = (_bias_correction(beta, count) for beta in (beta1, beta2))
         change = lr * size * new_mean / ((new_square * scale).sqrt() + self._settings.eps)
         moved = parameter * (1 - lr * self._settings.weight_decay) - change
         for old, new in (parameter, moved), (mean, new_mean), (square, new_square), (step, count):
@@ -218,6 +218,13 @@ def torch_optimiser(parameters: Iterable[Tensor], settings: OptimiserSettings) -
         return cls(parameters, lr=settings.lr, **arguments | settings.kwargs)
     except (TypeError, ValueError) as error:
         raise ValueError(f"torch.optim.{kind} refuses its arguments: {error}") from error
+
+
+def _bias_correction(beta: float, count: Tensor) -> Tensor:
+    """Return 1 / (1 - beta**count). In float32, that difference would keep only four digits."""
+    # The compiler computes an exponential once, but a power again for each weight.
+    decayed = (count.double() * (math.log(beta) if beta else -math.inf)).exp()
+    return (1 / (1 - decayed)).float()
 
 
 def _flattened(by_parameter: Mapping[str, Tensors]) -> dict[str, Tensor]:

@@ -66,7 +66,8 @@ class OnPolicyTrainer(BaseTrainer):
     ) -> tuple[Rollout, Tensors]:
         """Compute GAE or V-trace from the newest weights' values, and the rewards' metrics."""
         valid, old_log_prob = batch.valid, batch.extras["log_prob"]
-        outputs = self._network(self._network.prepare(batch.inputs), batch.hidden_state)
+        inputs = self._network.select_inputs(batch.inputs)
+        outputs = self._network(self._network.prepare(inputs), batch.hidden_state)
         value = outputs["value"][..., 0]
         reward = self._normalised_rewards(batch, settings)
         reward, ends = shape_rewards(reward, batch.terminated, batch.life_lost, settings.reward)
@@ -97,7 +98,7 @@ class OnPolicyTrainer(BaseTrainer):
             advantage = advantage * ratio.clamp(max=1)
         time, window = torch.broadcast_tensors(*leading(valid, len(valid)))
         return Rollout(
-            inputs=slice_time(self._network.select_inputs(batch.inputs), 0, len(valid)),
+            inputs=slice_time(inputs, 0, len(valid)),
             action=batch.action,
             valid=valid,
             old_log_prob=old_log_prob,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import ir, lowering, mkldnn_ir
+from torch._inductor import decomposition, ir, lowering, mkldnn_ir
 
 from rbi.runtime.system.devices import CPU, processor
 
@@ -20,6 +20,10 @@ _LARGE = 2**22
 
 def rewrites() -> dict[Any, Callable[..., Any]]:
     """Return the replacement of each operation. One that returns NotImplemented declines."""
+    for pooling in (aten.max_pool2d_with_indices, aten.max_pool2d_with_indices_backward):
+        # Torch's own kernels are several times as quick as the ones that inductor writes.
+        decomposition.decompositions.pop(pooling.default, None)
+        lowering.lowerings[pooling.default] = lowering.fallback_handler(pooling.default)
     if _prefers_onednn():
         lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_linear
     return {

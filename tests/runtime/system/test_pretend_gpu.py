@@ -113,7 +113,7 @@ def test_batches_arrive_unchanged(gpu, algorithm):
 def test_a_cuda_graph_gives_the_eager_updates(gpu, algorithm):
     results = []
     for compiles in (False, True):
-        values = {"learner.compile": compiles, "optimiser.eps": 1e-3}
+        values = {"learner.compile": compiles, "optimiser.lr": 2**-10}  # Exact in float32.
         bench = small_bench(algorithm, values, images=True, device=CUDA)
         metrics = [update(bench) for _ in range(12)]
         results.append((metrics, unpack(bench.learner.state()).arrays))
