@@ -49,8 +49,10 @@ def never() -> bool:
 
 def not_finite(arrays: Arrays) -> str | None:
     """Return the name of the first array that holds NaN or infinity, if any does."""
-    floats = (name for name, values in arrays.items() if values.dtype.kind == "f")
-    return next((name for name in floats if not np.isfinite(arrays[name]).all()), None)
+    for name, values in arrays.items():
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
+            return name
+    return None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from rbi.envs.conversion.observations import ObservationCodec
@@ -39,7 +40,7 @@ class TimeStep:
         """Where `observation` is the first of a new episode."""
         return self.done if self.idle is None else self.idle
 
-    @property
+    @cached_property
     def done(self) -> Array:
         return self.terminated | self.truncated
 

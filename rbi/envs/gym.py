@@ -62,7 +62,7 @@ class GymEnvs:
         self._lengths += 1
         truncated = checked_flags(truncations, "truncated") | (self._lengths >= self._max_steps)
         observation = final_observation = self._encode(copies, terminated)
-        ended = np.flatnonzero(terminated | truncated).tolist()
+        ended = (terminated | truncated).nonzero()[0].tolist()
         episode_infos = {i: info_numbers(infos[i], self._info_keys) for i in ended}
         if ended:
             self._lengths[ended] = 0

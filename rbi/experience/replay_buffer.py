@@ -131,8 +131,10 @@ class ReplayBuffer:
         """Set the priorities [B] of sampled windows.
 
         Windows that were evicted since, and priorities that are not finite and positive, are
-        ignored.
+        ignored. So are all of them in uniform replay.
         """
+        if self._batch_spec.sampler != "prioritised":
+            return
         slots = keys % self.ring.capacity
         is_stored = (keys >= self.ring.oldest_row) & (self._priority[slots] > 0)
         keep = is_stored & _is_valid_priority(priorities)

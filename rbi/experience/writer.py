@@ -14,7 +14,7 @@ Prioritise = Callable[[Arrays], Array | None]
 """A function from windows of steps [T, B, ...] to their initial priorities [B], or None."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Rows:
     """Rows [N, ...], each with its environment and its index in that environment's stream."""
 
@@ -36,6 +36,7 @@ class ChunkWriter:
         self._batch_spec = batch_spec
         self._prioritise = prioritise
         self._next_index = np.zeros(len(streams), np.int64)
+        self._every_env, self._none_first = np.arange(len(streams)), np.zeros(len(streams), bool)
         self._pending: list[_Rows] = []
         self._episodes: list[tuple[int, int, Episode]] = []  # With environment and row index.
         self._info_names: set[str] = set()
@@ -54,8 +55,7 @@ class ChunkWriter:
         Environments that are `idle` [E] took no step, and get no row.
         """
         self._info_names.update(policy_info)
-        count = len(self._streams)
-        envs, fields = np.arange(count), {**step, **policy_info, "first": np.zeros(count, bool)}
+        envs, fields = self._every_env, {**step, **policy_info, "first": self._none_first}
         if idle is not None:
             envs = envs[~idle]
             fields = {name: values.take(envs, axis=0) for name, values in fields.items()}
@@ -93,8 +93,8 @@ class ChunkWriter:
         return encode_chunk(segments, fields, origin, episodes)
 
     def _append(self, envs: Array, fields: Arrays) -> None:
-        self._pending.append(_Rows(envs, self._next_index[envs], fields))
-        self._next_index[envs] += 1
+        self._pending.append(_Rows(envs, index := self._next_index[envs], fields))
+        self._next_index[envs] = index + 1
 
     def _needs_hidden_state(self, rows: _Rows) -> Array:
         """Return which rows [N] need their hidden state: those where an unroll can start."""
@@ -134,12 +134,12 @@ def _join(groups: Sequence[_Rows]) -> _Rows:
     """Concatenate groups of rows, sorted by stream. A field that a group lacks is zero there."""
     env = np.concatenate([group.env for group in groups])
     order = np.argsort(env, kind="stable")
-    positions = np.split(np.argsort(order), np.cumsum([len(group.env) for group in groups])[:-1])
+    position, sizes = np.argsort(order), [len(group.env) for group in groups]
     fields: dict[str, Array] = {}
-    for group, position in zip(groups, positions, strict=True):
-        for name, values in group.fields.items():
-            if name not in fields:
-                fields[name] = np.zeros((len(env), *values.shape[1:]), values.dtype)
-            fields[name][position] = values
+    for name in dict.fromkeys(name for group in groups for name in group.fields):
+        parts = [group.fields[name] for group in groups if name in group.fields]
+        has_field = np.repeat([name in group.fields for group in groups], sizes)
+        fields[name] = np.zeros((len(env), *parts[0].shape[1:]), parts[0].dtype)
+        fields[name][position[has_field]] = np.concatenate(parts)
     index = np.concatenate([group.index for group in groups])
     return _Rows(env[order], index[order], fields)

@@ -157,8 +157,8 @@ class Network(nn.Module):
 
     def prepare_step(self, obs: Arrays) -> dict[str, Tensor]:
         """Convert one step's observations [E, ...] to inputs [1, E, ...] on the device."""
-        device = self.hardware.device
-        return self.prepare({name: torch.from_numpy(v[None]).to(device) for name, v in obs.items()})
+        device, names = self.hardware.device, (*self._inputs, *self._side_inputs)
+        return self.prepare({name: torch.from_numpy(obs[name][None]).to(device) for name in names})
 
     def encode(self, inputs: Tensors) -> Tensor:
         """Return the output [T, B, F] of `torso` before its hidden layers, such as a CNN's."""

@@ -1,16 +1,18 @@
 """Action distributions: what a policy head's outputs mean, for each kind of action space."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Normal
+from torch.distributions import Normal
 
 from rbi.interfaces import ActionSpec, Tensors
 from rbi.networks.heads import GaussianHead, Head
 from rbi.networks.network import HeadFactory
+from rbi.ops.values import of_action
 
 
 class ActionDistribution(Protocol):
@@ -37,35 +39,35 @@ class CategoricalPolicy(ActionDistribution):
 
     def __init__(self, spec: ActionSpec) -> None:
         self.heads: dict[str, HeadFactory] = {"logits": partial(Head, outputs=spec.choices)}
-        self._spec, self._sizes = spec, spec.parts or (spec.size,)
+        self._spec = spec
 
     def sample(self, outputs: Tensors, rng: np.random.Generator | None) -> Tensor:
         logits = outputs["logits"]
         if rng is not None:  # The largest logit after Gumbel noise is a sample from the softmax.
-            logits = logits + torch.from_numpy(rng.gumbel(size=logits.shape))
-        best = [part.argmax(dim=-1).int() for part in logits.split(self._sizes, dim=-1)]
+            logits = torch.from_numpy(logits.numpy() + rng.gumbel(size=logits.shape))
+        best = [part.argmax(dim=-1).int() for part in self._split(logits)]
         return torch.stack(best, dim=-1) if self._spec.parts else best[0]
 
     def log_prob_and_entropy(self, outputs: Tensors, action: Tensor) -> tuple[Tensor, Tensor]:
-        parts = self._parts(outputs)
-        log_prob, entropies = self._log_prob(parts, action), [part.entropy() for part in parts]
-        return log_prob, torch.stack(entropies).sum(dim=0)
+        parts = self._log_probs(outputs)
+        entropies = [-(part.exp() * part).sum(dim=-1) for part in parts]
+        return self._log_prob(parts, action), reduce(torch.add, entropies)
 
     def log_prob(self, outputs: Tensors, action: Tensor) -> Tensor:
-        return self._log_prob(self._parts(outputs), action)
+        return self._log_prob(self._log_probs(outputs), action)
 
     def probs(self, outputs: Tensors) -> Tensor:
-        parts = outputs["logits"].split(self._sizes, dim=-1)
-        return torch.cat([part.softmax(dim=-1) for part in parts], dim=-1)
+        return torch.cat([part.softmax(dim=-1) for part in self._split(outputs["logits"])], dim=-1)
 
-    def _parts(self, outputs: Tensors) -> list[Categorical]:
-        logits = outputs["logits"].split(self._sizes, dim=-1)
-        return [Categorical(logits=part, validate_args=False) for part in logits]
+    def _split(self, logits: Tensor) -> Sequence[Tensor]:
+        return logits.split(self._spec.parts, dim=-1) if self._spec.parts else [logits]
 
-    def _log_prob(self, parts: list[Categorical], action: Tensor) -> Tensor:
+    def _log_probs(self, outputs: Tensors) -> list[Tensor]:
+        return [part.log_softmax(dim=-1) for part in self._split(outputs["logits"])]
+
+    def _log_prob(self, parts: list[Tensor], action: Tensor) -> Tensor:
         chosen = action.unbind(dim=-1) if self._spec.parts else [action]
-        log_probs = [part.log_prob(one) for part, one in zip(parts, chosen, strict=True)]
-        return torch.stack(log_probs).sum(dim=0)
+        return reduce(torch.add, map(of_action, parts, chosen))
 
 
 class GaussianPolicy(ActionDistribution):

@@ -90,12 +90,12 @@ class Actor:
     def observe(self, time_step: TimeStep) -> None:
         """Record the result of the last actions, and start a new episode where one ended."""
         self.record(time_step)
-        if (ended := np.flatnonzero(time_step.done)).size:
+        if (ended := time_step.done.nonzero()[0]).size:
             columns = self._runner.score, self._runner.length, time_step.truncated, self._rank
             rows = zip(ended.tolist(), *(one[ended].tolist() for one in columns), strict=True)
             for env, score, length, capped, rank in rows:
                 self.end(env, Episode(0, score, length, capped, rank, time_step.info.get(env, {})))
-        if (restarted := time_step.restarted).any():
+        if np.count_nonzero(restarted := time_step.restarted):
             self._writer.begin(restarted, time_step.observation)
 
     def record(self, time_step: TimeStep) -> None:

@@ -70,18 +70,20 @@ class PolicyRunner:
         Where a new episode begins, reset the frame stack.
         """
         first, restarted = self._last["first"], time_step.restarted
-        self.score = np.where(first, 0, self.score) + time_step.reward
-        self.length = np.where(first, 0, self.length) + 1
+        if np.count_nonzero(first):
+            self.score, self.length = np.where(first, 0, self.score), self.length * ~first
+        self.score, self.length = self.score + time_step.reward, self.length + 1
         for name, values in time_step.observation.items():
             stacks = self._stacks[name]
             # The stack is the last axis, so shifting the flat array shifts every stack at once.
             flat = stacks.reshape(-1)
             flat[:-1] = flat[1:]
             stacks[..., -1] = values
-            stacks[restarted] = values[restarted][..., None]
-        last_action = action.copy()
-        last_action[restarted] = 0
-        last_reward = np.where(restarted, 0, time_step.reward)
+        last_action, last_reward = action.copy(), time_step.reward.copy()
+        if np.count_nonzero(restarted):
+            last_action[restarted] = last_reward[restarted] = 0
+            for name, values in time_step.observation.items():
+                self._stacks[name][restarted] = values[restarted][..., None]
         self._last = {"first": restarted, "last_action": last_action, "last_reward": last_reward}
 
 

@@ -157,9 +157,13 @@ class ReplaySource(BatchSource):
     def _enqueue(self, fields: CompressedBatch, keys: Array, preprocess: Preprocess | None) -> None:
         """Queue a sampled batch. If there are threads, one of them starts to prepare it."""
         get: Callable[[], Batch] = partial(self._transfer.load, fields)
+        # With nothing to decompress or copy, handing a batch over would cost more than loading it.
+        is_work = self._transfer.lag or any(
+            isinstance(v, CompressedStacks) for v in fields.values()
+        )
         if self._threads and preprocess:
             get = self._threads.submit(lambda: preprocess(self._transfer.load(fields))).result
-        elif self._threads:
+        elif self._threads and is_work:
             copying = self._threads.submit(self._transfer.to_device, fields)
             get = lambda: Batch.from_fields(copying.result()())  # noqa: E731
         self._pending.append(_PendingBatch(fields, keys, get))
