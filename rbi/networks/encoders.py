@@ -154,7 +154,8 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         """Map the observation's parts, each [T, B, ...], to features [T, B, size]."""
-        if self._is_plain_vector:  # Reshaping would take an actor as long as the layers do.
+        # Reshaping takes an actor as long as the layers do, but it spares a backward pass copies.
+        if self._is_plain_vector and not torch.is_grad_enabled():
             return self.hidden(inputs[0])
         flat = self.encode(inputs).flatten(0, 1)
         return self.hidden(flat).unflatten(0, inputs[0].shape[:2])

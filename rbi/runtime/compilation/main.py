@@ -12,6 +12,7 @@ import torch
 
 from rbi.runtime.compilation.builds import LIBRARY, PROBLEM, REQUEST
 from rbi.runtime.compilation.rewrites import rewrites
+from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.system.process import exit_with_parent
 
 _NICENESS = 5
@@ -23,9 +24,6 @@ def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None
     from torch._inductor import aoti_compile_and_package
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    names: dict[str, Any] = {"torch": torch, "device": torch.device}
-    names |= {"inf": torch.inf, "nan": torch.nan}
-    exec(code, names)
     tensors = tuple(
         torch.empty_strided(shape, strides, dtype=getattr(torch, dtype))
         for shape, strides, dtype in inputs
@@ -37,7 +35,7 @@ def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None
         "compile_threads": 1,
     }
     with torch.no_grad():
-        graph = make_fx(names["forward"], rewrites(), tracing_mode="fake")(None, *tensors)
+        graph = make_fx(function_of(code), rewrites(), tracing_mode="fake")(None, *tensors)
         program = torch.export.export(graph, (None, *tensors))
         package = aoti_compile_and_package(
             program, package_path=str(folder / "step.pt2"), inductor_configs=options

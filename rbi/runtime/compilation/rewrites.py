@@ -1,5 +1,6 @@
-"""Quicker forms of some operations, which replace them in a graph before it is compiled."""
+"""Forms of some operations that compile better, and replace them in a graph before a build."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor import decomposition, ir, lowering, mkldnn_ir
+from torch.utils._python_dispatch import _disable_current_modes
 
 from rbi.runtime.system.devices import CPU, processor
 
 aten = torch.ops.aten
 
+_LEFT_TO_TORCH = aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default
+"""The kernels that inductor writes for these are much slower than torch's own."""
 _THIN = 8
 """A matrix product with a side this short is fused with its neighbours as a sum of products."""
 _LARGE = 2**22
@@ -20,10 +24,9 @@ _LARGE = 2**22
 
 def rewrites() -> dict[Any, Callable[..., Any]]:
     """Return the replacement of each operation. One that returns NotImplemented declines."""
-    for pooling in (aten.max_pool2d_with_indices, aten.max_pool2d_with_indices_backward):
-        # Torch's own kernels are several times as quick as the ones that inductor writes.
-        decomposition.decompositions.pop(pooling.default, None)
-        lowering.lowerings[pooling.default] = lowering.fallback_handler(pooling.default)
+    for operation in _LEFT_TO_TORCH:
+        decomposition.decompositions.pop(operation, None)
+        lowering.lowerings[operation] = lowering.fallback_handler(operation)
     if _prefers_onednn():
         lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_linear
     return {
@@ -32,7 +35,31 @@ def rewrites() -> dict[Any, Callable[..., Any]]:
         aten.addmm.default: _product_with_bias,
         aten.baddbmm.default: _product_with_bias,
         aten._foreach_norm.Scalar: _norms,
+        aten.replication_pad2d.default: _padded_with_edges,
+        aten.view.default: _view,
+        aten._unsafe_view.default: _view,
     }
+
+
+def _padded_with_edges(images: Tensor, padding: list[int]) -> Any:
+    """Pad [..., C, H, W] by concatenation, since inductor fails on its own form of this."""
+    if min(padding) < 0:
+        return NotImplemented
+    pixels = images.movedim(-3, -1)
+    for axis, (before, after) in (-2, padding[:2]), (-3, padding[2:]):
+        first, last = pixels.narrow(axis, 0, 1), pixels.narrow(axis, -1, 1)
+        pixels = torch.cat([*[first] * before, pixels, *[last] * after], dim=axis)
+    return pixels.movedim(-1, -3)
+
+
+def _view(tensor: Tensor, shape: list[int]) -> Any:
+    """Copy if need be: the compiler does not always lay a result out as torch's kernel did."""
+    try:
+        with _disable_current_modes():
+            torch.empty_strided(tensor.shape, tensor.stride(), device="meta").view(shape)
+    except RuntimeError:
+        return tensor.contiguous().view(shape)
+    return NotImplemented
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
@@ -41,7 +68,8 @@ def _product(left: Tensor, right: Tensor) -> Any:
     if left.dtype != torch.float32:
         return NotImplemented
     if inner <= _THIN:
-        return sum(left[..., k, None] * right[..., k, None, :] for k in range(inner))
+        terms = [left[..., k, None] * right[..., k, None, :] for k in range(inner)]
+        return functools.reduce(torch.add, terms).contiguous()
     if columns == 1:
         return (left * right.mT).sum(dim=-1, keepdim=True)
     if math.prod([rows, inner, columns]) < _LARGE or not _prefers_onednn():

@@ -16,6 +16,7 @@ from rbi.config.keys import keys_of
 from rbi.runs.packing import unpack
 from rbi.runtime.compilation import builds, steps
 from rbi.runtime.compilation.steps import Compiler
+from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.launch.objects import reference_to
 from rbi.runtime.system.devices import CPU
 from tests.support.commands import ENDLESS, runs, train, wait_until
@@ -30,10 +31,8 @@ def interpreted(monkeypatch):
     """Run each recorded graph in Python, which checks all but the minute in the C++ compiler."""
 
     def build(code, _):
-        names = {"torch": torch, "device": torch.device, "inf": torch.inf, "nan": torch.nan}
-        exec(code, names)
         return SimpleNamespace(
-            path=SimpleNamespace(exists=lambda: True, forward=names["forward"]),
+            path=SimpleNamespace(exists=lambda: True, forward=function_of(code)),
             poll=lambda: True,
             close=lambda: None,
         )
@@ -102,7 +101,7 @@ def test_a_recorded_graph_on_images_equals_its_eager_step(interpreted, algorithm
     "algorithm, values, images",
     [
         ("sac", {"batch": 128, "network.hidden": [256, 256], "optimiser.weight_decay": 0.1}, False),
-        ("rbi", {"average_over": 5, "optimiser.max_grad_norm": 0.1}, True),
+        ("drq", {"average_over": 5, "network.head_hidden": [8], "network.pooling": [2]}, True),
     ],
 )
 def test_the_compiled_step_equals_the_eager_one_and_is_cached(algorithm, values, images, caplog):
