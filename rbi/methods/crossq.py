@@ -195,4 +195,5 @@ class CrossQTrainer(core.ModelTrainer):
             total = policy_loss + model.log_temperature * (entropy + action.shape[-1])
             metrics |= {"loss/policy": policy_loss, "policy/entropy": entropy}
             metrics["policy/gradient_norm"] = self.actor_optimiser.step(total, lr)
+        metrics = {name: value.detach() for name, value in metrics.items()}
         return core.Update(metrics, error.detach().abs().mean(0) + settings.replay.priority_floor)

@@ -13,8 +13,13 @@ def flatten(value: Any, leaves: list[Leaf]) -> tuple[Any, ...]:
 
     Two values have equal structures if one compiled step serves both: their tensors have the same
     shapes, types and layouts, and all their other parts but floats are equal.
+
+    Raises:
+        TypeError: A tensor has a gradient to pass on, which a compiled step can't do.
     """
     if isinstance(value, Tensor):
+        if value.requires_grad:
+            raise TypeError("a tensor that enters or leaves it is not detached")
         leaves.append(value)
         return Tensor, value.shape, value.dtype, value.is_contiguous() or value.stride()
     if isinstance(value, float):

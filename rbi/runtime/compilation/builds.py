@@ -22,6 +22,7 @@ from rbi.runtime.system.process import ParentDeathPipe, python_command, python_e
 REQUEST, LIBRARY, PROBLEM, _OUTPUT = "request.json", "step.so", "problem.txt", "output.txt"
 """The files in a build's directory."""
 _RECIPE = [Path(__file__).with_name(name) for name in ("main.py", "rewrites.py")]
+_LOWEST_PRIORITY = 19
 _log = logging.getLogger(__name__)
 
 
@@ -52,8 +53,10 @@ class Build:
         self.path = cache_directory() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
         self._process: subprocess.Popen[bytes] | None = None
 
-    def poll(self) -> bool:
+    def poll(self, is_urgent: bool) -> bool:
         """Start the build if it is needed, and return whether `path` is ready.
+
+        Unless it `is_urgent`, it gets only the CPU time that the run leaves free.
 
         Raises:
             BuildError: It has failed.
@@ -61,7 +64,7 @@ class Build:
         if self._process is None:
             if self.path.exists():
                 return True
-            self._start()
+            self._start(niceness=0 if is_urgent else _LOWEST_PRIORITY)
         assert self._process
         if (status := self._process.poll()) is None:
             return False
@@ -87,14 +90,14 @@ class Build:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._process = None
 
-    def _start(self) -> None:
+    def _start(self, niceness: int) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._folder = Path(tempfile.mkdtemp(dir=self.path.parent, prefix="building-"))
         (self._folder / REQUEST).write_text(self._request)
         self._pipe = ParentDeathPipe()
         with (self._folder / _OUTPUT).open("wb") as output:
             self._process = subprocess.Popen(
-                [*python_command(f"{__package__}.main"), str(self._folder)],
+                [*python_command(f"{__package__}.main"), str(self._folder), str(niceness)],
                 env=python_environment() | self._pipe.environment,
                 pass_fds=[self._pipe.descriptor],
                 process_group=0,

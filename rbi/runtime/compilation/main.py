@@ -1,4 +1,4 @@
-"""The process that compiles a step's graph with AOTInductor. Its argument is the build's folder."""
+"""The process that compiles a step's graph with AOTInductor. Arguments: FOLDER NICENESS"""
 
 import json
 import os
@@ -14,9 +14,6 @@ from rbi.runtime.compilation.builds import LIBRARY, PROBLEM, REQUEST
 from rbi.runtime.compilation.rewrites import rewrites
 from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.system.process import exit_with_parent
-
-_NICENESS = 5
-"""The learner and the actors go first, but the build must not starve."""
 
 
 def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None:
@@ -51,7 +48,7 @@ def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None
 
 def main() -> None:
     exit_with_parent(signal.SIGKILL, whole_group=True)
-    os.nice(_NICENESS)
+    os.nice(int(sys.argv[2]))
     folder = Path(sys.argv[1])
     try:
         build(folder, **json.loads((folder / REQUEST).read_text()))

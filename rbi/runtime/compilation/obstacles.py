@@ -26,7 +26,7 @@ _READS = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"
 
 
 @contextmanager
-def watching(device: torch.device, scheduled: Collection[str]) -> Iterator[None]:
+def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Operations"]:
     """Report each obstacle in this block to `cannot_capture`. `scheduled` are the config's keys."""
     seen, debugger = set(), sys.gettrace()
 
@@ -36,18 +36,23 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator[None]
             if is_users(frame) and (problem := next(problems(frame, scheduled), None)):
                 cannot_capture(f"{frame.f_code.co_qualname} {problem}")
 
-    with _Operations(), _Methods(device):
+    with Operations() as operations, _Methods(device):
         # The first operation in a mode imports modules, which are not the user's.
         torch.zeros((), device=device)
         sys.settrace(on_call)
         try:
-            yield
+            yield operations
         finally:
             sys.settrace(debugger)
 
 
-class _Operations(TorchDispatchMode):
+class Operations(TorchDispatchMode):
+    """Looks at each tensor operation, and keeps their `count`."""
+
+    count = 0
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
         if func in (torch.ops.aten.index.Tensor, torch.ops.aten.index_put_.default):
             if any(index is not None and index.dtype == torch.bool for index in args[1]):
                 cannot_capture(f"{_place()} selects by a mask, so its shapes vary")
@@ -78,7 +83,7 @@ class _Methods(TorchFunctionMode):
 def _place() -> str:
     """Name the innermost line of the step that is running, and preferably one of a user's."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    in_step = itertools.takewhile(lambda one: one.f_code.co_name != "flat_step", frames)
+    in_step = itertools.takewhile(lambda one: one.f_code.co_name != "_flat_step", frames)
     modules = {one: one.f_globals.get("__name__") for one in in_step}
     own = [one for one, name in modules.items() if name != __name__ and not is_library(name)]
     found = next(filter(is_users, own), own[0] if own else None)

@@ -2,23 +2,17 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Literal, TypeVar, cast
 
 import torch
-from torch import Tensor
 
-from rbi.networks.capture import cannot_capture, capturing
-from rbi.runtime.compilation.arguments import Leaf, flatten, unflatten
-from rbi.runtime.compilation.builds import Build, BuildError, require_compiler
-from rbi.runtime.compilation.cuda_graphs import CudaGraph
-from rbi.runtime.compilation.library import Library
-from rbi.runtime.compilation.obstacles import watching
-from rbi.runtime.compilation.tracing import trace
+from rbi.runtime.compilation.arguments import Leaf, flatten
+from rbi.runtime.compilation.builds import Build, BuildError
+from rbi.runtime.compilation.variants import Variant
 
 _Step = TypeVar("_Step", bound=Callable[..., Any])
+_Variants = dict[Hashable, Variant]
 
 _WATCHED_CALL = 2
 """A shape that comes only once is not worth a look. The call after this one is recorded."""
@@ -30,21 +24,8 @@ _TRIAL_SECONDS = 3.0
 _SERIAL_SECONDS = 0.003
 """What a serial run counts for each gradient step, since it must not depend on a clock."""
 _MOST_OPERATIONS = 6000
-"""A larger graph, such as that of an LSTM on long sequences, takes ten minutes or more to build."""
+"""A larger graph, such as that of an LSTM on long sequences, takes many minutes to build."""
 _log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Variant:
-    """A step for one structure of its arguments."""
-
-    calls: int = 0
-    is_suitable: bool = False
-    run: Callable[[Sequence[Leaf]], list[Tensor]] | None = None
-    results: Hashable = None
-    """The structure of what it returns."""
-    state: list[Tensor] = field(default_factory=list)
-    outputs: int = 0
 
 
 class Compiler:
@@ -64,15 +45,15 @@ class Compiler:
         self._waits = setting is True or is_serial
         self.is_recording = setting is True
         """Whether steps are compiled as they come, so that their shapes should vary little."""
-        self._builds: list[tuple[Build, _Variant]] = []
-        self._eager_seconds, self._first_fraction = 0.0, cast(float | None, None)
-        self.calls = self.compiled_calls = 0
+        self._building: list[tuple[Variant, Build]] = []
+        self._eager_seconds = self._first_fraction = 0.0
+        self.compiled_calls = 0
 
     def __call__(self, step: _Step, /) -> _Step:
-        variants: dict[Hashable, _Variant] = {}
+        variants: _Variants = {}
 
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            return self._call(lambda pair: step(*pair[0], **pair[1]), variants, (args, kwargs))
+            return self._call(step, variants, args, kwargs)
 
         return cast(_Step, compiled) if self._setting else step
 
@@ -84,122 +65,72 @@ class Compiler:
         if self._setting == "auto" and not self.is_recording:
             self.is_recording = self._is_long(fraction)
         try:
-            while self._builds and self._builds[0][0].poll():
-                build, variant = self._builds.pop(0)
-                library = Library(build.path, variant.state, variant.outputs)
-                variant.run = partial(self._on_tensors, library)
-                _log.debug("A compiled gradient step was loaded from %s.", build.path)
+            while self._building and self._building[0][1].poll(is_urgent=self._waits):
+                self._building.pop(0)[0].load()
         except (BuildError, OSError) as error:
             self._give_up(str(error))
-        return not (self._builds and self._waits)
+        return not (self._building and self._waits)
 
     def close(self) -> None:
-        while self._builds:
-            self._builds.pop()[0].close()
+        while self._building:
+            self._building.pop()[1].close()
 
     def _is_long(self, fraction: float) -> bool:
-        if self._first_fraction is None or not self._eager_seconds:
+        if not self._eager_seconds:
             self._first_fraction = fraction
         done = fraction - self._first_fraction
         is_measured = self._eager_seconds > _TRIAL_SECONDS and done > 0
         return is_measured and self._eager_seconds * (1 - fraction) / done > _WORTHWHILE_SECONDS
 
-    def _call(self, step: Callable[..., Any], variants: dict[Hashable, _Variant], args: Any) -> Any:
-        self.calls += 1
+    def _call(self, step: Callable[..., Any], variants: _Variants, args: Any, kwargs: Any) -> Any:
         if not self.is_recording and not variants:
             started = time.perf_counter()
-            result = step(args)
-            self._eager_seconds += (
-                _SERIAL_SECONDS if self._is_serial else time.perf_counter() - started
-            )
+            result = step(*args, **kwargs)
+            seconds = _SERIAL_SECONDS if self._is_serial else time.perf_counter() - started
+            self._eager_seconds += seconds
             return result
         leaves: list[Leaf] = []
-        structure = flatten(args, leaves)
-        if (variant := variants.get(structure)) is None:
-            variant = _Variant()
-            if len(variants) < _MOST_SHAPES:
-                variants[structure] = variant
-        if variant.run:
+        try:
+            structure = flatten((args, kwargs), leaves)
+            variant = variants.get(structure)
+        except TypeError:
+            self._give_up("one of its arguments has a gradient, or is no tensor or constant")
+            return step(*args, **kwargs)
+        if variant and variant.is_compiled:
             self.compiled_calls += 1
-            return unflatten(variant.results, iter(variant.run(leaves)))
+            return variant.run(leaves)
+        if len(variants) == _MOST_SHAPES:
+            self._give_up("the shapes or the constants in its arguments keep changing")
+        if not self.is_recording:
+            return step(*args, **kwargs)
+        variant = variant or variants.setdefault(structure, Variant(step, structure, self._device))
         variant.calls += 1
-        has_room = sum(one.is_suitable for one in variants.values()) < _MOST_VARIANTS
-        is_watched = variant.calls == _WATCHED_CALL and has_room
-        is_recorded = variant.calls == _WATCHED_CALL + 1 and variant.is_suitable
-        if self.is_recording and (is_watched or is_recorded):
-            prepare = self._watch if is_watched else self._record
-            if results := self._capture(prepare, step, structure, leaves, variant):
-                return results[0]
-        return step(args)
+        has_room = sum(one.operations > 0 for one in variants.values()) < _MOST_VARIANTS
+        if variant.calls == _WATCHED_CALL and has_room:
+            result = variant.watch(leaves, self._scheduled)
+        elif variant.calls == _WATCHED_CALL + 1 and variant.operations:
+            result = variant.record(leaves)
+        else:
+            return step(*args, **kwargs)
+        self._follow_up(variant)
+        return result
 
-    def _capture(
-        self,
-        prepare: Callable[[Callable[..., list[Tensor]], list[Tensor], _Variant], None],
-        step: Callable[..., Any],
-        structure: Hashable,
-        leaves: list[Leaf],
-        variant: _Variant,
-    ) -> list[Any]:
-        """Have `prepare` call the step on tensors. Return its result in a list, if it has one."""
-        results = []
-
-        def flat_step(*tensors: Tensor) -> list[Tensor]:
-            result, outputs = step(unflatten(structure, iter(tensors))), list[Any]()
-            variant.results, variant.outputs = flatten(result, outputs), len(outputs)
-            if not all(isinstance(one, Tensor) for one in outputs):
-                cannot_capture("it returns a float, and not a tensor")
-            results.append(result)
-            return outputs
-
-        with capturing() as obstacles:
-            try:
-                prepare(flat_step, [self._tensor(leaf).detach() for leaf in leaves], variant)
-            except BuildError as error:
-                obstacles.append(str(error))
-            except Exception as error:  # If it is the step's own, the eager call raises it again.
-                _log.debug("A gradient step could not be recorded.", exc_info=True)
-                obstacles.append(f"recording it failed ({type(error).__name__}: {error})")
-        if obstacles:
-            self._give_up(obstacles[0])
-        # What a CUDA graph's capture returns has not been computed.
-        return [] if prepare == self._record and self._device.type == "cuda" else results
-
-    def _watch(
-        self, step: Callable[..., list[Tensor]], inputs: list[Tensor], variant: _Variant
-    ) -> None:
-        if self._device.type == "cpu":
-            require_compiler()
-        versions = [one._version for one in inputs]
-        with watching(self._device, self._scheduled):
-            step(*inputs)
-        if versions != [one._version for one in inputs]:
-            cannot_capture("it changes its arguments")
-        variant.is_suitable = True
-
-    def _record(
-        self, step: Callable[..., list[Tensor]], inputs: list[Tensor], variant: _Variant
-    ) -> None:
-        if self._device.type == "cuda":
-            variant.run = CudaGraph(step, inputs, self._device)
-            return
-        graph = trace(step, inputs)
-        if self._setting == "auto" and graph.operations > _MOST_OPERATIONS:
-            raise BuildError("its graph is so large that only learner.compile = true builds it")
-        build, variant.state = Build(graph.code, [*inputs, *graph.state]), graph.state
-        if not build.path.exists() and not self._builds:
-            meanwhile = "" if self._waits else ", while training goes on"
-            _log.info("The gradient step is being compiled%s, in about a minute.", meanwhile)
-        self._builds.append((build, variant))
-
-    def _on_tensors(self, library: Library, leaves: Sequence[Leaf]) -> list[Tensor]:
-        return library([self._tensor(leaf) for leaf in leaves])
-
-    def _tensor(self, leaf: Leaf) -> Tensor:
-        return leaf if isinstance(leaf, Tensor) else torch.full((), leaf, device=self._device)
+    def _follow_up(self, variant: Variant) -> None:
+        """Act on what watching or recording a variant has shown."""
+        if variant.obstacles:
+            self._give_up(variant.obstacles[0])
+        elif self._setting == "auto" and variant.operations > _MOST_OPERATIONS:
+            self._give_up("it is so large that only learner.compile = true compiles it")
+        elif variant.build:
+            if not variant.build.path.exists() and not self._building:
+                how = ", which takes about a minute" if self._waits else " in the background"
+                _log.info("The gradient step is being compiled%s.", how)
+            self._building.append((variant, variant.build))
 
     def _give_up(self, reason: str) -> None:
-        """Compile nothing more. The steps that have been compiled stay so."""
-        level = logging.WARNING if self._setting is True else logging.INFO
-        _log.log(level, "The gradient step is not compiled, because %s.", reason.rstrip("."))
+        """Compile nothing more, and say why once. The steps that have been compiled stay so."""
+        if self._setting:
+            level = logging.WARNING if self._setting is True else logging.INFO
+            _log.log(level, "The gradient step is not compiled, because %s.", reason.rstrip("."))
         self._setting = self.is_recording = False
         self.close()

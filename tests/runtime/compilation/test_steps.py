@@ -14,7 +14,7 @@ import rbi
 from rbi.algorithms.registry import NAMES
 from rbi.config.keys import keys_of
 from rbi.runs.packing import unpack
-from rbi.runtime.compilation import builds, steps
+from rbi.runtime.compilation import builds, steps, variants
 from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.launch.objects import reference_to
@@ -33,16 +33,16 @@ def interpreted(monkeypatch):
     def build(code, _):
         return SimpleNamespace(
             path=SimpleNamespace(exists=lambda: True, forward=function_of(code)),
-            poll=lambda: True,
+            poll=lambda is_urgent: True,
             close=lambda: None,
         )
 
     def library(path, state, _):
         return torch.no_grad()(lambda arguments: path.forward(None, *arguments, *state))
 
-    monkeypatch.setattr(steps, "Build", build)
-    monkeypatch.setattr(steps, "Library", library)
-    monkeypatch.setattr(steps, "require_compiler", lambda: None)
+    monkeypatch.setattr(variants, "Build", build)
+    monkeypatch.setattr(variants, "Library", library)
+    monkeypatch.setattr(variants, "require_compiler", lambda: None)
 
 
 def assert_equals_eager(algorithm, values=(), updates=10, **more):
@@ -267,6 +267,24 @@ def test_each_shape_gets_its_own_variant_up_to_a_limit(interpreted):
     assert compiler.compiled_calls == 6
 
 
+@pytest.mark.parametrize(
+    "step, argument, reason",
+    [
+        (torch.Tensor.detach, lambda _: torch.ones(1, requires_grad=True), "has a gradient"),
+        (torch.nn.Linear(1, 1), lambda _: torch.ones(1), "is not detached"),
+        (torch.from_numpy, lambda _: np.ones(1), "no tensor or constant"),
+        (torch.Tensor.zero_, lambda _: torch.ones(1), "changes its arguments"),
+        (torch.ones, lambda call: call, "keep changing"),
+    ],
+)
+def test_arguments_and_results_that_rule_compiling_out(interpreted, step, argument, reason, caplog):
+    compiled = Compiler(True, CPU)(step)
+    for call in range(1002):
+        torch.testing.assert_close(compiled(argument(call)), step(argument(call)))
+    (message,) = caplog.messages
+    assert reason in message
+
+
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_a_build_ends_with_its_learner(shell, end):
     process = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --set learner.compile=true")
@@ -278,6 +296,7 @@ def test_a_build_ends_with_its_learner(shell, end):
     wait_until(building)
     (build,) = building()
     getattr(psutil.Process(process.pid), end)()
-    wait_until(lambda: not build.is_running() or build.status() == psutil.STATUS_ZOMBIE, 15)
+    wait_until(lambda: not build.is_running() or build.status() == psutil.STATUS_ZOMBIE)
+    assert not list(builds.cache_directory().rglob("step.*"))
     if end == "terminate":
         wait_until(lambda: runs()[0].state == "stopped")
