@@ -13,7 +13,7 @@ import torch
 
 from rbi.config.keys import canonical
 from rbi.config.overrides import Override, read_file
-from rbi.errors import RbiError, StoppedError
+from rbi.errors import RbiError, StoppedError, empty_argument
 from rbi.imports import importing
 from rbi.runs.directory import RunDirectory
 from rbi.runs.run import Evaluation, Run
@@ -78,6 +78,10 @@ def train(
             f"{source} calls rbi.train when it is imported, and every actor imports it for what "
             'it defines. Put that call under `if __name__ == "__main__":`.'
         )
+    places = {"base_dir": base_dir, "run_dir": run_dir, "store_dir": store_dir}
+    for name, place in (places | {"init_from": init_from, "data": data}).items():
+        if place == "":
+            raise empty_argument(name)
     named = {"preset": preset, "steps": steps, "seed": seed, "data.path": data}
     given = {key: value for key, value in named.items() if value is not None}
     overrides = [*_overrides(config), *_overrides(given)]

@@ -24,6 +24,10 @@ class FailedError(RbiError):
     """A run or a worker had started, and then could not continue."""
 
 
+class LeaseLostError(FailedError):
+    """A run was deleted or taken over, so that its learner may write nothing more."""
+
+
 class StoppedError(RbiError):
     """A signal stopped the command before there was a run to save."""
 
@@ -34,6 +38,10 @@ class RunFinished(RbiError):
 
 class DamagedError(RbiError):
     """Stored or received bytes are truncated, altered or not of the expected format."""
+
+
+class MisfitError(RbiError):
+    """A checkpoint does not fit the networks that the code and the environment now give."""
 
 
 class NoRoomError(RbiError):
@@ -57,6 +65,11 @@ in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 def option(name: str) -> str:
     """Return what the user calls an option: `--base-dir` in a command, and `base_dir` in Python."""
     return f"--{name.replace('_', '-')}" if in_command.get() else f"`{name}`"
+
+
+def empty_argument(name: str) -> RbiError:
+    """Return the error for an empty name or path, which would match any run or mean `.`."""
+    return RbiError(f"{name} is empty, as an unset shell variable would be. Give it a value.")
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:

@@ -116,6 +116,19 @@ class Spaces:
         """Whether any part of the observation is an image."""
         return any(spec.is_image for spec in self.observations.values())
 
+    @property
+    def shapes(self) -> str:
+        """All that networks and stored experience depend on, in words."""
+        actions, parts = self.actions, sorted(self.observations.items())
+        sizes = {
+            "Discrete": actions.size,
+            "Box": actions.size,
+            "MultiDiscrete": list(actions.parts),
+        }
+        size = sizes.get(actions.kind, f"{list(actions.parts)} and {actions.numbers} numbers")
+        observed = ", ".join(f"{name} {spec.dtype} {spec.shape}" for name, spec in parts)
+        return f"{observed}, and {'masked ' * actions.masked}actions {actions.kind}({size})"
+
 
 @dataclass(frozen=True)
 class Progress:

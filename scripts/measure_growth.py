@@ -83,7 +83,7 @@ def speed_ratios(run: RunDirectory) -> list[float]:
         setup = set_up(overridden(stored_config(run), [Override("replay.capacity", capacity, "")]))
         learner = learners[capacity] = Learner(setup.config, setup.algorithm, setup.hardware)
         wanted = set(checkpoint.state.values["chunks"])
-        chunks = ReplayFiles(run.replay, 0).load(checkpoint.manifest.replay, wanted)
+        chunks = ReplayFiles(run, 0).load(checkpoint.manifest.replay, wanted)
         learner.restore(checkpoint.state, chunks)
     devices.keep_freed_memory()
     ratios = []

@@ -58,7 +58,7 @@ def replay_bytes_per_step(run: RunDirectory) -> float:
     np.unique(0)  # Numpy imports a megabyte of modules on first use.
     tracemalloc.start()
     replay = ReplayBuffer(batch_spec, plan, 4, np.random.default_rng(0))
-    for _, chunk in ReplayFiles(run.replay, 0).load(manifest.replay, range(STEPS)):
+    for _, chunk in ReplayFiles(run, 0).load(manifest.replay, range(STEPS)):
         replay.add(chunk)
     size, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -84,15 +84,23 @@ class Comparison:
         return scores.assign(method=methods)
 
 
-def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
+def scores_by_method(
+    rows: pd.DataFrame, how: Comparison, settings: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """Return each run's mean score at each step, labelled with the `method` that it is a seed of.
 
     The columns are run, step, updates, seconds, score, frames, game, state, protocol, method, gain
     and source. `gain` is the unnormalised score of the run's first evaluation mode minus that of
     its behavioural policy, or NaN if it has none. Only a published score has a `source`.
+
+    `settings` is as in `Tables`. Without it, the settings are columns of `rows`.
     """
+    if settings is None:
+        columns = [name for name in rows if str(name).startswith(CONFIG)]
+        firsts = rows.drop_duplicates("run").set_index("run") if columns else rows
+        rows, settings = rows.drop(columns=columns), firsts[columns]
     rows = _metric_as_score(rows, how.metric) if how.metric and len(rows) else rows
-    if len(rows) and not {"score", f"{CONFIG}preset"} <= set(rows):
+    if len(rows) and not ("score" in rows and f"{CONFIG}preset" in settings):
         raise RbiError(
             "Give the evaluations or episodes of rbi.load_runs(..., config=True), or its metrics "
             "together with the name of one as `metric`."
@@ -103,13 +111,14 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
             "No run with scores matches. Check the base directory and the filters with `rbi list`, "
             "wait for a first evaluation, or start a run: rbi train rbi demo CartPole-v1"
         )
-    rows = rows.rename(columns={CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()})
-    rows = rows.loc[:, ~rows.columns.duplicated()]  # A renamed key has a column under each name.
+    renamed = {CONFIG + old: CONFIG + new for old, new in RENAMED_KEYS.items()}
+    settings = settings.rename(columns=renamed)
+    settings = settings.loc[:, ~settings.columns.duplicated()]  # A renamed key has both names.
     if how.mode and "mode" not in rows:
         raise RbiError("Only evaluations have modes. Leave out the mode.")
-    rows = _split_by_mode(rows, how.mode)
+    rows = _split_by_mode(rows.assign(path=rows["run"]), settings, how.mode)
     gains, rows = _gains(rows), _select_mode(rows, None if how.mode == _ALL_MODES else how.mode)
-    runs = rows.drop_duplicates("run").set_index("run")
+    runs = rows.drop_duplicates("run").join(settings, on="path").set_index("run")
     by = [how.by] if isinstance(how.by, str) else how.by
     methods = method_labels(
         runs, by, how.pool, how.pool_code, bool(how.scale) or how.kind != "scores"
@@ -120,9 +129,7 @@ def scores_by_method(rows: pd.DataFrame, how: Comparison) -> pd.DataFrame:
     scores = scores.assign(frames=scores["step"] * per_step.reindex(scores["run"]).to_numpy())
     labels = runs[["game", "state"]].assign(protocol=runs.get(PROTOCOL, "none"), method=methods)
     scores = scores.join(labels, on="run").assign(source=None)
-    scores["gain"] = [
-        gains.get(key, math.nan) for key in zip(scores["run"], scores["step"], strict=True)
-    ]
+    scores = scores.join(gains, on=["run", "step"]) if len(gains) else scores.assign(gain=math.nan)
     scores = with_published(scores) if how.against else scores
     scores = how.renamed(_normalised(scores, how.scale))
     if how.kind != "scores" and (lacking := ", ".join(lacking_games(scores))):
@@ -149,44 +156,42 @@ def _metric_as_score(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
     if "name" in rows:
         names, values = set(rows["name"]), rows["value"].where(rows["name"] == metric)
     else:
-        names = {
-            name for name in rows.select_dtypes(["number", "bool"]) if not name.startswith(CONFIG)
-        }
-        values = rows.get(metric)
+        names, values = set(rows.select_dtypes(["number", "bool"])), rows.get(metric)
     if metric not in names:
         known = did_you_mean(metric, names) or f" They have {', '.join(sorted(names))}."
         raise RbiError(f"No run has logged {metric!r}.{known}")
     return rows.assign(score=values.astype(float)).dropna(subset="score")
 
 
-def _split_by_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
+def _split_by_mode(rows: pd.DataFrame, settings: pd.DataFrame, mode: str | None) -> pd.DataFrame:
     """Make each mode a run of its own: in every run for "all", and by default in ensembles."""
     if "mode" not in rows or mode not in (None, _ALL_MODES):
         return rows
-    members = rows.get(f"{CONFIG}members", pd.Series(None, rows.index, object))
-    is_split = members.notna() | (mode == _ALL_MODES)
+    ensembles = settings.get(f"{CONFIG}members", pd.Series()).dropna().index
+    is_split = rows["run"].isin(ensembles) | (mode == _ALL_MODES)
     label = rows["mode"].where(is_split, "")
     return rows.assign(run=rows["run"] + ("/" + label).where(is_split, ""), **{MODE_LABEL: label})
 
 
-def _gains(rows: pd.DataFrame) -> dict[tuple[str, int], float]:
+def _gains(rows: pd.DataFrame) -> pd.Series:
     """Return the first mode's mean score minus the behavioural policy's, by (run, step)."""
-    if "mode" not in rows:
-        return {}
+    if "mode" not in rows or not (rows["mode"] == BEHAVIOURAL).any():
+        return pd.Series()
     improved, behavioural = (
         part.groupby(["run", "step"])["score"].mean()
         for part in (_select_mode(rows, None), rows[rows["mode"] == BEHAVIOURAL])
     )
     # A table that was filtered down to the behavioural mode would show a false gain of 0.
     has_both = rows.groupby("run")["mode"].nunique() > 1
-    return {key: gain for key, gain in (improved - behavioural).items() if has_both[key[0]]}
+    gains = (improved - behavioural).rename("gain")
+    return gains[has_both[gains.index.get_level_values("run")].to_numpy()]
 
 
 def _select_mode(rows: pd.DataFrame, mode: str | None) -> pd.DataFrame:
     """Keep each run's rows of `mode`, or of its first mode if it lacks that one."""
     if "mode" not in rows:
         return rows
-    modes = sorted(set(rows["mode"]))
+    modes = sorted(rows["mode"].unique())
     if mode is not None and mode not in modes:
         raise RbiError(f"No run has the mode {mode!r}. Their modes are {', '.join(modes)}.")
     has_mode = (rows["mode"] == mode).groupby(rows["run"]).transform("any")

@@ -3,20 +3,24 @@
 import json
 import logging
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from rbi.aliases import with_former_keys
+from rbi.analysis.statistics import bin_starts, means_from
 from rbi.envs.games import find_game
 from rbi.errors import RbiError, did_you_mean
+from rbi.interfaces import Arrays
 from rbi.runs.catalogue import Catalogue
-from rbi.runs.dataframes import dataframe
+from rbi.runs.dataframes import with_frames
 from rbi.runs.directory import RunDirectory
-from rbi.runs.tables import COLUMNS
+from rbi.runs.record import Record
+from rbi.runs.tables import COLUMNS, read_table
 
 CONFIG = "config."
 """The prefix of the columns that hold settings."""
@@ -62,21 +66,29 @@ def load_runs(
         RbiError: If there is no such table.
     """
     runs = Catalogue(Path(base_dir) if base_dir else None).runs()
-    return load_tables(
-        runs, table, game=game, algorithm=algorithm, identifier=identifier, config=config
-    )
+    rows, settings = load_tables(runs, table, game=game, algorithm=algorithm, identifier=identifier)
+    return rows.join(settings, on="run") if config and len(rows) else rows
+
+
+class Tables(NamedTuple):
+    """One table of many runs. Their settings are kept apart, since they are the bulk of a row."""
+
+    rows: pd.DataFrame
+    settings: pd.DataFrame
+    """The columns that `config=True` adds in `load_runs`, indexed by the run's path."""
 
 
 def load_tables(
     runs: Iterable[RunDirectory],
     table: str,
-    config: bool = False,
     metric: str | None = None,
+    points: int | None = None,
     **wanted: Names,
-) -> pd.DataFrame:
+) -> Tables:
     """Concatenate one table of the given runs. `wanted` holds the filters of `load_runs`.
 
-    With a `metric`, the metrics keep only one row of each other name, for an error message.
+    With a `metric`, the metrics keep only one row of each other name, for an error message. With
+    `points`, each run's episodes are averaged into at most that many rows.
     """
     if table not in COLUMNS:
         suggestion = did_you_mean(table, COLUMNS)
@@ -84,46 +96,68 @@ def load_tables(
             f"There is no table {table!r}.{suggestion} The tables are {', '.join(COLUMNS)}."
         )
     filters = {key: _as_set(names, key == "game") for key, names in wanted.items() if names}
-    frames = []
+    tables, labels, settings = [], [], {}
     for run in runs:
         try:
             record = run.record()
-            identity, settings = (
-                record.identity.model_dump(),
-                with_former_keys(record.latest.config),
-            )
+            identity = record.identity.model_dump()
             if any(identity[key] not in names for key, names in filters.items()):
                 continue
-            rows = dataframe(run, table)
+            if not len(rows := read_table(run, table)):
+                continue
         except RbiError as error:
             _log.warning("%s", error)
             continue
         if metric and table == "metrics":
-            rows = rows[(rows["name"] == metric) | ~rows["name"].duplicated()]
-        values = [str(run.path), *identity.values(), record.experiment, settings["seed"], run.state]
-        config_columns = {
-            CONFIG + key: _hashable(value) for key, value in settings.items() if config
-        }
-        if config and len(rows):
-            versions = record.code_until(rows["step"].max())
-            config_columns[CODE] = "+".join(code.digest for code in versions) or None
-        if config and table == "metrics":
-            config_columns[FRAMES_PER_STEP] = record.frames_per_step
-        labels = pd.DataFrame(dict(zip(_LABELS, values, strict=True)), rows.index)
-        frames.append(pd.concat([labels, rows, pd.DataFrame(config_columns, rows.index)], axis=1))
-    frames = [frame for frame in frames if len(frame)]
-    if not frames:
-        return pd.DataFrame(columns=[*_LABELS, *dict(COLUMNS[table])])
-    return pd.concat(frames, ignore_index=True)
+            keep = rows["name"] == metric
+            keep[np.unique(rows["name"], return_index=True)[1]] = True
+            rows = rows[keep]
+        columns = with_frames(rows, record.frames_per_step)
+        tables.append(_averaged(columns, points) if points and table == "episodes" else columns)
+        state, seed = run.state_given(record), record.latest.config["seed"]
+        labels.append([str(run.path), *identity.values(), record.experiment, seed, state])
+        settings[str(run.path)] = _settings(record, rows["step"].max(), table)
+    if not tables:
+        return Tables(pd.DataFrame(columns=[*_LABELS, *dict(COLUMNS[table])]), pd.DataFrame())
+    run_of_row = np.repeat(np.arange(len(tables)), [len(one["step"]) for one in tables])
+    labelled = pd.DataFrame(labels, columns=_LABELS).iloc[run_of_row].reset_index(drop=True)
+    return Tables(
+        pd.concat([labelled, _concatenated(tables)], axis=1),
+        pd.DataFrame(list(settings.values()), list(settings)),
+    )
 
 
 def table_with(runs: Iterable[RunDirectory], metric: str, preferred: str) -> str:
     """Return the `preferred` table if it has the metric as a column, and otherwise "metrics"."""
     for run in runs:
         with suppress(RbiError):
-            if metric in dataframe(run, preferred):
+            if metric in with_frames(read_table(run, preferred, most=0), 1):
                 return preferred
     return "metrics"
+
+
+def _settings(record: Record, last_step: int, table: str) -> dict[str, Any]:
+    config = with_former_keys(record.latest.config)
+    settings = {CONFIG + key: _hashable(value) for key, value in config.items()}
+    settings[CODE] = "+".join(code.digest for code in record.code_until(last_step)) or None
+    return settings | ({FRAMES_PER_STEP: record.frames_per_step} if table == "metrics" else {})
+
+
+def _concatenated(tables: Sequence[Arrays]) -> pd.DataFrame:
+    """Join tables of columns. A column is NaN in the rows of the tables that lack it."""
+    names = dict.fromkeys(name for table in tables for name in table)
+    absent = [np.broadcast_to(np.nan, len(table["step"])) for table in tables]
+    pairs = list(zip(tables, absent, strict=True))
+    return pd.DataFrame(
+        {name: np.concatenate([table.get(name, nan) for table, nan in pairs]) for name in names}
+    )
+
+
+def _averaged(episodes: Arrays, points: int) -> Arrays:
+    """Average the episodes of each step, and then consecutive steps, into at most `points` rows."""
+    steps = np.flatnonzero(np.diff(episodes["step"], prepend=-1))
+    bins = bin_starts(len(steps), points)
+    return {name: means_from(means_from(one, steps), bins) for name, one in episodes.items()}
 
 
 def _as_set(names: Names, are_games: bool) -> set[str]:

@@ -4,6 +4,7 @@ Each takes `games`, which holds each game's scores [..., runs], and returns [...
 differ in their numbers of runs.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -73,6 +74,19 @@ def bootstrap_interval(
 
     values = statistic(*([resampled(runs) for runs in games] for games in methods))
     return np.percentile(values, [2.5, 97.5], axis=-1)
+
+
+def bin_starts(count: int, most: int) -> Array:
+    """Return the first indices of at most `most` equal bins of `count` consecutive values."""
+    return np.arange(0, count, math.ceil(count / most))
+
+
+def means_from(values: Array, starts: Array) -> Array:
+    """Return the mean [B, ...] of `values` [N, ...] from each of `starts` [B], leaving out NaN."""
+    is_known = ~np.isnan(values)
+    sums = np.add.reduceat(np.where(is_known, values, 0), starts, dtype=float)
+    with np.errstate(invalid="ignore"):
+        return sums / np.add.reduceat(is_known, starts, dtype=np.int32)
 
 
 def _means(games: Games) -> Array:

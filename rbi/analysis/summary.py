@@ -90,7 +90,7 @@ def _final_scores(scores: pd.DataFrame, how: Comparison) -> pd.DataFrame:
     )
     finals = scores.assign(
         drop=(score.cummax() - scores["score"]).groupby(scores["run"]).transform("max"),
-        hurt=gain.transform(lambda gains: (gains < 0).sum()),
+        hurt=(is_judged & (scores["gain"] < 0)).groupby(scores["run"]).transform("sum"),
         compared=gain.transform("count"),
         is_published=scores["source"].notna(),
     ).drop_duplicates("run", keep="last")

@@ -14,7 +14,7 @@ from rbi.runtime.system.signals import StopRequest
 from rbi.text import aligned, as_score
 
 if TYPE_CHECKING:
-    from rbi.runs.data_sets import DataSetWriter
+    from rbi.runs.data_set_writer import DataSetWriter
 
 Out = Annotated[
     Path, option("--out", "-o", help="A new or empty folder for the data set.", metavar="DATA")
@@ -66,7 +66,7 @@ def record(
         ]
         _report(recording.record(sources, episodes, out, seed, overrides, lambda: stop.reason))
     if stop.reason:
-        raise StoppedError(f"Stopped by {stop.reason}.")
+        raise StoppedError(f"Stopped by {stop.reason}. The same command goes on from here.")
 
 
 def import_logs(

@@ -1,6 +1,8 @@
 """The entry point of the `rbi` command: its table of subcommands, and its exit codes."""
 
+import itertools
 import logging
+import re
 import signal
 import sys
 import traceback
@@ -20,7 +22,7 @@ from rbi.cli import (
     watching,
 )
 from rbi.cli.options import Invocation
-from rbi.errors import ExitCode, FailedError, RbiError, StoppedError, in_command
+from rbi.errors import ExitCode, FailedError, RbiError, StoppedError, empty_argument, in_command
 from rbi.runtime.system.log_handlers import messages_on_terminal, say
 from rbi.runtime.system.process import exit_with_parent
 
@@ -73,6 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with messages_on_terminal():
             translated, overrides = legacy.translate([one for one in arguments if one != "--debug"])
+            _require_no_empty(translated)
             app(translated, prog_name="rbi", obj=Invocation(arguments, overrides))
     except StoppedError as error:
         print(error)
@@ -84,3 +87,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(ExitCode.FAILED if isinstance(error, FailedError) else ExitCode.BAD_INPUT)
     finally:
         in_command.reset(token)
+
+
+def _require_no_empty(arguments: Sequence[str]) -> None:
+    """Refuse an empty argument or value, which would name any run or the working directory."""
+    for before, argument in itertools.pairwise(["rbi", *arguments]):
+        if not argument.strip():
+            raise empty_argument(f"The argument after {before!r}")
+        if re.fullmatch(r"--[\w-]+=\s*", argument):
+            raise empty_argument(argument.partition("=")[0])

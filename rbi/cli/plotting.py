@@ -216,6 +216,7 @@ def _scores(
 ) -> tuple["pd.DataFrame", "Comparison"]:
     """Load the selected runs' scores by method."""
     from rbi.analysis.comparing import Comparison, scores_by_method
+    from rbi.analysis.figures.curves import MAX_POINTS
     from rbi.analysis.loading import load_tables, table_with
     from rbi.analysis.methods import VARIANT
 
@@ -232,18 +233,18 @@ def _scores(
         against=options.against,
     )
     table = "episodes" if training else "evaluations"
-    rows = load_tables(
+    rows, settings = load_tables(
         selection.runs,
         table_with(selection.runs, options.metric, table) if options.metric else table,
-        config=True,
         metric=options.metric,
+        points=MAX_POINTS,
         game=options.game,
         algorithm=options.algorithm,
         identifier=options.identifier,
     )
     if selection.variants:
         rows[VARIANT] = rows["run"].map(selection.variants)
-    scores = scores_by_method(rows, how)
+    scores = scores_by_method(rows, how, settings)
     how = replace(how, labels=_labels(options.label or [], how.renamable(scores)))
     return how.renamed(scores), how
 

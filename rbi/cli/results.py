@@ -14,6 +14,7 @@ from rbi.cli.options import AllowImport, BaseDir, Run, StoreDir, option
 from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
+from rbi.runtime.system.orphans import end_orphans
 from rbi.store.location import remove_dead_stores, stores_root
 from rbi.text import as_score
 
@@ -235,7 +236,9 @@ def postprocess(
 
 
 def clean(store_dir: StoreDir = None) -> None:
-    """Remove the stores that dead runs left on the ramdisk. Live ones stay."""
+    """Remove the stores and end the processes that killed runs have left. Live ones stay."""
+    for process in end_orphans(stores_root(store_dir)):
+        print(f"Ended {process}")
     removed = remove_dead_stores(stores_root(store_dir))
     print(*(f"Removed {path}" for path in removed), f"{len(removed)} dead store(s).", sep="\n")
 

@@ -22,7 +22,8 @@ _STOP_SECONDS = 60
 _ADVICE = {
     "learner": "the learner. More actors would only wait.",
     "actors": "the actors. Add some (`rbi actors`, or thin clients) if cores are free.",
-    "evaluation": "evaluation. Raise eval.every or eval.workers, or lower eval.episodes.",
+    "evaluation": "evaluation. Raise eval.every or eval.workers, or lower eval.episodes or "
+    "eval.max_frames.",
 }
 """The end of the sentence "The bottleneck is ...", for each bottleneck."""
 
@@ -102,6 +103,7 @@ def _details(run: dict[str, Any]) -> str:
             "",
             f"{run['phase'].capitalize()}{time_left}. The learner waits "
             f"{run['learner_waiting']:.0%} of its time.",
+            *([f"The evaluation has {run['evaluation']}."] if run["evaluation"] else []),
             f"The bottleneck is {_ADVICE[run['bottleneck']]}",
         ]
     elif run["state"] == "running":

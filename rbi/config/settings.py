@@ -71,7 +71,7 @@ class EvalSettings:
     kwargs: Annotated[Table, FIXED] = field(default_factory=dict)
     """Keyword arguments for the evaluation environment, on top of those that it gets anyway."""
     workers: Annotated[int, Field(ge=0, le=4096)] = 2
-    """Number of low-priority evaluator processes; with 0 the learner itself evaluates."""
+    """Number of evaluator processes; with 0 the learner itself evaluates."""
 
 
 @settings

@@ -30,8 +30,8 @@ class SeparateEnvs:
         return _concatenate([env.reset(seeds[i : i + 1]) for i, env in enumerate(self._envs)])
 
     def step(self, actions: Array, finished: Array) -> TimeStep:
-        """Step the environments that are not `finished` [E]. Each must be stepped at least once."""
-        for i in np.flatnonzero(~finished).tolist():
+        """Step the environments that are not `finished` [E]. The first call steps them all."""
+        for i in np.flatnonzero(~finished).tolist() if self._last_steps else range(self.count):
             self._last_steps[i] = self._envs[i].step(actions[i : i + 1])
         names = {field.name for field in dataclasses.fields(TimeStep)} - {"info", "idle"}
         steps = self._last_steps.values()

@@ -1,4 +1,4 @@
-"""Compressed fields (frames, hidden states) in a ring, and their decompression into a batch."""
+"""Large fields (frames, hidden states, long vectors) in a ring, and their copying into a batch."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -86,7 +86,7 @@ def decoded(
 
 
 class Blocks:
-    """An index from a ring's slots to the compressed blocks of one field.
+    """An index from a ring's slots to the blocks of one field, which may be compressed.
 
     The blocks are views into their chunks' bytes. Slot `capacity`, the ring's sentinel, holds a row
     of zeros.
@@ -97,7 +97,8 @@ class Blocks:
         self._views = np.empty(capacity + 1, object)  # Each block, at the slot of its first row.
         self._rows = np.zeros(capacity + 1, np.uint8)
         self._block_slots = np.zeros(capacity + 1, np.int32)  # For each row, its block's slot.
-        zeros = lz4.block.compress(bytes(spec.row_bytes), store_size=False)
+        zeros = bytes(spec.row_bytes)
+        zeros = lz4.block.compress(zeros, store_size=False) if spec.codec == "lz4" else zeros
         self._views[-1], self._rows[-1], self._block_slots[-1] = memoryview(zeros), 1, capacity
         self.bytes_per_row = _VIEW_BYTES // BLOCK_ROWS + sum(
             array.itemsize for array in (self._views, self._rows, self._block_slots)

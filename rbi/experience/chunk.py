@@ -26,13 +26,14 @@ VERSION = 1
 BLOCK_ROWS = 8
 """Rows per compressed block. Consecutive frames are alike, so they compress well together."""
 
+LARGE_ROW_BYTES = 256
+"""A field with smaller rows than this is not worth splitting into blocks."""
+
 MAX_CHUNK_BYTES = 2**32
 """The largest size of a chunk, both as it is sent and once it is decompressed."""
 
 _MAGIC = b"RBIC"
 _PREFIX = struct.Struct("<4sHII")  # Magic, version, CRC-32 of all that follows, header size.
-_MIN_COMPRESSED_ROW_BYTES = 256
-"""Fields with smaller rows than this are stored uncompressed."""
 _LZ4_MAX_RATIO = 255
 _MAX_HEADER_BYTES = 2**26
 _MAX_ROW_BYTES = 2**27
@@ -89,9 +90,10 @@ class FieldSpec(NamedTuple):
         data = self.decompress(block, rows * self.row_bytes)
         return np.frombuffer(data, self.dtype).reshape(rows, *self.shape)
 
-    @staticmethod
-    def decompress(block: memoryview, size: int) -> bytes:
-        """Decompress an LZ4 block, and raise DamagedError unless it gives `size` bytes."""
+    def decompress(self, block: memoryview, size: int) -> bytes | memoryview:
+        """Decompress a block, and raise DamagedError unless it gives `size` bytes."""
+        if self.codec == "raw":
+            return block
         try:
             if len(data := lz4.block.decompress(block, size)) == size:
                 return data
@@ -120,7 +122,7 @@ def encode_chunk(
     fields, parts = {}, []
     for name, values in rows.items():
         is_compressible = values.dtype == np.uint8 or name == HIDDEN_STATE
-        if is_compressible and values[0].nbytes >= _MIN_COMPRESSED_ROW_BYTES:
+        if is_compressible and values[0].nbytes >= LARGE_ROW_BYTES:
             blocks = np.split(np.ascontiguousarray(values), block_ends)
             compressed = [lz4.block.compress(block, store_size=False) for block in blocks]
             sizes = np.array([len(block) for block in compressed], "<u4")
@@ -189,9 +191,12 @@ class Chunk(Mapping[str, Array]):
         return np.arange(self.rows) + (starts - rows.cumsum() + rows).repeat(rows)
 
     def blocks(self, name: str) -> list[memoryview]:
-        """Return the compressed blocks of an LZ4 field, without copying them."""
-        part = self._parts[name]
-        return [part[start:end] for start, end in itertools.pairwise(self._edges[name])]
+        """Return the blocks of a field, without decompressing or copying them."""
+        part, size = self._parts[name], self.specs[name].row_bytes
+        edges = self._edges.get(name) or itertools.accumulate(
+            (rows * size for rows in self.block_rows), initial=0
+        )
+        return [part[start:end] for start, end in itertools.pairwise(edges)]
 
     def head(self, steps: int) -> "Chunk":
         """Return a new chunk that holds only the first `steps` steps of this one."""

@@ -1,5 +1,7 @@
 """Hindsight experience replay (HER; Andrychowicz et al. 2017), with the "future" strategy."""
 
+from functools import partial
+
 import numpy as np
 
 from rbi.envs.goals import ACHIEVED, DESIRED, GoalFunctions
@@ -25,19 +27,19 @@ def relabel(
     chosen = np.flatnonzero(rng.random(rows.shape[1]) < plan.hindsight)
     if not len(chosen):
         return
-    achieved, desired = ring.columns[_ACHIEVED], ring.columns[_DESIRED]
-    goal = achieved[_sample_future_row(ring, rows[1, chosen], plan.hindsight_steps, rng)]
+    achieved, desired = partial(ring.at, _ACHIEVED), partial(ring.at, _DESIRED)
+    goal = achieved(_sample_future_row(ring, rows[1, chosen], plan.hindsight_steps, rng))
     batch[_DESIRED][:, chosen] = goal[..., None]
 
     # A window's last step only leads to the observation that it bootstraps from.
     time, window = np.nonzero(np.logical_and.accumulate(batch["valid"][:-1, chosen]))
     steps = time, chosen[window]
     next_rows = rows[1:][steps]
-    batch["reward"][steps] = rules.reward(achieved[next_rows], goal[window])
+    batch["reward"][steps] = rules.reward(achieved(next_rows), goal[window])
     # Undo a termination that the old goal caused, but keep one that had another cause.
     ended = batch["terminated"][steps]
-    ended[ended] = ~rules.terminated(achieved[next_rows[ended]], desired[next_rows[ended]])
-    batch["terminated"][steps] = ended | rules.terminated(achieved[next_rows], goal[window])
+    ended[ended] = ~rules.terminated(achieved(next_rows[ended]), desired(next_rows[ended]))
+    batch["terminated"][steps] = ended | rules.terminated(achieved(next_rows), goal[window])
 
 
 def _sample_future_row(ring: Ring, rows: Array, horizon: int, rng: np.random.Generator) -> Array:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbi.errors import DamagedError
+from rbi.errors import DamagedError, RbiError
 from rbi.experience.blocks import Blocks, CompressedStacks, decoded
-from rbi.experience.chunk import Chunk, FieldSpec
+from rbi.experience.chunk import LARGE_ROW_BYTES, Chunk, FieldSpec
+from rbi.experience.fields import is_observation
 from rbi.interfaces import Array
+from rbi.text import in_bytes
 
 
 class StoredChunk(NamedTuple):
@@ -27,7 +29,7 @@ class Ring:
     """A circular buffer of rows, each linked to the previous and the next row of its stream.
 
     A *slot* is a row's position in the buffer. Small fields are copied into `columns`, which are
-    indexed by slot. Frames stay compressed in their chunk's own bytes.
+    indexed by slot. Large observations stay in their chunk's own bytes, and frames compressed.
 
     One extra slot, `sentinel`, stands for every missing row. It is all zeros, starts an episode and
     links to itself, so that following links and gathering need no special case.
@@ -154,6 +156,8 @@ class Ring:
 
     def at(self, name: str, slots: Array) -> Array:
         """Return a field at `slots` [...], decompressed, as [..., *shape]."""
+        if name in self.columns:
+            return self.columns[name][slots]
         return decoded({name: self.stacked(name, slots, 1)})[name][..., 0]
 
     def stacked(self, name: str, slots: Array, stack: int) -> Array | CompressedStacks:
@@ -167,18 +171,26 @@ class Ring:
         for depth in reversed(range(stack - 1)):
             slots = np.where(self.columns["first"][slots], slots, self.previous[slots])
             history[..., depth] = slots
-        if name in self._blocks:
-            return self._blocks[name].gather(history)
-        return np.moveaxis(self.columns[name][history], slots.ndim, -1)
+        if name in self.columns:
+            return np.moveaxis(self.columns[name][history], slots.ndim, -1)
+        stacks = self._blocks[name].gather(history)
+        return stacks.decode(np.empty) if stacks.spec.codec == "raw" else stacks
 
     def _allocate(self, chunk: Chunk) -> None:
         """Allocate the columns, with the fields of the first chunk."""
         self.specs = chunk.specs
         for name, spec in chunk.specs.items():
-            if spec.codec == "raw":
-                self.columns[name] = np.zeros((self.capacity + 1, *spec.shape), spec.dtype)
-            else:
+            if spec.codec == "lz4" or (is_observation(name) and spec.row_bytes >= LARGE_ROW_BYTES):
                 self._blocks[name] = Blocks(name, spec, self.capacity)
+                continue
+            try:
+                self.columns[name] = np.zeros((self.capacity + 1, *spec.shape), spec.dtype)
+            except MemoryError as error:
+                raise RbiError(
+                    f"The replay buffer's field {name!r} needs "
+                    f"{in_bytes(self.capacity * spec.row_bytes)}, which does not fit the memory. "
+                    "Lower replay.capacity."
+                ) from error
         self.columns["first"][self.sentinel] = True
 
     def _link(self, chunk: Chunk, slots: Array) -> Array:

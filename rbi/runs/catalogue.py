@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rbi.errors import RbiError, did_you_mean, option
+from rbi.errors import RbiError, did_you_mean, empty_argument, option
 from rbi.runs.directory import LOGS, RESULTS, RunDirectory
 from rbi.runs.record import Identity, Record
-from rbi.store.locks import Lock
+from rbi.store import lease
+from rbi.store.files import make_folder
 
 _LONGEST_PART = 64
 """The length limit of each of the environment, algorithm and identifier in a run's name."""
@@ -44,7 +45,10 @@ class Catalogue:
 
     def runs(self) -> list[RunDirectory]:
         """Return every run, sorted by name."""
-        return [RunDirectory(file.parent) for file in sorted(self.results.glob("*/run.json"))]
+        runs = [RunDirectory(file.parent) for file in sorted(self.results.glob("*/run.json"))]
+        for run in runs:
+            lease.watch(run.lock_file)
+        return runs
 
     def records(self) -> Iterator[tuple[Record, RunDirectory]]:
         """Yield each run whose record can be read, with that record."""
@@ -74,6 +78,8 @@ class Catalogue:
 
     def find(self, text: str) -> RunDirectory:
         """Return the run at the path `text`, or else the only one whose name contains `text`."""
+        if not text.strip():
+            raise empty_argument("The name of the run")
         if (at_path := RunDirectory(Path(text))).exists:
             return at_path
         runs = self.runs()
@@ -91,7 +97,7 @@ class Catalogue:
     def writing(self) -> Iterator[None]:
         """Create the results folder, and turn an OSError in the block into an RbiError."""
         try:
-            self.results.mkdir(parents=True, exist_ok=True)
+            make_folder(self.results, parents=True)
             yield
         except OSError as error:
             raise RbiError(
@@ -106,7 +112,7 @@ class Catalogue:
         No other process can take a number until the block ends.
         """
         with self.writing():
-            lock = Lock.acquire(self.results / ".numbering.lock", patience=60)
+            lock = lease.Lease.acquire(self.results / ".numbering.lock", patience=60)
         if lock is None:
             raise RbiError(f"A stuck process holds {self.results}. End it, and try again.")
         with lock:

@@ -9,7 +9,6 @@ from rbi.errors import DamagedError, RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Manifest
 from rbi.runs.packing import Packed, read_packed
-from rbi.store.files import write_whole
 
 _KEPT_CHECKPOINTS = 2
 _NUMBER = "[0-9]" * 8
@@ -38,7 +37,7 @@ class Checkpoints:
         """Begin the next checkpoint by writing `state`, and return the path for its manifest."""
         numbers = [int(path.name[:8]) for path in self._run.checkpoints.glob(f"{_NUMBER}.*")]
         path = self._run.checkpoints / f"{max(numbers, default=-1) + 1:08d}.json"
-        write_whole(path.with_suffix(".safetensors"), [state])
+        self._run.write(path.with_suffix(".safetensors"), [state])
         return path
 
     def newest_manifest(self) -> Manifest | None:
@@ -86,6 +85,7 @@ class Checkpoints:
                 for file in filter(
                     Path.exists, (damaged_path, damaged_path.with_suffix(".safetensors"))
                 ):
+                    self._run.require_lease()
                     file.rename(file.with_name(f"{file.name}.damaged"))
             return found
         if damaged or any(self._run.logs.glob("*.npy")):
@@ -100,7 +100,7 @@ class Checkpoints:
         """Remove the state of any checkpoint that was begun but not committed, to free space."""
         for path in self._run.checkpoints.glob(f"{_NUMBER}.safetensors"):
             if not path.with_suffix(".json").exists():
-                path.unlink()
+                self._run.remove(path)
 
     def prune(self) -> None:
         """Remove all but the newest checkpoints, and every file that those do not name."""
@@ -124,7 +124,7 @@ class Checkpoints:
         ]
         for path in files:
             if path not in needed:
-                path.unlink(missing_ok=True)
+                run.remove(path)
 
     def _snapshot_name(self, manifest: Manifest, which: str) -> str:
         """Return the file name of the weights that the user calls `which`."""

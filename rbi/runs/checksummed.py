@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from rbi.errors import DamagedError
-from rbi.store.files import read_whole, write_whole
+from rbi.store.files import read_whole
 
 
 class Checksummed(BaseModel):
@@ -18,10 +18,6 @@ class Checksummed(BaseModel):
         """Return the bytes of its file."""
         values = self.model_dump(mode="json")
         return json.dumps({"crc32": _checksum(values), "manifest": values}).encode()
-
-    def write(self, path: Path) -> None:
-        """Write it to `path` atomically."""
-        write_whole(path, [self.encode()])
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -1,29 +1,46 @@
-"""A run's directory: its record, its config and the lock that its learner holds."""
+"""A run's directory: its record, its config and the lease that its learner holds."""
 
 import json
 import logging
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from rbi.errors import DamagedError, RbiError, option
+from rbi.errors import DamagedError, LeaseLostError, RbiError, option
 from rbi.runs.record import Launch, Record, State
-from rbi.store.files import explain_failed_write, write_whole
+from rbi.store import lease
+from rbi.store.files import explain_failed_write, make_folder, write_whole
 from rbi.store.location import LEARNER_LOCK
-from rbi.store.locks import Lock, is_locked
 
 RESULTS, LOGS = "results", "logs"
 """The folders of a base directory."""
 
+_Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
 
 
+class _MovedError(RbiError):
+    """The run's directory is no longer at its path."""
+
+
 class RunDirectory:
-    """The files of one run. None holds the run's own path, so it can be moved or copied."""
+    """The files of one run. None holds the run's own path, so it can be moved or copied.
+
+    The learner calls `require_lease` before each change to a file, as `write` and `remove` do.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+        self._place_at(path.expanduser().resolve())
+        self._lease: lease.Lease | None = None
+        self._has_warned_of_spare = False
+        self.was_moved = False
+        """Whether `change` has followed the directory to another path."""
+
+    def _place_at(self, path: Path) -> None:
+        self.path = path
+        self.lock_file = self.path / LEARNER_LOCK
         self.config_file = self.path / "config.toml"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
@@ -34,7 +51,6 @@ class RunDirectory:
         self.code = self.path / "code"
         self.record_file = self.path / "run.json"
         self._spare_record = self.path / "run.spare.json"
-        self._has_warned_of_spare = False
         self._stop_file = self.path / "stop-request"
         self._folders = [self.checkpoints, self.snapshots, self.replay, self.logs]
 
@@ -44,8 +60,13 @@ class RunDirectory:
 
     @property
     def is_live(self) -> bool:
-        """Whether a learner holds the run's lock."""
-        return is_locked(self.path / LEARNER_LOCK)
+        """Whether a learner holds the run's lease, on any machine."""
+        return lease.is_leased(self.lock_file)
+
+    @property
+    def was_taken(self) -> bool:
+        """Whether this process was the run's learner, and another has taken over."""
+        return self._lease is not None and self._lease.was_taken
 
     @property
     def state(self) -> State:
@@ -54,6 +75,10 @@ class RunDirectory:
             return "running"
         state = self.record().state
         return "killed" if state == "running" else state
+
+    def state_given(self, record: Record) -> State:
+        """Return the state, without reading the record again if it says that the run has ended."""
+        return record.state if record.state != "running" and not self.is_live else self.state
 
     @property
     def text_log(self) -> Path:
@@ -75,6 +100,8 @@ class RunDirectory:
         try:
             return Record.read(self.record_file)
         except DamagedError as error:
+            if not self.path.exists():
+                raise RbiError(f"{self.path} was moved or deleted.") from error
             try:
                 record = Record.read(self._spare_record)
             except RbiError:
@@ -84,21 +111,68 @@ class RunDirectory:
                 self._has_warned_of_spare = True
             return record
 
-    def lock(self) -> Lock:
-        """Take the lock that makes this process the run's only learner."""
+    @contextmanager
+    def lock(self, create: bool = False) -> Iterator[None]:
+        """Hold the lease that makes this process the run's only learner."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = Lock.acquire(self.path / LEARNER_LOCK, patience=1)
+            if create:
+                make_folder(self.path, parents=True)
+            self._lease = lease.Lease.acquire(self.lock_file, patience=1)
         except OSError as error:
             raise RbiError(
                 f"{self.path} can't be written to: {error.strerror}. Choose another directory."
             ) from error
-        if lock is None:
+        if self._lease is None:
+            host = f", on {self.record().latest.host}" if self.exists else ""
             raise RbiError(
-                f"{self.path} already has a learner. Stop it first, or start a new experiment."
+                f"{self.path} already has a learner{host}. Stop it first, or start a new "
+                "experiment."
             )
-        self.take_stop_request()  # It was meant for an earlier learner.
-        return lock
+        try:
+            with self._lease:
+                self.take_stop_request()  # It was meant for an earlier learner.
+                yield
+        finally:
+            self._lease = None
+
+    def require_lease(self) -> None:
+        """Raise RbiError if this process is the learner, and may no longer write at `path`."""
+        if self._lease is None or self._lease.is_held:
+            return
+        if file := self._lease.moved_to():
+            raise _MovedError(f"{self.path} was moved to {file.parents[1]}.")
+        if self.was_taken:
+            raise LeaseLostError(
+                f"Another learner has taken over {self.path}, because this one was silent for "
+                f"{lease.EXPIRY_SECONDS:g} s. This one ends, and has written nothing since."
+            )
+        raise LeaseLostError(
+            f"{self.path} was deleted, or moved to where this process can't follow it, so the run "
+            "ends unsaved. If you have its directory, resume that from its last checkpoint."
+        )
+
+    def change(self, action: Callable[[], _Result]) -> _Result:
+        """Call `action`, and again with the new paths if the directory turns out to have moved."""
+        while True:
+            try:
+                self.require_lease()
+                return action()
+            except (OSError, RbiError):
+                if self._lease and not self._lease.is_held and (file := self._lease.moved_to()):
+                    self._lease.file, self.was_moved = file, True
+                    self._place_at(file.parents[1])
+                else:
+                    self.require_lease()
+                    raise
+
+    def write(self, path: Path, parts: Iterable[bytes]) -> None:
+        """Write one of the run's files, atomically and durably."""
+        write_whole(path, parts, check=self.require_lease)
+
+    def remove(self, path: Path) -> None:
+        """Remove one of the run's files, if it exists."""
+        self.require_lease()
+        path.unlink(missing_ok=True)
 
     def ask_to_stop(self) -> None:
         """Ask the learner to save and stop.
@@ -110,6 +184,7 @@ class RunDirectory:
 
     def take_stop_request(self) -> bool:
         """Remove the request to stop, and return whether there was one."""
+        self.require_lease()
         with suppress(FileNotFoundError):
             self._stop_file.unlink()
             return True
@@ -137,36 +212,52 @@ class RunDirectory:
         algorithm_file: str | None,
         config_text: str,
         copies: Mapping[str, bytes],
-    ) -> None:
-        """Record that the run is resumed, rewrite its config.toml, and add any new copies."""
+    ) -> Callable[[], None]:
+        """Record that the run is resumed, rewrite its config.toml, and add any new copies.
+
+        Returns a function that undoes this.
+        """
+        before, config = self.record(), self.config_file
+        config_before = config.read_bytes() if config.exists() else None
         self._write_copies(launch, copies)
         self._write_config_and_folders(config_text)
-        record = self.record()
+        record = before.model_copy(deep=True)
         record.launches.append(launch)
         record.state, record.error, record.game_id = "running", None, game_id
         record.algorithm_file = algorithm_file
         self._write_record(record)
 
+        def undo() -> None:
+            self._write_record(before)
+            self.write(config, [config_before]) if config_before else self.remove(config)
+            if launch.code and copies:
+                shutil.rmtree(self.path / launch.code.copies, ignore_errors=True)
+
+        return undo
+
     def set_state(self, state: State, error: str | None = None) -> None:
         """Record how the latest launch has ended."""
-        self._write_record(self.record().model_copy(update={"state": state, "error": error}))
+        update = {"state": state, "error": error}
+        self.change(lambda: self._write_record(self.record().model_copy(update=update)))
 
     def _write_copies(self, launch: Launch, copies: Mapping[str, bytes]) -> None:
         if launch.code and copies:
             folder = self.path / launch.code.copies
             # A launch that died before it was recorded may have left other files there.
+            self.require_lease()
             shutil.rmtree(folder, ignore_errors=True)
             for name, source in copies.items():
                 with explain_failed_write(folder / name):
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                write_whole(folder / name, [source])
+                    self.require_lease()
+                    make_folder((folder / name).parent, parents=True)
+                self.write(folder / name, [source])
 
     def _write_config_and_folders(self, config_text: str) -> None:
-        write_whole(self.config_file, [config_text.encode()])
+        self.write(self.config_file, [config_text.encode()])
         for folder in self._folders:
             with explain_failed_write(folder):
-                folder.mkdir(exist_ok=True)
+                make_folder(folder)
 
     def _write_record(self, record: Record) -> None:
         for path in (self.record_file, self._spare_record):
-            write_whole(path, [json.dumps(record.model_dump(), indent=1).encode()])
+            self.write(path, [json.dumps(record.model_dump(), indent=1).encode()])

@@ -27,3 +27,5 @@ class LiveStatus(BaseModel):
     """The fraction of its time in which the learner had nothing to do."""
     bottleneck: Literal["learner", "actors", "evaluation"]
     processes: list[Process]
+    evaluation: str | None = None
+    """How far the evaluation in progress has come, in words."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, Field
 
 from rbi.errors import DamagedError, RbiError
+from rbi.interfaces import Spaces
 from rbi.runs.migrations import CONFIG_VERSION, migrated_config
 from rbi.runs.user_code.record import UserCode
 from rbi.store.files import read_whole
@@ -48,6 +49,8 @@ class Launch(BaseModel):
     """The commit of rbi's own checkout."""
     code: UserCode | None = None
     """The user's code. It is None if the launch used none, or was made by rbi 0.3.0 or older."""
+    spaces: Spaces | None = None
+    """The environment's spaces. It is None for a launch of rbi 0.3.0 or older."""
     signature: str | None = None
     """Proof that this user chose the code that the config names. See `trust`."""
 

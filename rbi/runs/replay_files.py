@@ -3,13 +3,13 @@
 import logging
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
-from pathlib import Path
 
 from rbi.errors import DamagedError, NoRoomError
 from rbi.experience.chunk import Chunk
 from rbi.experience.ring import StoredChunk
+from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Packs
-from rbi.store.files import read_whole, write_whole
+from rbi.store.files import read_whole
 
 _PACK_BYTES = 32 * 2**20
 _log = logging.getLogger(__name__)
@@ -18,8 +18,8 @@ _log = logging.getLogger(__name__)
 class ReplayFiles:
     """Saves a replay buffer incrementally, and loads it again."""
 
-    def __init__(self, folder: Path, launch: int) -> None:
-        self._folder, self._launch = folder, launch
+    def __init__(self, run: RunDirectory, launch: int) -> None:
+        self._run, self._launch = run, launch
         self._packs: Packs = {}
 
     def load(self, packs: Packs, wanted: Container[int]) -> Iterator[tuple[int, Chunk]]:
@@ -29,7 +29,7 @@ class ReplayFiles:
         """
         self._packs = dict(packs)
         for name, entries in sorted(packs.items(), key=lambda pack: pack[1][0]):
-            path = self._folder / name
+            path = self._run.replay / name
             try:
                 data = read_whole(path)
             except DamagedError as error:
@@ -68,20 +68,20 @@ class ReplayFiles:
                     break
                 # A launch that goes back to an older checkpoint numbers its chunks as the last did.
                 name = f"{pack[0].number:010d}-launch-{self._launch}.chunks"
-                write_whole(self._folder / name, [chunk.data for chunk in pack])
+                self._run.write(self._run.replay / name, [chunk.data for chunk in pack])
                 written[name] = [(chunk.number, len(chunk.data)) for chunk in pack]
                 seconds_per_file = time.monotonic() - started
         except NoRoomError:
             for name in written:
-                (self._folder / name).unlink()
+                self._run.remove(self._run.replay / name)
             raise
         self._packs |= written
         return dict(self._packs)
 
     def remove_all(self) -> None:
         """Remove every file of the replay buffer."""
-        for path in self._folder.glob("*.chunks"):
-            path.unlink()
+        for path in self._run.replay.glob("*.chunks"):
+            self._run.remove(path)
         self._packs = {}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from rbi.errors import DamagedError
 from rbi.interfaces import Array
 from rbi.runs.directory import RunDirectory
-from rbi.store.files import explain_failed_write, sync, write_whole
+from rbi.store.files import explain_failed_write, sync
 
 Columns: TypeAlias = list[tuple[str, str]]
 
@@ -37,12 +37,12 @@ class Table:
     Rows are written before the header counts them, so a reader never sees half a row.
     """
 
-    def __init__(self, path: Path, columns: Columns) -> None:
+    def __init__(self, run: RunDirectory, name: str, columns: Columns) -> None:
         """Open the file, or create it with `columns`. An existing file keeps its own columns."""
-        self._path = path
+        self._run, self._name = run, name
         self._pending: list[tuple[Any, ...]] = []
-        if not path.exists():
-            write_whole(path, [_header(np.dtype(columns), 0)])
+        if not (path := self._path).exists():
+            run.write(path, [_header(np.dtype(columns), 0)])
         with path.open("rb") as file:
             self._dtype, self._rows = _read_header(file, path)
             self._start = file.tell()
@@ -61,8 +61,13 @@ class Table:
         self._append(np.array(self._pending, self._dtype).tobytes())
         self._pending = []
 
+    @property
+    def _path(self) -> Path:
+        return table_path(self._run, self._name)
+
     def _append(self, data: bytes) -> None:
         rows = self._rows + len(data) // self._dtype.itemsize
+        self._run.require_lease()
         with explain_failed_write(self._path, len(data)), self._path.open("r+b") as file:
             file.seek(self._start + self._rows * self._dtype.itemsize)
             file.write(data)
@@ -75,7 +80,7 @@ class Table:
         """Replace the file, atomically, with one that holds the same rows as `dtype`."""
         rows = np.fromfile(self._path, self._dtype, self._rows, offset=self._start)
         header = _header(dtype, self._rows)
-        write_whole(self._path, [header, rows.astype(dtype).tobytes()])
+        self._run.write(self._path, [header, rows.astype(dtype).tobytes()])
         self._dtype, self._start = dtype, len(header)
 
 
@@ -88,14 +93,14 @@ def table_path(run: RunDirectory, name: str) -> Path:
     return run.logs / f"{name}.npy"
 
 
-def read_table(run: RunDirectory, name: str) -> Array:
-    """Return every whole row of a table as a structured array. The run may be live."""
+def read_table(run: RunDirectory, name: str, most: int | None = None) -> Array:
+    """Return a table's whole rows, or the first `most`, as a structured array. It may be live."""
     path = table_path(run, name)
     if not path.exists() or not path.stat().st_size:
         return np.zeros(0, COLUMNS[name])
     with path.open("rb") as file:
         dtype, rows = _read_header(file, path)
-        return np.fromfile(file, dtype, rows)
+        return np.fromfile(file, dtype, rows if most is None else min(rows, most))
 
 
 def settle_logs(run: RunDirectory) -> dict[str, int]:
@@ -113,26 +118,28 @@ def settle_logs(run: RunDirectory) -> dict[str, int]:
             sizes[name] = _file_size(_unwidened(dtype, path.stem), rows)
         else:
             sizes[name] = path.stat().st_size
+            sync(path.parent)
     return sizes
 
 
 def rewind_logs(run: RunDirectory, sizes: Mapping[str, int]) -> None:
     """Cut the log files back to a checkpoint's `sizes`, so that no curve doubles back."""
     for name, path in _log_files(run).items():
+        run.require_lease()
         if not sizes.get(name) or not path.stat().st_size:
             path.unlink()
         elif path.suffix == ".npy":
-            _rewind_table(path, sizes[name])
+            _rewind_table(run, path, sizes[name])
         else:
             os.truncate(path, min(sizes[name], path.stat().st_size))
 
 
-def _rewind_table(path: Path, size: int) -> None:
+def _rewind_table(run: RunDirectory, path: Path, size: int) -> None:
     dtype, rows = _dtype_and_rows(path)
     unwidened = _unwidened(dtype, path.stem)
     kept_rows = (size - _file_size(unwidened, 0)) // unwidened.itemsize
     os.truncate(path, _file_size(dtype, min(max(kept_rows, 0), rows)))
-    Table(path, COLUMNS[path.stem])  # Opening it corrects the header's count of rows.
+    Table(run, path.stem, COLUMNS[path.stem])  # Opening it corrects the header's count of rows.
 
 
 def _log_files(run: RunDirectory) -> dict[str, Path]:

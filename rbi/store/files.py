@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,6 +22,7 @@ def write_whole(
     durable: bool = True,
     temporary: Path | None = None,
     remedy: str = _DISK_REMEDY,
+    check: Callable[[], None] = lambda: None,
 ) -> None:
     """Write a file atomically: write a temporary file, then rename it to `path`.
 
@@ -31,7 +32,9 @@ def write_whole(
         durable: Whether to sync it to disk, so that it also survives a power cut.
         temporary: The temporary file. By default it is a hidden file beside `path`.
         remedy: The advice to give if the disk is full.
+        check: Raises if this process may no longer write. It is called first, and before renaming.
     """
+    check()
     temporary = temporary or path.with_name(f".{path.name}.part")
     parts = list(parts)
     try:
@@ -42,12 +45,23 @@ def write_whole(
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
+            check()
             temporary.replace(path)
     except BaseException:
-        with suppress(OSError):
+        with suppress(OSError, RbiError):
+            check()  # Or the temporary file may be that of the next writer.
             temporary.unlink()
         raise
     if durable:
+        sync(path.parent)
+
+
+def make_folder(path: Path, parents: bool = False) -> None:
+    """Create a folder unless it exists, so that it also survives a power cut."""
+    if not path.is_dir():
+        if parents:
+            make_folder(path.parent, parents)
+        path.mkdir(exist_ok=True)
         sync(path.parent)
 
 

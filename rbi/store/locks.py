@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -24,11 +25,13 @@ class Lock:
         """
         descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT, 0o666)
         deadline = time.monotonic() + patience
-        while not _try_flock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() >= deadline:
-                os.close(descriptor)
-                return None
-            time.sleep(_RETRY_SECONDS)
+        with ExitStack() as unless_locked:
+            unless_locked.callback(os.close, descriptor)
+            while not _try_flock(descriptor, fcntl.LOCK_EX):
+                if time.monotonic() >= deadline:
+                    return None
+                time.sleep(_RETRY_SECONDS)
+            unless_locked.pop_all()
         return cls(descriptor)
 
     def record_holder(self) -> int:

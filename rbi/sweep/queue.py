@@ -20,7 +20,7 @@ from rbi.runs.directory import RunDirectory
 from rbi.runtime.system.process import ParentDeathPipe, python_command, python_environment
 from rbi.runtime.system.resources import usable_cores
 from rbi.runtime.system.signals import StopRequest
-from rbi.store.locks import Lock
+from rbi.store.lease import Lease, outwait
 from rbi.sweep.edits import EditWarnings
 from rbi.sweep.study import Job, runs_by_job
 
@@ -170,9 +170,10 @@ def _start(
     A lock for each job keeps a second sweep from creating the same run before this one is listed.
     """
     with catalogue.writing():
-        lock = Lock.acquire(catalogue.results / f".sweep-{zlib.crc32(str(job).encode()):08x}.lock")
-    runs = runs_by_job(catalogue)
-    run = runs.get(job.key)
+        lock = Lease.acquire(catalogue.results / f".sweep-{zlib.crc32(str(job).encode()):08x}.lock")
+        runs = runs_by_job(catalogue)
+        if (run := runs.get(job.key)) and lock:
+            outwait(run.lock_file)  # A learner that died on another node seems alive for a while.
     state = state_of(job, run) if lock else "running"
     if lock is None or state in ("running", "finished"):
         _log.info("Skipped %s, which is %s.", job, state)

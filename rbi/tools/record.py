@@ -1,5 +1,6 @@
 """`rbi record`: trained agents play episodes, exploring as actors do, into a data set."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,8 @@ from rbi.envs.eval_envs import EvalEnvs, make_eval_envs
 from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
 from rbi.interfaces import Array, Arrays, Policy, Spaces
-from rbi.runs.data_sets import DataSetWriter, Setting
+from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
+from rbi.runs.data_sets import Setting
 from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
@@ -41,6 +43,7 @@ def record(
     """Record `episodes` episodes, split evenly among `sources`, and return the closed writer.
 
     The sources take turns, so the data set is still a mix if `is_stopped` ends the recording early.
+    The same call then goes on with it, as it does after a kill.
     """
     if episodes < len(sources):
         raise RbiError(f"{len(sources)} sets of weights need --episodes {len(sources)} or more.")
@@ -58,37 +61,49 @@ def record(
             for config, source in zip(configs, sources, strict=True)
         ]
         names = [f"{one.source.name} at {one.weights.values['steps']:,} steps" for one in sources]
-        with DataSetWriter(out, setting, names) as writer:
-            done, timer = 0, Every(_FLUSH_SECONDS)
-            for source, ranks in _schedule(episodes, len(sources), count, rng):
-                start = envs.reset(env_seeds(rng, count))
-                recorded_episodes = _record_round(
-                    envs, configs[source], policies[source], start, ranks, done, is_stopped
-                )
-                for recorded in recorded_episodes:
-                    writer.add(source, recorded)
-                if is_stopped():
-                    break
-                done += len(ranks)
-                if timer.due():
-                    writer.flush()
-                    _log.info("Recorded %s of %s episodes.", f"{done:,}", f"{episodes:,}")
+        asked = str([names, episodes, seed, [config.values() for config in configs]])
+        request = hashlib.sha256(asked.encode(errors="replace")).hexdigest()[:16]
+        with writing_data_set(out, setting, names, request) as writer:
+            if done := len(writer.contents.episodes):
+                _log.info("Going on after %s of %s episodes.", f"{done:,}", f"{episodes:,}")
+            timer = Every(_FLUSH_SECONDS)
+            try:
+                for source, ranks in _schedule(episodes, len(sources), count, done, rng):
+                    start = envs.reset(env_seeds(rng, count))
+                    for recorded in _record_round(
+                        envs, configs[source], policies[source], start, ranks, done, is_stopped
+                    ):
+                        writer.add(source, recorded)
+                        done += 1
+                    if is_stopped():
+                        break
+                    if timer.due():
+                        writer.flush()
+                        _log.info("Recorded %s of %s episodes.", f"{done:,}", f"{episodes:,}")
+            finally:  # An environment's error must not cost the episodes so far.
+                writer.flush(is_finished=done == episodes)
     return writer
 
 
 def _schedule(
-    episodes: int, sources: int, num_envs: int, rng: np.random.Generator
+    episodes: int, sources: int, num_envs: int, done: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, Array]]:
     """Yield the rounds of a recording: the index of the source, and its exploration ranks [E].
 
-    Each source's episodes have ranks that are evenly spread over (0, 1), in random order.
+    Each source's episodes have ranks that are evenly spread over (0, 1), in random order. The
+    first `done` episodes are left out.
     """
     shares = [len(range(source, episodes, sources)) for source in range(sources)]
     ranks = [(rng.permutation(share) + 0.5) / share for share in shares]
+    if done:  # Or the episodes that follow would get the seeds of the first ones again.
+        fresh = generator(int(rng.integers(2**62)), "recording", done)
+        rng.bit_generator.state = fresh.bit_generator.state
     for start in range(0, shares[0], num_envs):
         for source, source_ranks in enumerate(ranks):
-            if len(part := source_ranks[start : start + num_envs]):
-                yield source, part
+            part = source_ranks[start : start + num_envs]
+            if len(part) > done:
+                yield source, part[done:]
+            done = max(done - len(part), 0)
 
 
 def _record_round(

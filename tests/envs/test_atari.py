@@ -6,7 +6,11 @@ import pytest
 
 from rbi.envs.games import make_envs
 from rbi.envs.settings import EnvSettings
+from rbi.experience.chunk import Chunk
+from rbi.interfaces import BatchSpec, PolicyOutput
+from rbi.runtime.actor.actor import Actor
 from tests.support.building import ATARI_FRAMES
+from tests.support.experience import RandomPolicy
 
 
 def start(game, **settings):
@@ -67,6 +71,24 @@ def test_a_lost_life_does_not_end_the_game():
             lost += time_step.life_lost[0]
         assert not envs.step(np.array([1])).life_lost[0]
     assert lost == 4  # The fifth ends the game.
+
+
+def test_a_game_that_ends_on_the_step_after_a_lost_life_is_one_episode():
+    fire = np.array([1])
+    with start("breakout") as envs:
+        lost_at = next(step for step in range(1, 999) if envs.step(fire).life_lost[0])
+    rng, window = np.random.default_rng(0), BatchSpec(batch=1, n_step=1)
+    policy = RandomPolicy(rng)
+    policy.act = lambda _, state: PolicyOutput(fire.astype(np.int32), state)
+    with start("breakout", max_frames=4 * (lost_at + 1)) as envs:
+        first = envs.reset(np.array([0], np.int32))
+        actor = Actor(policy, window, 4, envs.spaces.actions, [0], np.ones(1), first)
+        for _ in range(lost_at + 3):
+            actor.observe(envs.step(actor.act()))
+    chunk = Chunk(actor.flush())
+    assert [episode.length for episode in chunk.episodes] == [lost_at + 1]
+    assert np.flatnonzero(chunk["life_lost"]).tolist() == [lost_at]
+    assert np.flatnonzero(chunk["first"]).tolist() == [0, lost_at + 2]
 
 
 def test_an_action_out_of_range_is_refused():

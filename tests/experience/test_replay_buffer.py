@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.stats import chisquare
 
 from rbi.errors import RbiError
+from rbi.experience.chunk import Chunk, Origin, Segment, encode_chunk
 from rbi.experience.replay_buffer import ReplayBuffer
 from rbi.experience.sum_tree import SumTree
 from rbi.interfaces import BatchSpec, ReplayPlan
@@ -17,7 +20,7 @@ def filled(seed, n=3, stack=4, images=False, capacity=10_000, chunks=12, batch=1
     return envs, policy, replay, play(envs, policy, window, stack, rng.integers(1, 12, chunks))
 
 
-@pytest.mark.parametrize("images", [False, True])
+@pytest.mark.parametrize("images", [False, True, "long vector"])
 @pytest.mark.parametrize("n, stack", [(1, 1), (3, 4), (7, 2)])
 @pytest.mark.parametrize("capacity", [10_000, 97])
 def test_targets_and_stacks_match_a_naive_twin(images, n, stack, capacity):
@@ -50,6 +53,37 @@ def test_every_step_but_the_newest_can_be_sampled():
     acted = {label for label, (episode, t) in envs.places.items() if t < len(episode.rewards)}
     assert sampled <= acted
     assert len(acted - sampled) <= 3 * 3  # Each stream's last n windows are not complete.
+
+
+def test_priority_on_the_newest_incomplete_windows_does_not_hold_up_a_batch():
+    envs, _, replay, chunks = filled(1, priority_exponent=1.0)
+    for chunk in chunks:
+        replay.add(chunk)
+    complete = np.unique(replay.sample().keys)
+    replay.update_priorities(complete, np.full(len(complete), 1e-20))
+    newest = np.setdiff1d(replay.ring.row_numbers(np.arange(replay.ring.rows)), complete)
+    replay.update_priorities(newest, np.full(len(newest), 1e20))
+    batch, keys = replay.sample()
+    assert set(keys) == set(complete)
+    check_against_twin(envs, batch, 3, 4)
+
+
+def test_a_long_vector_is_held_once_and_only_when_it_is_stored():
+    tracemalloc.start()
+    try:
+        rng, window = np.random.default_rng(0), BatchSpec(batch=4, n_step=3)
+        replay = ReplayBuffer(window, ReplayPlan(capacity=100_000), 1, rng)
+        for start in range(0, 100, 10):
+            rows = {
+                "observation": rng.random((10, 100_000), np.float32),
+                "first": np.zeros(10, bool),
+            }
+            replay.add(Chunk(encode_chunk([Segment(0, start, 10)], rows, Origin())))
+        del rows
+        assert tracemalloc.get_traced_memory()[0] < 1.15 * 100 * 400_000
+    finally:
+        tracemalloc.stop()
+    assert replay.sample().batch["observation"].shape == (2, 4, 100_000, 1)
 
 
 def test_a_lost_chunk_counts_as_a_truncation():

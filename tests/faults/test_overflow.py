@@ -15,7 +15,7 @@ from tests.support.commands import ENVS, FAULTY, ONE_WORKER, SMALL, runs, train
 def assert_all_that_is_stored_is_finite(run):
     stored = [read_packed(path).arrays for path in run.path.glob("*/*.safetensors")]
     packs = Checkpoints(run).newest_manifest().replay
-    stored += [chunk for _, chunk in ReplayFiles(run.replay, 0).load(packs, range(1000))]
+    stored += [chunk for _, chunk in ReplayFiles(run, 0).load(packs, range(1000))]
     assert len(stored) >= 2
     assert all(np.isfinite(values).all() for arrays in stored for values in arrays.values())
 

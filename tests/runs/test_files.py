@@ -33,7 +33,7 @@ def run(tmp_path):
 
 
 def append(run, steps, name="loss"):
-    table = Table(table_path(run, "metrics"), COLUMNS["metrics"])
+    table = Table(run, "metrics", COLUMNS["metrics"])
     for step in steps:
         table.add((step, 0, 0.0, name, 0.5))
     table.flush()
@@ -60,7 +60,7 @@ def test_a_long_name_is_kept_whole(length, run):
 
 
 def test_a_long_evaluation_mode_is_kept_whole_beside_info_columns(run):
-    table = Table(table_path(run, "evaluations"), columns_of("evaluations", ["success"]))
+    table = Table(run, "evaluations", columns_of("evaluations", ["success"]))
     for mode in ("short", "m" * 25, "m" * 99):
         table.add((0, 0, 0.0, mode, 0, 1.0, 1, False, 0.0, 0.0, 0.25))
         table.flush()

@@ -100,6 +100,11 @@ def advance():
         wait_until(lambda: saved_steps() > enough)  # noqa: B023
 
 
+def files_of(folder):
+    """Return the contents of every file within a folder, by path."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def is_gone(process):
     with suppress(psutil.NoSuchProcess):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
@@ -139,6 +144,11 @@ class Shell:
     def rbi(self, command, under=()):
         """Start an rbi command. `under` is a prefix, such as ["nohup"], that runs it."""
         return self._start([*under, sys.executable, CHECKOUT / "main.py", *shlex.split(command)])
+
+    def on_node(self, host, command, locks="local", clock=0):
+        """Start an rbi command as if on a node that shares only the base directory."""
+        node = [host, f"--locks={locks}", f"--clock={clock}", "--"]
+        return self.python(CHECKOUT / "scripts/other_node.py", *node, *shlex.split(command))
 
     def python(self, *arguments, under=()):
         return self._start([*under, sys.executable, *arguments])

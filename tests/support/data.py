@@ -4,7 +4,8 @@ import numpy as np
 
 from rbi.envs.games import probe_spaces
 from rbi.experience.episodes import EpisodeWriter
-from rbi.runs.data_sets import DataSetWriter, Setting
+from rbi.runs.data_set_writer import writing_data_set
+from rbi.runs.data_sets import Setting
 from tests.support.building import config_of
 from tests.support.commands import ENVS
 
@@ -26,8 +27,9 @@ def doors_data(path, episodes, endless=False):
     """Write a data set for `Doors`, and return its path. Each episode is a list of actions."""
     config = config_of("offline", {"env.kwargs.endless": endless}, DOORS)
     setting = Setting.of(DOORS, config.values(), probe_spaces(DOORS, config.run.env))
-    with DataSetWriter(path, setting, ["script"]) as writer:
+    with writing_data_set(path, setting, ["script"]) as writer:
         for number, doors in enumerate(episodes):
             observations = np.ones((len(doors) + 1, 1), np.float32)
             writer.add(0, recorded(number, observations, doors, doors, not endless))
+        writer.flush()
     return path

@@ -29,6 +29,13 @@ class Endless(Countdown):
     length = None
 
 
+class Wide(Countdown):
+    observation_space = spaces.Box(0, 1000, (100_000,))
+
+    def observation(self):
+        return np.full(100_000, self.steps, np.float32)
+
+
 class ShortOrLong(Countdown):
     def reset(self, seed=None, options=None):
         result = super().reset(seed=seed)

@@ -60,7 +60,7 @@ class ScriptedEnvs:
 
     def labels_of(self, stacks):
         """[..., *shape, stack] to [..., stack]."""
-        if not self.images:
+        if self.images in (False, "long vector"):
             return stacks[..., 0, :].astype(int)
         return stacks[..., 0, 0, :].astype(int) * 256 + stacks[..., 0, 1, :]
 
@@ -76,6 +76,8 @@ class ScriptedEnvs:
     def _draw(self, labels):
         if not self.images:
             return {"observation": np.array(labels, np.float32)[:, None]}
+        if self.images == "long vector":
+            return {"observation": np.repeat(np.array(labels, np.float32)[:, None], 100, axis=1)}
         frames = np.zeros((len(labels), 16, 16), np.uint8)
         frames[:, 0, 0], frames[:, 0, 1] = np.divmod(labels, 256)
         return {"observation": frames}

@@ -111,16 +111,50 @@ class Bulky(Countdown):
         return self.np_random.random(1000, np.float32)
 
 
+class Detached(Countdown):
+    """Starts a simulator in a session of its own, and leaves a file that is named after it."""
+
+    def __init__(self):
+        is_worker = "workers" in sys.argv[0]
+        if not Path("no-simulator").exists() and (
+            is_worker or not Path("only-in-workers").exists()
+        ):
+            simulator = subprocess.Popen(["sleep", "120"], start_new_session=True)
+            Path(f"simulator.{simulator.pid}").touch()
+
+
+class Leaks(Countdown):
+    leaked = []  # noqa: RUF012
+
+    def step(self, action):
+        if len(self.leaked) < 8000:
+            self.leaked.append(np.ones(2**17, np.uint8))
+            time.sleep(0.0003)
+        return super().step(action)
+
+
+def leaking_in_small_memory():
+    """Leak up to a gigabyte on a machine that seems to have little memory free."""
+    from rbi.runtime.learner import memory_guard
+    from rbi.runtime.system.resources import Memory
+    from rbi.runtime.workers import leaks
+
+    leaks.tightest_memory = memory_guard.tightest_memory = lambda: Memory(2**33, 2**28, "it")
+    memory_guard._LEAK_BYTES = 2**28
+    return Leaks()
+
+
 def slow_disk():
     """Make each chunk a replay file of its own, which takes half a second to write."""
     from rbi.runs import replay_files
+    from rbi.runs.directory import RunDirectory
 
-    def write_slowly(*arguments, write=replay_files.write_whole):
-        time.sleep(0.5)
+    def write_slowly(*arguments, write=RunDirectory.write):
+        time.sleep(0.5 * (arguments[1].suffix == ".chunks"))
         write(*arguments)
 
     if replay_files._PACK_BYTES > 1:
-        replay_files._PACK_BYTES, replay_files.write_whole = 1, write_slowly
+        replay_files._PACK_BYTES, RunDirectory.write = 1, write_slowly
     return Countdown()
 
 

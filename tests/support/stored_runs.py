@@ -3,7 +3,7 @@
 from rbi.envs.suites.names import RANDOM_AND_HUMAN
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.record import Identity, Launch, Record
-from rbi.runs.tables import COLUMNS, Table, table_path
+from rbi.runs.tables import COLUMNS, Table
 from rbi.runs.user_code.record import UserCode
 
 
@@ -40,7 +40,7 @@ def add_run(
             "state": state,
         }
         run.create(Record(identity=identity, launches=launches, **fields), "", {})
-    table = Table(table_path(run, "evaluations"), COLUMNS["evaluations"])
+    table = Table(run, "evaluations", COLUMNS["evaluations"])
     for step, score in enumerate(scores, start=1):
         for mode, shift in (("first", -1), ("first", 1), ("second", 100)):
             table.add((every * step, step, 60.0 * step, mode, 0, score + shift, 10, False, 0, 0))

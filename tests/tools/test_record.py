@@ -1,5 +1,6 @@
 """`rbi record`: what its data sets hold, and what it refuses."""
 
+import hashlib
 import signal
 
 import gymnasium as gym
@@ -68,13 +69,52 @@ def test_runs_of_different_environments_are_not_mixed(tmp_path, capsys):
 
 def test_a_signal_keeps_the_finished_rounds(shell, tmp_path):
     assert train(steps=50) == 0
-    program = "import rbi.runs.data_sets as d, rbi.cli.main as m; d._FILE_BYTES = 1; m.main()"
+    program = "import rbi.runs.data_set_writer as d, rbi.cli.main as m; d._FILE_BYTES=1; m.main()"
     command = shell.python("-c", program, "record", "demo", "--episodes=1000000", "--out=data")
     wait_until((tmp_path / "data/000001.chunks").exists)
     command.send_signal(signal.SIGINT)
     assert command.finish() == 3
     count = len(list(read_episodes(tmp_path / "data")))
     assert (count > 0, count % 16) == (True, 0)
+
+
+@pytest.mark.parametrize("written", [".unfinished-writer.lease", "000020.chunks"])
+def test_the_same_command_goes_on_after_a_kill(written, shell, tmp_path, capsys):
+    assert train(steps=50) == 0
+    command = f"record demo demo --episodes=1500 --out={tmp_path}/data"
+    size = 1 if written.endswith(".chunks") else 2**30
+    program = f"import rbi.runs.data_set_writer as d, rbi.cli.main as m; d._FILE_BYTES={size}"
+    first = shell.python("-c", f"{program}; m.main()", *command.split())
+    wait_until((tmp_path / "data" / written).exists)
+    first.suspend()
+    assert rbi(command) == 2
+    assert "Another command is writing" in capsys.readouterr().err
+    first.kill()
+    first.wait()
+    kept = list(read_episodes(tmp_path / "data")) if size == 1 else []
+    if kept:
+        assert rbi(f"{command} --seed 1") == 2
+    assert rbi(command) == 0
+    data, episodes = DataSet(tmp_path / "data"), list(read_episodes(tmp_path / "data"))
+    assert np.bincount([entry.source for entry in data.contents.episodes]).tolist() == [750, 750]
+    np.testing.assert_equal(episodes[: len(kept)], kept)
+    assert len({rows["observation"][0].tobytes() for rows in episodes}) == 1500
+    assert len({chunks[0].source for chunks in data.episodes()}) == 1500
+    files = {entry.file for entry in data.contents.episodes}
+    assert {path.name for path in data.path.iterdir()} == {"dataset.json", *files}
+    stored = b"".join((data.path / name).read_bytes() for name in sorted(files))
+    assert data.contents.id == hashlib.sha256(stored).hexdigest()[:16]
+
+
+def test_only_what_a_killed_writer_left_is_replaced(tmp_path):
+    assert train(steps=50) == 0
+    command = f"record demo --episodes 2 --out {tmp_path}/data"
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/000000.chunks").write_text("mine")
+    assert rbi(command) == 2
+    assert [path.read_text() for path in (tmp_path / "data").iterdir()] == ["mine"]
+    (tmp_path / "data/dataset.json").touch()  # As release 0.3.0 left it.
+    assert rbi(command) == 0
 
 
 @pytest.mark.slow

@@ -105,3 +105,6 @@ def test_wandb_gets_the_metrics_offline(shell, monkeypatch, tmp_path):
     assert run.finish() == 0
     (log,) = runs()[0].path.glob("wandb/offline-run-*/*.wandb")
     assert all(name in log.read_bytes() for name in (b"loss/q", b"evaluation/greedy_mean"))
+    assert shell.rbi("resume demo --serial --steps 400").finish() == 0
+    # Each file is named for its W&B id, and syncing one id twice may keep only the last launch.
+    assert len({log.name for log in runs()[0].path.glob("wandb/offline-run-*/*.wandb")}) == 2

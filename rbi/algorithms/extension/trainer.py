@@ -49,5 +49,6 @@ class ExtendedTrainer:
         return {**self.trainer.state_dict(), **with_prefixes(**{OWN: self._hooks.own.state_dict()})}
 
     def load_state_dict(self, state: Tensors) -> None:
-        self.trainer.load_state_dict(state)
+        # First, since it names a module whose shape has changed, and the optimiser would not.
         self._hooks.own.load_state_dict(strip_prefix(state, OWN))
+        self.trainer.load_state_dict(state)

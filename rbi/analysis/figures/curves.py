@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from rbi.analysis.comparing import Comparison
 from rbi.analysis.figures.canvas import XAxis, add_panel, draw_band, method_styles, new_figure
 from rbi.analysis.published import explain_marks
+from rbi.analysis.statistics import bin_starts, means_from
 from rbi.interfaces import Array
 
-_MAX_POINTS = 200
+MAX_POINTS = 200
 
 
 def draw_curves(scores: pd.DataFrame, how: Comparison, x: XAxis) -> Figure:
@@ -26,8 +27,10 @@ def draw_curves(scores: pd.DataFrame, how: Comparison, x: XAxis) -> Figure:
         axes = add_panel(figure, n_rows, n_columns, index)
         own = rows[rows["source"].isna()]
         for method, seeds in own.groupby("method"):
-            runs = seeds.groupby("run")
-            curves = [_binned_curve(run[x.column] / x.unit, run["score"]) for _, run in runs]
+            points = np.stack([seeds[x.column] / x.unit, seeds["score"]])
+            curves = [
+                _binned_curve(points[:, run]) for run in seeds.groupby("run").indices.values()
+            ]
             draw_band(axes, *median_and_quartiles(curves), styles[method])
         for row in rows[rows["source"].notna()].itertuples():
             end = own[own["step"] == row.step][x.column].median() / x.unit
@@ -56,7 +59,7 @@ def median_and_quartiles(curves: Sequence[tuple[Array, Array]]) -> tuple[Array, 
     The grid keeps only the points that most of the curves cover.
     """
     grid = np.unique(np.concatenate([x for x, _ in curves]))
-    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _MAX_POINTS).round().astype(int))]
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int))]
     values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
     # Where most runs have no data, the few that do would misrepresent the method.
     covered = np.isfinite(values).sum(axis=0)
@@ -64,7 +67,7 @@ def median_and_quartiles(curves: Sequence[tuple[Array, Array]]) -> tuple[Array, 
     return grid[keep], np.nanpercentile(values[:, keep], [25, 50, 75], axis=0)
 
 
-def _binned_curve(x: pd.Series, score: pd.Series) -> tuple[Array, Array]:
-    """Return a curve of at most `_MAX_POINTS` points, by averaging consecutive ones."""
-    bins = np.arange(len(x)) // math.ceil(len(x) / _MAX_POINTS)
-    return x.groupby(bins).mean().to_numpy(), score.groupby(bins).mean().to_numpy()
+def _binned_curve(points: Array) -> tuple[Array, Array]:
+    """Return the x and y of at most `MAX_POINTS` points, by averaging consecutive ones [2, N]."""
+    x, y = means_from(points.T, bin_starts(points.shape[1], MAX_POINTS)).T
+    return x, y

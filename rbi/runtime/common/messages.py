@@ -107,6 +107,18 @@ class Result(Message):
         return [episode.score for episode in self.episodes]
 
 
+class JobProgress(Message):
+    """An evaluator's report of how far it has come with a job."""
+
+    kind: Literal["progress"] = "progress"
+    job: Job
+    seconds: float
+    episodes: int
+    """The episodes that have ended."""
+    steps: int
+    """The length so far of the episodes that are being played."""
+
+
 class Failure(Message):
     """A launcher's report that it has stopped restarting workers that keep failing."""
 
@@ -123,5 +135,5 @@ class ClientStats(Message):
     """Pairs of a client's slot number and an episode."""
 
 
-Report: TypeAlias = Result | Failure | ClientStats
+Report: TypeAlias = Result | JobProgress | Failure | ClientStats
 REPORT: TypeAdapter[Report] = TypeAdapter(Report)

@@ -29,6 +29,8 @@ class Evaluator:
         self, config: Config, weights: Packed, mode: str, seed_key: int, num_envs: int = 16
     ) -> None:
         self.episodes: list[EpisodeResult] = []
+        self.ended = self.steps = 0
+        """The episodes that have ended, and the length so far of those that are being played."""
         self._config, self._weights, self._mode = config, weights, mode
         self._rng = generator(config.seed, "evaluation", seed_key)
         self._global_random = GlobalRandomState(self._rng.spawn(1)[0])
@@ -79,6 +81,7 @@ class Evaluator:
                     float(_returns(policy, steps).mean()),
                     time_step.info.get(env, {}),
                 )
+            self.ended, self.steps = len(self.episodes) + len(results), len(history)
             yield True
         self.episodes += [results[env] for env in range(episodes)]
 

@@ -1,10 +1,12 @@
 """The evaluator worker, which claims jobs from the store and reports their scores."""
 
+import time
 from typing import TYPE_CHECKING
 
 from rbi.runs.directory import RunDirectory
 from rbi.runs.packing import read_packed
-from rbi.runtime.common.messages import Job, Result, Session
+from rbi.runtime.common.messages import Job, JobProgress, Result, Session
+from rbi.runtime.system.timers import Every
 from rbi.store.store import Slot, Store
 
 if TYPE_CHECKING:
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
 
 _RETRY_SEED_OFFSET = 2**50
 """Added to a job's seed key for each retry. It is far above any step count."""
+_PROGRESS_SECONDS = 2.0
 
 
 class EvaluatorWorker:
@@ -21,6 +24,7 @@ class EvaluatorWorker:
         self._store, self._session, self._run = store, session, run
         self._current: tuple[str, Job, Evaluator] | None = None
         self._claim: Slot | None = None
+        self._started, self._progress_timer = 0.0, Every(_PROGRESS_SECONDS)
         self.has_delivered = False
 
     @property
@@ -46,6 +50,10 @@ class EvaluatorWorker:
             self._store.discard("jobs", name)
             self.has_delivered = True
             self.close()
+        elif self._progress_timer.due():
+            seconds, ended = time.monotonic() - self._started, evaluator.ended
+            progress = JobProgress(job=job, seconds=seconds, episodes=ended, steps=evaluator.steps)
+            self._store.send("reports", progress.encode())
         return True
 
     def close(self) -> None:
@@ -76,6 +84,8 @@ class EvaluatorWorker:
             retries = self._claim.restarts if self._claim else 0
             seed_key = job.step + _RETRY_SEED_OFFSET * retries
             self._current = (name, job, Evaluator(config, weights, job.mode, seed_key))
+            self._started = time.monotonic()
+            self._progress_timer.restart()
         else:
             self.close()
         return True

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from rbi.config.overrides import Override
 from rbi.errors import FailedError, RbiError
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.common.messages import ACTOR, EVALUATOR, Cluster, Failure, Role, Session
+from rbi.runtime.system.orphans import marking_children
 from rbi.runtime.system.restarts import no_actors
 from rbi.runtime.system.signals import StopRequest
 from rbi.runtime.workers.loop import find_session
@@ -93,7 +95,8 @@ def run_workers(
         run, session = live
         _require_workable(session, options)
         try:
-            with closing(_AttachedPool(run, options)) as pool:
+            root = Path(run.record().latest.store).parent
+            with marking_children(root), closing(_AttachedPool(run, options)) as pool:
                 return run_until_learner_exits(run, pool.poll, options.patience, stop)
         except FailedError as error:
             with suppress(RbiError):  # The ramdisk may be full.

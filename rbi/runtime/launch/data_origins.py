@@ -119,5 +119,5 @@ class _SavedReplay:
         if episodes:
             raise RbiError("A replay buffer is not stored by episode. Leave out data.episodes.")
         numbers = {number for entries in self._packs.values() for number, _ in entries}
-        chunks = ReplayFiles(self._run.replay, launch=0).load(self._packs, numbers)
+        chunks = ReplayFiles(self._run, launch=0).load(self._packs, numbers)
         return (Part(chunk.segments, chunk) for _, chunk in chunks)

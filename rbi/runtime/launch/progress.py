@@ -46,7 +46,9 @@ def _describe(status: Status) -> str:
         parts.append(f"score {as_score(status.training_score)}")
     if status.evaluation_score is not None:
         parts.append(f"eval {as_score(status.evaluation_score)}")
-    if status.phase != "training":
+    if status.phase == "evaluating" and status.evaluation:
+        parts.append(f"evaluating: {status.evaluation} (see eval.max_frames)")
+    elif status.phase != "training":
         parts.append(status.phase)
     elif status.seconds_left is not None:
         parts.append(f"{timedelta(seconds=round(min(status.seconds_left, 1e12)))} left")

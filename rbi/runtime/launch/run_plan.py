@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +15,7 @@ from rbi.config.render import to_toml
 from rbi.config.resolve import resumed_config
 from rbi.errors import RbiError, option
 from rbi.imports import short_reference
+from rbi.interfaces import Spaces
 from rbi.runs.catalogue import Catalogue
 from rbi.runs.checkpoints import Checkpoint, Checkpoints
 from rbi.runs.directory import RunDirectory
@@ -31,7 +32,7 @@ from rbi.runtime.launch.transfer.source import InitialWeights, TransferSource
 from rbi.runtime.system import devices
 from rbi.runtime.system.restarts import no_actors
 from rbi.runtime.workers.handover import needs_caller, pack
-from rbi.store.location import remove_dead_stores, store_path, stores_root, user_name
+from rbi.store.location import store_path, stores_root, user_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,8 @@ class PreparedRun(ResolvedConfig):
     """Weights to start from in place of the checkpoint's, for --init-from and --from-best."""
     handover: bytes
     """The pickled objects that the launch's own workers could not import."""
+    undo: Callable[[], None] = lambda: None
+    """Returns a resumed run's record and config to what they were before this launch."""
 
     @property
     def needs_caller(self) -> bool:
@@ -56,7 +59,6 @@ class PreparedRun(ResolvedConfig):
 
 def prepare_run(options: LaunchOptions) -> AbstractContextManager[PreparedRun]:
     """Create or reopen the run that `options` names, and keep it locked until the block ends."""
-    remove_dead_stores(stores_root(options.store_dir))
     if isinstance(options.run, RunDirectory):
         return _resume_run(options.run, None, options)
     selector = options.run
@@ -91,7 +93,7 @@ def _create_run(selector: RunSelector, options: LaunchOptions) -> Iterator[Prepa
             number, run = 0, selector.place
             if isinstance(run, Catalogue):
                 number, run = numbering_lock.enter_context(run.next_experiment(identity))
-            run_lock.enter_context(run.lock())
+            run_lock.enter_context(run.lock(create=True))
             if run.exists:
                 raise RbiError(f"Another command has just made a run in {run.path}. Resume it.")
             env = config.run.env
@@ -143,6 +145,8 @@ def _resume_run(
         if config.algorithm != record.algorithm_id:
             changes["algorithm"] = (record.algorithm_id, config.algorithm)
         resolved, handover = _resolve(config, options), _handover(config, options)
+        if Checkpoints(run).newest_manifest():
+            _require_same_spaces(run, record.latest.spaces, resolved.spaces)
         checkpoint = Checkpoints(run).recover()
         initial = InitialWeights(Checkpoints(run).weights("best")) if options.from_best else None
         if checkpoint is None and init_from:  # The run died before its first checkpoint.
@@ -150,7 +154,7 @@ def _resume_run(
         step = checkpoint.manifest.moment.step if checkpoint else 0
         code, copies = launch_code(config, options.workers == "serial", record, step)
         launch = _describe_launch(run, resolved, changes, code, options)
-        run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config), copies)
+        undo = run.add_launch(launch, config.game, _algorithm_file(config), to_toml(config), copies)
         record = run.record()
         yield PreparedRun(
             **vars(resolved),
@@ -159,6 +163,16 @@ def _resume_run(
             checkpoint=checkpoint,
             initial=initial,
             handover=handover,
+            undo=undo,
+        )
+
+
+def _require_same_spaces(run: RunDirectory, before: Spaces | None, now: Spaces) -> None:
+    if before and before.shapes != now.shapes:
+        raise RbiError(
+            f"{run.path} was trained with {before.shapes}, but its environment now has "
+            f"{now.shapes}. Undo that change, or start a new experiment, to which "
+            f"{option('init_from')} can give the weights that still fit. The run is unchanged."
         )
 
 
@@ -223,5 +237,6 @@ def _describe_launch(
         versions=package_versions(),
         git_commit=git_commit(),
         code=code,
+        spaces=resolved.spaces,
         signature=sign(resolved.config.game, resolved.config.values(), resolved.config.algorithm),
     )

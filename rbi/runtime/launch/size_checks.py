@@ -44,6 +44,7 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
         require_memory(
             capacity * _SLOT_BYTES, "The replay buffer's index", "Lower replay.capacity."
         )
+        _require_room_for_vectors(min(capacity, config.run.steps), spaces)
     if (
         chunk_bytes := actors.num_envs * actors.chunk_steps * observation_bytes
     ) > MAX_CHUNK_BYTES // 2:
@@ -63,6 +64,19 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
     )
     if actors.count != "auto":
         require_memory(actors.count * _PROCESS_BYTES, "The actors", "Lower actors.count.")
+
+
+def _require_room_for_vectors(steps: int, spaces: Spaces) -> None:
+    """Refuse a replay buffer that its vectors alone overfill. Bytes may compress, so they pass."""
+    sizes = {
+        name: math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+        for name, spec in spaces.observations.items()
+        if spec.dtype != "uint8"
+    }
+    if each := sum(sizes.values()):
+        what = f"A replay buffer of {steps:,} steps, with {in_bytes(each)} of {', '.join(sizes)}"
+        fitting = tightest_memory().free // (2 * each)
+        require_memory(steps * each, f"{what} each,", f"Set replay.capacity to {fitting} or less.")
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from rbi.config.resolve import last_value
-from rbi.errors import FailedError, RbiError, StoppedError
+from rbi.errors import FailedError, MisfitError, RbiError, StoppedError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters, EvalState
+from rbi.runs.record import State
 from rbi.runtime.common.global_random import GlobalRandomState
 from rbi.runtime.common.messages import ACTOR, EVALUATOR, Role, Session
 from rbi.runtime.common.quotas import Quotas
@@ -45,10 +46,12 @@ from rbi.runtime.learner.monitor import Monitor
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.runtime.system import devices
 from rbi.runtime.system.log_handlers import messages_to_file
+from rbi.runtime.system.orphans import end_orphans, marking_children
 from rbi.runtime.system.signals import StopRequest
 from rbi.runtime.system.watchdog import StopInterrupt, Watchdog
 from rbi.runtime.workers.serial import SerialPool, WorkerPool
 from rbi.runtime.workers.supervisor import Supervisor
+from rbi.store.location import remove_dead_stores, stores_root
 from rbi.store.store import Store
 
 _EVALUATION_BACKLOG = 4
@@ -69,36 +72,54 @@ def launch(options: LaunchOptions, stop: StopRequest, hooks: Hooks) -> RunDirect
         is_given = isinstance(seed, int) and seed >= 0
         stack.enter_context(GlobalRandomState(np.random.default_rng(seed if is_given else None)))
         watchdog = stack.enter_context(Watchdog(stop))
+        root = stores_root(options.store_dir)
         try:
             # A run survives a kill at any moment of its start, so it survives an interrupt too.
             with watchdog.guard():
+                remove_dead_stores(root)
+                end_orphans(root)
+                stack.enter_context(marking_children(root))
                 prepared = stack.enter_context(prepare_run(options))
         except StopInterrupt:
             raise StoppedError(f"Stopped by {stop.reason} before training began.") from None
-        stack.enter_context(messages_to_file(prepared.directory.text_log))
+        run = prepared.directory
+        stack.enter_context(messages_to_file(run.text_log, lambda: not run.was_taken))
         try:
             with ExitStack() as parts:
                 with watchdog.guard():
                     loop = _assemble(prepared, options, stop, hooks, watchdog, deadline, parts)
-                live = prepared.config, prepared.directory, loop.learner, loop.metrics_logger
+                live = prepared.config, run, loop.learner, loop.metrics_logger
                 hooks.on_start(LiveRun(*live, loop.now))
                 finished = loop.run()
             _record_end(prepared, options, loop, finished)
         except StopInterrupt:
-            prepared.directory.set_state("stopped")
+            run.set_state("stopped")
             _log.info("Stopped by %s before training began.", stop.reason)
             _log.info("%s", how_to_resume(prepared, options))
+        except MisfitError as error:
+            prepared.undo()
+            raise RbiError(
+                f"The checkpoint of {run.path} does not fit the code or the environment, which "
+                f"now has {prepared.spaces.shapes}. The run is unchanged.\n{error}"
+            ) from error
         except BaseException as error:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            _log.debug("The launch ended with an error.", exc_info=True)
-            with suppress(RbiError, OSError):
-                prepared.directory.set_state(
-                    "stopped" if interrupted else "failed", str(error) or None
-                )
-            if isinstance(error, RbiError):
-                raise FailedError(f"{error}\n{how_to_resume(prepared, options)}") from error
+            _record_failure(prepared, options, error)
             raise
-    return prepared.directory
+    return run
+
+
+def _record_failure(prepared: PreparedRun, options: LaunchOptions, error: BaseException) -> None:
+    """Record an error in the run, and raise a plainer one in its place if there is one."""
+    run = prepared.directory
+    _log.debug("The launch ended with an error.", exc_info=True)
+    was_moved = run.change(lambda: run.was_moved)  # It raises if the run is gone or taken over.
+    if was_moved and isinstance(error, FileNotFoundError):
+        error = RbiError(f"The run was moved to {run.path} as it started.")
+    state: State = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+    with suppress(RbiError, OSError):
+        run.set_state(state, str(error) or None)
+    if isinstance(error, RbiError):
+        raise FailedError(f"{error}\n{how_to_resume(prepared, options)}") from error
 
 
 def _assemble(
@@ -219,7 +240,7 @@ def _record_end(
     if finished:
         from rbi.runs.dataframes import write_dataframes  # Pandas is slow to import.
 
-        write_dataframes(prepared.directory)
+        prepared.directory.change(lambda: write_dataframes(prepared.directory))
         prepared.directory.set_state("finished")
         announce_finish(prepared, loop.learner, loop.evaluations.eval_state.last)
     else:

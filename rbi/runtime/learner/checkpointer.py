@@ -10,7 +10,6 @@ from rbi.runs.manifest import Counters, EvalState, Manifest
 from rbi.runs.replay_files import ReplayFiles
 from rbi.runs.tables import rewind_logs
 from rbi.runtime.learner.learner import Learner
-from rbi.store.files import write_whole
 
 
 class Checkpointer:
@@ -20,16 +19,14 @@ class Checkpointer:
         self._run, self._launch, self._learner = run, launch, learner
         self._with_replay = with_replay
         self._checkpoints = Checkpoints(run)
-        self._replay_files = ReplayFiles(run.replay, launch)
+        self._replay_files = ReplayFiles(run, launch)
 
     def restore(self, checkpoint: Checkpoint) -> Manifest:
         """Return the learner and the logs to a checkpoint."""
         manifest, state = checkpoint
         held = set(state.values["chunks"])
         self._learner.restore(state, self._replay_files.load(manifest.replay, held))
-        if (
-            not self._with_replay
-        ):  # On a disk that the replay buffer has filled, no save could free it.
+        if not self._with_replay:  # On a disk that it has filled, no save could free it.
             self._replay_files.remove_all()
         self._checkpoints.prune()
         rewind_logs(self._run, manifest.log_sizes)
@@ -40,7 +37,7 @@ class Checkpointer:
         learner = self._learner
         name = f"step-{learner.steps}-update-{learner.updates}-launch-{self._launch}.safetensors"
         if not (self._run.snapshots / name).exists():
-            write_whole(self._run.snapshots / name, [learner.weights()])
+            self._run.write(self._run.snapshots / name, [learner.weights()])
         return name
 
     def save(
@@ -68,7 +65,7 @@ class Checkpointer:
                 replay=packs,
                 log_sizes=log_sizes,
             )
-            manifest.write(path)
+            self._run.write(path, [manifest.encode()])
         except NoRoomError:
             self._checkpoints.discard_unfinished()
             raise

@@ -14,12 +14,14 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters, EvalSnapshot, EvalState
 from rbi.runs.packing import read_packed
 from rbi.runs.run import Evaluation
-from rbi.runtime.common.messages import Job, Result
+from rbi.runtime.common.messages import Job, JobProgress, Result
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.store.store import Store
 from rbi.text import as_score
 
 _HIGH_PERCENTILE = 90
+_LONG_SECONDS = 120.0
+"""The first evaluation that takes longer than this gets a warning."""
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +47,30 @@ class EvalScheduler:
         snapshots = settings.checkpoint.snapshots
         self._keep_every = max(settings.steps // snapshots, 1) if snapshots else math.inf
         self._results: dict[tuple[str, str], Result] = {}
+        self._settings, self._has_warned = settings.eval, False
+        self._progress: dict[str, JobProgress] = {}
+
+    @property
+    def progress(self) -> str | None:
+        """How far the oldest pending evaluation has come, in words, if it has taken a while."""
+        pending = self.eval_state.pending
+        if not (report := self._progress.get(pending[0].snapshot) if pending else None):
+            return None
+        return self._in_words(report)
+
+    def note(self, report: JobProgress) -> None:
+        """Take in an evaluator's progress, and warn once if an evaluation takes long."""
+        self.last_activity = time.monotonic()
+        pending = {evaluation.snapshot for evaluation in self.eval_state.pending}
+        latest = self._progress | {report.job.snapshot: report}
+        self._progress = {snapshot: one for snapshot, one in latest.items() if snapshot in pending}
+        if report.seconds > _LONG_SECONDS and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                f"The evaluation at {report.job.step:,} steps has taken {report.seconds:.0f} s so "
+                f"far, with {self._in_words(report)}. To shorten it, resume with a lower "
+                f"eval.max_frames (now {self._settings.max_frames:,}) or eval.episodes."
+            )
 
     def covers(self, moment: Counters) -> bool:
         """Return whether the weights of this step and update have been queued already."""
@@ -103,6 +129,10 @@ class EvalScheduler:
                 by_mode = {one.job.mode: one.scores for one in results}
                 self._on_evaluation(Evaluation(*evaluation.moment, evaluation.score, by_mode))
         return high_score
+
+    def _in_words(self, report: JobProgress) -> str:
+        ended = f"{report.episodes} of {self._settings.episodes} episodes done"
+        return f"{ended} and the next at step {report.steps:,}"
 
     def _missing_modes(self, evaluation: EvalSnapshot) -> list[str]:
         return [mode for mode in self._modes if (evaluation.snapshot, mode) not in self._results]

@@ -15,7 +15,7 @@ from rbi.algorithms.common.tensor_dict import strip_prefix, with_prefixes
 from rbi.aliases import schedule_metrics
 from rbi.config.config import Config
 from rbi.envs.goals import GoalFunctions
-from rbi.errors import RbiError
+from rbi.errors import MisfitError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import (
     AlgorithmBuilder,
@@ -175,7 +175,10 @@ class Learner:
     def restore(self, state: Packed, chunks: Iterable[tuple[int, Chunk]]) -> None:
         """Return to a `state`. `chunks` are those of its numbered chunks that could be read."""
         tensors, values = to_tensors(state.arrays), state.values
-        self.trainer.load_state_dict(strip_prefix(tensors, "trainer"))
+        try:
+            self.trainer.load_state_dict(strip_prefix(tensors, "trainer"))
+        except (RbiError, RuntimeError) as error:  # Torch raises the latter for other shapes.
+            raise MisfitError(str(error)) from error
         torch.set_rng_state(tensors["random.cpu"])
         if self._device.type == "cuda" and "random.cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random.cuda"], self._device)

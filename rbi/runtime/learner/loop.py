@@ -11,7 +11,7 @@ from rbi.errors import DamagedError, FailedError, RbiError
 from rbi.experience.chunk import Chunk
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters
-from rbi.runtime.common.messages import ACTOR, ClientStats, Result
+from rbi.runtime.common.messages import ACTOR, ClientStats, JobProgress, Result
 from rbi.runtime.common.quotas import Quotas
 from rbi.runtime.learner.autoscaler import ActorAutoscaler
 from rbi.runtime.learner.channel import LearnerChannel
@@ -20,7 +20,7 @@ from rbi.runtime.learner.eval_scheduler import EvalScheduler
 from rbi.runtime.learner.hooks import Hooks
 from rbi.runtime.learner.inline_evaluator import LearnerEvaluator
 from rbi.runtime.learner.learner import Learner
-from rbi.runtime.learner.memory_guard import ReplayMemoryGuard
+from rbi.runtime.learner.memory_guard import LearnerLeakGuard, ReplayMemoryGuard
 from rbi.runtime.learner.monitor import Monitor
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.runtime.system.signals import StopRequest
@@ -34,7 +34,7 @@ _UPDATE_SECONDS = 1.0
 _SAVE_SECONDS = 5.5
 """The replay buffer's new chunks are written until this long after a request to stop."""
 _TAKEOVER_SECONDS = 30.0
-"""Seconds without a result before a waiting learner takes over a claimed evaluation."""
+"""Seconds without an evaluator's report before a waiting learner takes over its evaluation."""
 _WARMUP_PUBLICATIONS = 20
 _log = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class LearnerLoop:
         self._clock_offset = self.metrics_logger.period_start.seconds - time.monotonic()
         self._save_timer = Every(60 * self.settings.checkpoint.minutes)
         self._upkeep_timer, self._flush_timer = Every(0.2), Every(5.0)
+        self._leak_guard = LearnerLeakGuard(self.learner.source.replay)
         self._published = self.learner.progress
         self._published_changes = 0  # Of the curriculum.
         self._is_ending = False
@@ -207,7 +208,7 @@ class LearnerLoop:
         now = self.now()
         self._next_evaluation = self._next_multiple(self.settings.eval.every)
         if not self.evaluations.covers(now):
-            self.evaluations.request(now, self.checkpointer.snapshot())
+            self.evaluations.request(now, self.run_directory.change(self.checkpointer.snapshot))
             self.metrics_logger.add_histograms(self.learner.trainer.weights(), now)
 
     def _help_evaluate(self) -> bool:
@@ -236,25 +237,34 @@ class LearnerLoop:
         def deadline() -> float:
             return self.stop.since + _SAVE_SECONDS if self.stop.reason else math.inf
 
-        log_sizes = self.metrics_logger.sync()
-        self.checkpointer.save(self.now(), self.evaluations.eval_state, log_sizes, deadline)
+        def write() -> None:
+            log_sizes = self.metrics_logger.sync()
+            self.checkpointer.save(self.now(), self.evaluations.eval_state, log_sizes, deadline)
+
+        self.run_directory.change(write)
         self.metrics_logger.commit()
         self._save_timer.restart()
 
     def _upkeep(self) -> None:
         """Look after the store, the workers, the status and the timers, a few times a second."""
+        run = self.run_directory
+        if run.change(run.take_stop_request):
+            self.stop.request("`rbi stop`")
+        if run.was_moved:  # The workers know the run by its old path.
+            self.stop.request("the move of its directory")
+            return
         if not self.store.is_intact:
             _log.warning("The store %s was wiped or altered. It is made again.", self.store.path)
             self._open_store()
         self.pool.poll()
+        self._leak_guard.check()
         self._read_reports()
-        self.monitor.report(self.now(), self.deadline, self.metrics_logger.recent_score)
+        score, evaluation = self.metrics_logger.recent_score, self.evaluations.progress
+        self.monitor.report(self.now(), self.deadline, score, evaluation)
         if self.autoscaler:
             self.autoscaler.update(self.monitor.seconds, self.learner.source.is_warm)
-        if self.run_directory.take_stop_request():
-            self.stop.request("`rbi stop`")
         if self._flush_timer.due():
-            self.metrics_logger.flush()
+            run.change(self.metrics_logger.flush)
         if self._save_timer.due():
             self._save()
 
@@ -265,6 +275,8 @@ class LearnerLoop:
             if isinstance(report, Result):
                 if (high_score := self.evaluations.receive(report)) is not None:
                     self.learner.high_score = high_score
+            elif isinstance(report, JobProgress):
+                self.evaluations.note(report)
             elif isinstance(report, ClientStats):
                 self.metrics_logger.add_client_stats(report, self.now())
                 for actor, episode in report.episodes:

@@ -59,13 +59,17 @@ class Monitor:
         """Count a chunk's steps towards its actor's speed."""
         self._speedometer.totals[f"{ACTOR} {chunk.origin.actor}"] += chunk.steps
 
-    def report(self, now: Counters, deadline: float, training_score: float | None) -> None:
+    def report(
+        self, now: Counters, deadline: float, training_score: float | None, evaluation: str | None
+    ) -> None:
         """Pass the status to the terminal, and once a second to the store."""
         fraction, last = self._learner.progress.fraction, self._eval_state.last
         self._speedometer.totals.update(steps=now.step, updates=now.updates, fraction=fraction)
         rates = self._speedometer.read()
         left = (1 - fraction) / rates["fraction"] if rates["fraction"] else math.inf
         left = max(min(left, deadline - time.monotonic()), 0)
+        if self._activity == "evaluation":  # Nothing tells when an episode will end.
+            left = math.inf
         status = Status(
             moment=now,
             fraction=fraction,
@@ -74,6 +78,7 @@ class Monitor:
             seconds_left=left if left < math.inf else None,
             training_score=training_score,
             evaluation_score=last.score if last else None,
+            evaluation=evaluation,
         )
         self._on_status(status)
         if self._publish_timer.due():
@@ -114,4 +119,5 @@ class Monitor:
             learner_waiting=min(sum(waits.values()), 1.0),
             bottleneck=longest if waits[longest] >= _BOTTLENECK_FRACTION else "learner",
             processes=processes,
+            evaluation=status.evaluation,
         )

@@ -13,7 +13,7 @@ from rbi.experience.chunk import Chunk, Episode
 from rbi.interfaces import ActionSpec, Array, Tensors
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters
-from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs, table_path
+from rbi.runs.tables import COLUMNS, Table, columns_of, settle_logs
 from rbi.runtime.common.messages import ClientStats, Result
 from rbi.runtime.metrics.tensorboard import TensorBoard
 from rbi.runtime.metrics.writers import MetricsWriter, WeightsAndBiases
@@ -43,9 +43,7 @@ class MetricsLogger:
         self._info_keys = list(dict.fromkeys(info_keys))
         self._unchecked_keys = set(info_keys)
         names = COLUMNS if settings.numpy else ()
-        self._tables = {
-            name: Table(table_path(run, name), columns_of(name, self._info_keys)) for name in names
-        }
+        self._tables = {name: Table(run, name, columns_of(name, self._info_keys)) for name in names}
         self._writers: list[MetricsWriter] = [WeightsAndBiases(run)] if settings.wandb else []
         self._writers += [TensorBoard(run, start.step)] if settings.tensorboard else []
         self._actions, self._action_counts = actions, np.zeros(actions.choices, np.int64)

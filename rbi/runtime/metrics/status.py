@@ -21,6 +21,8 @@ class Status(NamedTuple):
     seconds_left: float | None
     training_score: float | None
     evaluation_score: float | None
+    evaluation: str | None = None
+    """How far the evaluation in progress has come, in words."""
 
 
 class Speedometer:

@@ -11,7 +11,7 @@ import numpy as np
 from rbi.interfaces import Tensors
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.metrics.layer_names import readable_names
-from rbi.store.files import explain_failed_write
+from rbi.store.files import explain_failed_write, make_folder
 
 _BINS = 64
 
@@ -32,7 +32,7 @@ class TensorBoard:
         self._records = RecordWriter(self._buffer)
         # TensorBoard reads the files in the order of their names.
         name = f"events.out.tfevents.{int(time.time())}.{time.time_ns() % 10**9:09d}.{os.getpid()}"
-        self._path, self._size = run.tensorboard / name, 0
+        self._run, self._name, self._size = run, name, 0
         self._add(file_version="brain.Event:2")
         # This makes a running TensorBoard drop the events after the step that was resumed from.
         self._add(step=start + 1, session_log=event_pb2.SessionLog(status="START"))
@@ -52,9 +52,11 @@ class TensorBoard:
 
     def flush(self) -> None:
         if data := self._buffer.getvalue():
-            with explain_failed_write(self._path, len(data)):
-                self._path.parent.mkdir(exist_ok=True)
-                with self._path.open("ab") as file:
+            path = self._run.tensorboard / self._name
+            self._run.require_lease()
+            with explain_failed_write(path, len(data)):
+                make_folder(path.parent)
+                with path.open("ab") as file:
                     file.truncate(self._size)  # Drops what a failed write has left.
                     file.write(data)
             self._size += len(data)

@@ -36,18 +36,21 @@ def require_wandb() -> None:
 class WeightsAndBiases:
     """A `MetricsWriter` that sends all launches of a run to one W&B run.
 
-    W&B's own environment variables choose the account and the mode.
+    W&B's own environment variables choose the account and the mode. Offline, each launch is a W&B
+    run of its own, since `wandb sync` may replace an earlier launch that has the same id.
     """
 
     def __init__(self, run: RunDirectory) -> None:
         import wandb
 
         record = run.record()
-        first = record.launches[0]
+        first, launch = record.launches[0], len(record.launches) - 1
+        run_id = f"{zlib.crc32(f'{first.started} {first.store} {first.host}'.encode()):08x}"
         try:
+            is_offline = wandb.setup().settings.mode in ("offline", "dryrun")
             self._run = wandb.init(
                 project=os.environ.get("WANDB_PROJECT", "rbi"),
-                id=f"{zlib.crc32(f'{first.started} {first.store} {first.host}'.encode()):08x}",
+                id=f"{run_id}-{launch}" if is_offline and launch else run_id,
                 name=run.path.name,
                 group=record.identity.identifier,
                 config=record.identity.model_dump() | with_former_keys(record.latest.config),

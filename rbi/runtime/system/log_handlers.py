@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -39,12 +39,15 @@ class _File(logging.FileHandler):
         """Ignore a failed write. A full disk is reported once, by a write that matters more."""
 
 
-def messages_to_file(path: Path) -> AbstractContextManager[None]:
-    """Return a context in which rbi's log messages are appended to a file."""
+def messages_to_file(
+    path: Path, may_write: Callable[[], bool] = lambda: True
+) -> AbstractContextManager[None]:
+    """Return a context in which rbi's log messages are appended to a file, while `may_write`."""
     with explain_failed_write(path):
         path.parent.mkdir(exist_ok=True)
         handler = _File(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.addFilter(lambda _: may_write())
     return messages_to(handler)
 
 

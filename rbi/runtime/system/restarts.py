@@ -19,7 +19,7 @@ class RestartPolicy:
     """Counts one worker's consecutive failures, and delays its restarts exponentially."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._count, self._retry_at = name, 0, 0.0
+        self.name, self._count, self._retry_at = name, 0, 0.0
 
     @property
     def may_start(self) -> bool:
@@ -39,11 +39,11 @@ class RestartPolicy:
         self._count = 1 if worked_for > _STEADY_SECONDS else self._count + 1
         if self._count >= _MAX_FAILURES:
             raise FailedError(
-                f"{self._name} failed {self._count} times in a row. The last time, it {fault}"
+                f"{self.name} failed {self._count} times in a row. The last time, it {fault}"
             )
         delay = _FIRST_DELAY * 2 ** (self._count - 1)
         self._retry_at = time.monotonic() + delay
-        _log.warning("%s %s\nIt starts again in %g s.", self._name, fault, delay)
+        _log.warning("%s %s\nIt starts again in %g s.", self.name, fault, delay)
 
 
 def no_actors(game_id: str) -> RbiError:

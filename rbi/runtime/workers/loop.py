@@ -1,6 +1,5 @@
 """A worker's main loop: connect to the learner, work, and reconnect after a resume or a wipe."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -13,7 +12,6 @@ from rbi.runtime.evaluation.worker import EvaluatorWorker
 from rbi.runtime.system.timers import Backoff, Every
 from rbi.store.store import Slot, Store
 
-_EVALUATOR_NICENESS = 10
 _CHECK_SECONDS = 0.25
 
 
@@ -67,8 +65,6 @@ def serve(
     `heartbeat` is called regularly. Its argument says whether start-up is over, that is, whether
     the worker has delivered something or has found nothing to do.
     """
-    if role.name == EVALUATOR:
-        os.nice(_EVALUATOR_NICENESS)
     run = RunDirectory(run_path)
     while True:
         heartbeat(False)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rbi.errors import FailedError
 from rbi.runtime.common.messages import Role
+from rbi.runtime.system.orphans import MARK, kill_marked, worker_mark
 from rbi.runtime.system.process import (
     DUMP_STACK_SIGNAL,
     EXIT_NO_RESTART,
@@ -22,6 +23,7 @@ from rbi.runtime.system.process import (
 )
 from rbi.runtime.system.restarts import RestartPolicy, hung
 from rbi.runtime.system.timers import Stopwatch
+from rbi.runtime.workers.leaks import LeakDetector
 
 _EXIT_SECONDS = 1.5
 """How long workers have to exit after SIGTERM before they are killed."""
@@ -36,12 +38,14 @@ class _Process:
     def __init__(self, role: Role, run_path: Path, handover: Sequence[int]) -> None:
         self.heartbeat, self._death_pipe = HeartbeatFile.create(), ParentDeathPipe()
         self._last_beat, self._silence = self.heartbeat.last_beat, Stopwatch()
+        self.mark = worker_mark()
+        variables = _ONE_THREAD | self._death_pipe.environment | {MARK: self.mark}
         files = (self.heartbeat.descriptor, *handover)
         arguments = [role.model_dump_json(), str(run_path), *map(str, files)]
         try:
             self._child = subprocess.Popen(
                 [*python_command("rbi.runtime.workers.main"), *arguments],
-                env=python_environment() | _ONE_THREAD | self._death_pipe.environment,
+                env=python_environment() | variables,
                 stdin=subprocess.DEVNULL,
                 pass_fds=(self._death_pipe.descriptor, *files),
                 process_group=0,
@@ -49,6 +53,10 @@ class _Process:
         except OSError:
             self._close()
             raise
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
 
     def fault(self, timeout: float) -> str | None:
         """Describe how the worker died or hung, or return None while it is healthy.
@@ -77,7 +85,7 @@ class _Process:
         self._child.terminate()
 
     def end(self, deadline: float) -> None:
-        """Wait until `deadline`, then kill the worker and all the processes that it started."""
+        """Wait until `deadline`, then kill the worker and the rest of its process group."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(max(deadline - time.monotonic(), 0))
         with suppress(ProcessLookupError, PermissionError):
@@ -99,6 +107,15 @@ class _WorkerEntry:
     restarts: RestartPolicy
     process: _Process | None = None
 
+    def restart(self, fault: str) -> None:
+        """Kill the worker and all that it has started. A later `poll` starts it again."""
+        assert self.process
+        process, self.process = self.process, None
+        worked_for = process.heartbeat.worked_for
+        process.end(deadline=0)
+        kill_marked([process.mark])
+        self.restarts.add(fault, worked_for)
+
 
 class Supervisor:
     """A `WorkerPool` of processes. Call `poll` regularly to start and restart them."""
@@ -113,6 +130,7 @@ class Supervisor:
             with open(descriptor, "wb", closefd=False) as file:
                 file.write(handover)
         self._workers: list[_WorkerEntry] = []
+        self._leaks = LeakDetector()
         for role, count in counts.items():
             self.spawn(role, count)
 
@@ -124,7 +142,7 @@ class Supervisor:
             self._workers.append(_WorkerEntry(role, RestartPolicy(name)))
 
     def poll(self) -> None:
-        """Start the workers that are due, and end those that have failed or hung.
+        """Start the workers that are due, and end those that have failed, hung or leaked.
 
         Raises:
             FailedError: A worker has failed too many times in a row.
@@ -136,10 +154,14 @@ class Supervisor:
                 except OSError as error:
                     worker.restarts.add(f"could not be started: {error.strerror}.")
             elif worker.process and (fault := worker.process.fault(self._timeout)):
-                process, worker.process = worker.process, None
-                worked_for = process.heartbeat.worked_for
-                process.end(deadline=0)
-                worker.restarts.add(fault, worked_for)
+                worker.restart(fault)
+        running = {one.restarts.name: one.process for one in self._workers if one.process}
+        pids = {name: one.pid for name, one in running.items() if one.heartbeat.worked_for}
+        leaks = self._leaks.due(pids)
+        for worker in self._workers:
+            if fault := leaks.get(worker.restarts.name):
+                worker.restarts.forget()  # However fast it leaks, it makes progress in between.
+                worker.restart(fault)
 
     def work(self) -> bool:
         """Return False: the workers run in their own processes."""
@@ -154,5 +176,6 @@ class Supervisor:
         deadline = time.monotonic() + _EXIT_SECONDS
         for process in processes:
             process.end(deadline)
+        kill_marked([process.mark for process in processes])
         while self._handover:
             os.close(self._handover.pop())

@@ -17,7 +17,7 @@ from rbi.errors import RbiError
 from rbi.experience.episodes import encode_episode
 from rbi.experience.fields import BEHAVIOUR_LOG_PROB
 from rbi.interfaces import OUTSIDE, Array, Arrays
-from rbi.runs.data_sets import DataSetWriter, whole_data_set
+from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
 from rbi.text import aligned
 from rbi.tools.importing.columns import Columns, finite
 from rbi.tools.importing.conversion import Converter, setting_of
@@ -79,9 +79,10 @@ def import_logs(
         after_gap=order.after_gap,
     )
     _warn_of_autoreset(steps)
-    with whole_data_set(out, setting, [file.name]) as writer:
+    with writing_data_set(out, setting, [file.name]) as writer:
         for number, rows in enumerate(whole_episodes(steps, converter.repairs)):
             writer.add(0, encode_episode(number, rows))
+        writer.flush()
     warn_of(converter.repairs)
     if not writer.contents.episodes:
         raise RbiError(f"No step of {file} has a next observation. Check its columns' roles.")

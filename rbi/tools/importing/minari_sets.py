@@ -14,7 +14,7 @@ from rbi.envs.games import Game, find_game
 from rbi.errors import RbiError
 from rbi.experience.episodes import encode_episode
 from rbi.interfaces import Arrays
-from rbi.runs.data_sets import DataSetWriter, whole_data_set
+from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
 from rbi.runs.trust import require_permission
 from rbi.tools.importing.conversion import Converter, setting_of
 from rbi.tools.importing.episodes import MISSING, Repair, Steps, warn_of, whole_episodes
@@ -42,9 +42,10 @@ def import_minari(
     converter = Converter(
         dataset.observation_space, dataset.action_space, game, setting.spaces, settings
     )
-    with whole_data_set(out, setting, [dataset.id]) as writer:
+    with writing_data_set(out, setting, [dataset.id]) as writer:
         for stream, rows in enumerate(_converted(_episodes(dataset, folder), converter)):
             writer.add(0, encode_episode(stream, rows))
+        writer.flush()
     warn_of(converter.repairs)
     if not writer.contents.episodes:
         raise RbiError(f"{folder} has no whole step, so nothing was written. Collect it again.")

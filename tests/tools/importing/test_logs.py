@@ -10,7 +10,8 @@ import pyarrow.parquet
 import pytest
 
 from rbi import Run, load_policy
-from rbi.runs.data_sets import DataSet, DataSetWriter
+from rbi.runs.data_set_writer import DataSetWriter
+from rbi.runs.data_sets import DataSet
 from tests.support.commands import rbi, runs, train
 from tests.support.data import TINY
 
