@@ -18,14 +18,14 @@ dependencies:
       - lz4>=4.3
       - matplotlib>=3.9
       - numpy>=2.0
-      - pandas>=2.2
+      - pandas>=2.2.2
       - pillow>=10
       - psutil>=5.9
       - pyarrow>=16
-      - pydantic>=2.10
+      - pydantic>=2.11
       - pygame-ce>=2.5
       - rich>=13.7
       - safetensors>=0.5
       - tensorboard>=2.18
       - tomlkit>=0.13
-      - typer>=0.16
+      - typer>=0.26

@@ -43,6 +43,7 @@ nav:
       - how-to/own-algorithm.md
       - how-to/whole-algorithm.md
       - how-to/data-sets.md
+      - how-to/estimate.md
       - how-to/hardware.md
       - how-to/ray.md
       - how-to/thin-clients.md
@@ -62,6 +63,7 @@ nav:
       - results/methods.md
       - results/packages.md
       - results/safety.md
+      - results/bounds.md
       - results/speed.md
       - results/distributed.md
       - results/stress-tests.md

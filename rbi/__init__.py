@@ -13,6 +13,7 @@ from rbi.errors import RbiError, RunFinished
 if TYPE_CHECKING:
     from rbi.algorithms.common.policy_improvement import improve
     from rbi.algorithms.extension.algorithm import Algorithm
+    from rbi.analysis.estimating import estimate
     from rbi.analysis.loading import load_runs
     from rbi.analysis.plotting import plot_runs
     from rbi.analysis.summary import summarise_runs
@@ -34,6 +35,7 @@ __all__ = [
     "RunFinished",
     "Training",
     "check_env",
+    "estimate",
     "improve",
     "load_policy",
     "load_runs",
@@ -52,6 +54,7 @@ _MODULE_OF = {
     "Run": "rbi.runs.run",
     "Training": "rbi.tools.callbacks",
     "check_env": "rbi.api",
+    "estimate": "rbi.analysis.estimating",
     "improve": "rbi.algorithms.common.policy_improvement",
     "load_policy": "rbi.tools.load_policy",
     "load_runs": "rbi.analysis.loading",

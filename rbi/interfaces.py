@@ -6,7 +6,7 @@ Shapes are written with T for time, B for batch, E for environments and A for ac
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -24,7 +24,9 @@ LearntRewards: TypeAlias = Callable[[Arrays], tuple[Array, Array]]
 """Maps raw steps to the rewards and the discounts that the value function is trained on."""
 _Step = TypeVar("_Step", bound=Callable[..., Any])
 ActionKind: TypeAlias = Literal["Discrete", "MultiDiscrete", "Box", "Mixed"]
-ImprovementKind: TypeAlias = Literal["reroute", "tv", "ppo", "kl", "greedy"]
+ImprovementKind: TypeAlias = Literal[
+    "reroute", "tv", "ppo", "kl", "greedy", "bcq", "spibb", "soft_spibb"
+]
 
 OBSERVATION = "observation"
 """The name of an observation's field, or the prefix of its parts' names."""
@@ -298,6 +300,8 @@ class DataPlan:
     validation: float
     """The fraction of those that is held out."""
     learnt_rewards: LearntRewards
+    one_step: bool = False
+    """If true, each step is treated as if its episode were truncated right after it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,6 +329,9 @@ class PolicyOutput:
     info: Arrays = field(default_factory=dict)
     """In an actor, kept for `Policy.priorities`. In an evaluation mode, shown by the viewer:
     `value`, `policy` [E, A] (probabilities, or mean actions), and maybe `advantage` and `beta`."""
+    probabilities: Array | None = None
+    """[E, A], with which a discrete `action` was drawn, exploration included. MultiDiscrete actions
+    are numbered with the last part changing fastest. `rbi record` and `rbi estimate` use them."""
 
 
 @dataclass(frozen=True)
@@ -409,6 +416,9 @@ class DataTrainer(Trainer, Protocol):
 
     def validate(self, batch: Batch) -> Tensors:
         """Return the metrics [B] of held-out steps, without training on them."""
+
+    def count(self, batches: Iterable[Batch]) -> None:
+        """See every step that will be trained on, once, before a new run's first update."""
 
 
 class AlgorithmBuilder(Protocol):

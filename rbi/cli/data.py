@@ -48,6 +48,14 @@ def record(
     seed: Annotated[
         int, option(help="The seed of the episodes. [default: 0]", metavar="N", min=0)
     ] = 0,
+    no_repeats: Annotated[
+        bool,
+        option(
+            "--no-repeats",
+            help="Never hold a random action for several steps, so that each step gives every "
+            "action a chance, as `rbi estimate` needs.",
+        ),
+    ] = False,
     settings: EnvKeys = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
@@ -64,7 +72,8 @@ def record(
             for which in checkpoint or ["last"]
             for agent in SavedAgent.find_all(run, base_dir, which, allow_import)
         ]
-        _report(recording.record(sources, episodes, out, seed, overrides, lambda: stop.reason))
+        asked = sources, episodes, out, seed, overrides
+        _report(recording.record(*asked, lambda: stop.reason, repeats=not no_repeats))
     if stop.reason:
         raise StoppedError(f"Stopped by {stop.reason}. The same command goes on from here.")
 

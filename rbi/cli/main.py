@@ -14,6 +14,7 @@ from rbi.cli import (
     attaching,
     checking,
     data,
+    estimating,
     legacy,
     plotting,
     results,
@@ -56,6 +57,7 @@ app.command()(data.record)
 app.command("import")(data.import_logs)
 app.command()(data.import_minari)
 app.command()(training.offline)
+app.command()(estimating.estimate)
 app.command()(results.postprocess)
 app.command()(results.clean)
 

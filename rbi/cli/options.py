@@ -36,6 +36,13 @@ Game = Annotated[
     ),
 ]
 Run = Annotated[str, typer.Argument(help="A run's path, or a unique part of its name.")]
+Checkpoint = Annotated[
+    str,
+    option(
+        help="The weights to use: last, best, or the step of a snapshot. [default: last]",
+        metavar="WHICH",
+    ),
+]
 BaseDir = Annotated[
     Path | None,
     option(

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rbi.cli.options import AllowImport, BaseDir, Run, StoreDir, option
+from rbi.cli.options import AllowImport, BaseDir, Checkpoint, Run, StoreDir, option
 from rbi.config.overrides import Override, parse_assignment
 from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
@@ -21,13 +21,6 @@ from rbi.text import as_score
 _OTHER_FORMATS = {".pt": "a torch pickle", ".pth": "a torch pickle", ".zip": "a zip archive"}
 _log = logging.getLogger(__name__)
 
-Checkpoint = Annotated[
-    str,
-    option(
-        help="The weights to use: last, best, or the step of a snapshot. [default: last]",
-        metavar="WHICH",
-    ),
-]
 MaxFrames = Annotated[
     int | None,
     option(help="Cut each episode off after N frames. [default: eval.max_frames]", metavar="N"),
@@ -74,7 +67,8 @@ def evaluate(
         list[str] | None,
         option(
             help="Evaluate this policy improvement operator beside the behavioural policy: "
-            "reroute, tv, ppo, kl, greedy, or all. May be repeated.",
+            "reroute, tv, ppo, kl, greedy, all of those five, bcq, spibb or soft_spibb. May be "
+            "repeated.",
             metavar="NAME",
         ),
     ] = None,
@@ -186,6 +180,13 @@ def export(
         str | None,
         option(help="For ONNX, the evaluation mode, such as behavioural.", metavar="NAME"),
     ] = None,
+    accepted: Annotated[
+        bool,
+        option(
+            "--accepted",
+            help="Write the policy that `rbi estimate` has accepted, with the highest lower bound.",
+        ),
+    ] = False,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
 ) -> None:
@@ -194,7 +195,16 @@ def export(
     from rbi.runtime.launch.saved_agent import SavedAgent
 
     out = out or Path(f"{found.path.name}.safetensors")
-    agent, suffix = SavedAgent.of_run(found, checkpoint, allow_import), out.suffix.lower()
+    suffix = out.suffix.lower()
+    if not accepted:
+        agent = SavedAgent.of_run(found, checkpoint, allow_import)
+    elif mode or checkpoint != "last":
+        raise RbiError("--accepted chooses the weights and the mode. Leave those options out.")
+    else:
+        from rbi.tools.estimation.judging import accepted_agent
+
+        agent = accepted_agent(found, allow_import)
+        _log.info("The bound is for actions that are drawn with the policy's probabilities.")
     if not out.parent.is_dir() or out.is_dir():
         raise RbiError(f"{out} is not a file in an existing folder. Choose another --out.")
     if suffix == ".onnx":

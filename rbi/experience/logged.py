@@ -18,7 +18,11 @@ class DatasetBuffer:
     """
 
     def __init__(
-        self, episodes: Sequence[Sequence[Chunk]], stack: int, learnt_rewards: LearntRewards
+        self,
+        episodes: Sequence[Sequence[Chunk]],
+        stack: int,
+        learnt_rewards: LearntRewards,
+        one_step: bool = False,
     ) -> None:
         rows = [sum(chunk.rows for chunk in episode) for episode in episodes]
         self._ring, self._stack = Ring(sum(rows)), stack
@@ -29,7 +33,12 @@ class DatasetBuffer:
         self.steps = np.setdiff1d(np.arange(ends[-1]), ends - 1)
         """The index [N] of every step, which is that of the row that it starts from."""
         step_fields = {name: columns[name][1:] for name in ("reward", "terminated", "life_lost")}
-        self._return, self._discount = _discounted_returns(*learnt_rewards(step_fields), self._last)
+        rewards, discounts = learnt_rewards(step_fields)
+        if one_step:
+            self._return, self._discount = rewards.astype(np.float32), discounts.astype(np.float32)
+            self._last = np.arange(1, ends[-1] + 1)
+        else:
+            self._return, self._discount = _discounted_returns(rewards, discounts, self._last)
         self._bootstraps = bool(self._discount[self.steps].any())
 
     def batch(self, steps: Array) -> CompressedBatch:

@@ -102,15 +102,17 @@ class EpsilonGreedy(core.ModelPolicy):
         outputs, _ = self.model.step(obs, state)
         q = outputs["q"].numpy()
         action = q.argmax(axis=1)
+        pi = np.eye(q.shape[1])[action]
         if not self.explores:
-            info = {"value": q.max(axis=1), "q": q, "policy": np.eye(q.shape[1])[action]}
-            return core.PolicyOutput(action.astype(np.int32), state, info=info)
+            info = {"value": q.max(axis=1), "q": q, "policy": pi}
+            return core.PolicyOutput(action.astype(np.int32), state, info=info, probabilities=pi)
         decay = self.progress.fraction / self.settings.exploration_fraction
         epsilon = np.interp(decay, [0, 1], [1, self.settings.final_epsilon])
-        allowed = outputs["action_mask"].numpy() if "action_mask" in outputs else 1
+        allowed = outputs["action_mask"].numpy() if "action_mask" in outputs else np.ones_like(q)
         random = (self.rng.uniform(1, 2, q.shape) * allowed).argmax(axis=1)
         action = np.where(self.rng.random(len(q)) < epsilon, random, action)
-        return core.PolicyOutput(action.astype(np.int32), state)
+        pi = (1 - epsilon) * pi + epsilon * allowed / allowed.sum(axis=1, keepdims=True)
+        return core.PolicyOutput(action.astype(np.int32), state, probabilities=pi)
 
     def decide(self, obs: core.Tensors, hidden_state: None) -> core.Tensors:
         q = self.model.run_step(obs, None)["q"]

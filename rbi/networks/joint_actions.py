@@ -1,6 +1,7 @@
 """Joint actions: each combination of an action's parts, for heads with an output per action."""
 
 import math
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -45,9 +46,16 @@ class JointActions:
 
     def mask(self, allowed: Tensor) -> Tensor:
         """Turn a mask [..., sum(parts)] into one [..., count] that allows what all parts allow."""
+        return self._combined(allowed, torch.logical_and)
+
+    def product(self, probabilities: Tensor) -> Tensor:
+        """Turn independent parts' probabilities [..., sum(parts)] into joint ones [..., count]."""
+        return self._combined(probabilities, torch.mul)
+
+    def _combined(self, values: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         if not self._parts:
-            return allowed
-        joint, *others = allowed.split(self._parts, dim=-1)
+            return values
+        joint, *others = values.split(self._parts, dim=-1)
         for part in others:
-            joint = (joint[..., :, None] & part[..., None, :]).flatten(-2)
+            joint = combine(joint[..., :, None], part[..., None, :]).flatten(-2)
         return joint

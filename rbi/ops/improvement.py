@@ -1,9 +1,12 @@
-"""Policy-improvement steps (Sarafian, Tamar and Kraus 2020). All tensors are [..., A]."""
+"""Policy-improvement steps (Sarafian, Tamar and Kraus 2020, and others), on tensors [..., A]."""
 
 import torch
 from torch import Tensor
 
 from rbi.ops.values import expected_value
+
+_LOG_PRICE, _BISECTIONS = 25.0, 26
+"""Soft-SPIBB's Lagrange multiplier lies within exp(±25), and is found to float32's precision."""
 
 
 def greedy(q: Tensor) -> Tensor:
@@ -51,6 +54,49 @@ def forward_kl(beta: Tensor, q: Tensor, temperature: float) -> Tensor:
     """
     logits = beta.log() + (q - q.amax(dim=-1, keepdim=True)) / temperature
     return logits.softmax(dim=-1)
+
+
+def bcq(beta: Tensor, q: Tensor, threshold: float) -> Tensor:
+    """Return the greedy policy among the actions that beta takes often (Fujimoto et al. 2019).
+
+    Those have at least `threshold` times the probability of its likeliest action.
+    """
+    return greedy(q.masked_fill(beta < threshold * beta.amax(dim=-1, keepdim=True), -torch.inf))
+
+
+def spibb(beta: Tensor, q: Tensor, counts: Tensor, least_count: float) -> Tensor:
+    """Return the pi that maximises pi·q, but is beta for rare actions (Laroche et al. 2019).
+
+    An action is rare if its count in the data is below `least_count`.
+    """
+    is_rare = counts < least_count
+    free = (beta * ~is_rare).sum(dim=-1, keepdim=True)
+    return beta * is_rare + free * greedy(q.masked_fill(is_rare, -torch.inf))
+
+
+def soft_spibb(beta: Tensor, q: Tensor, counts: Tensor, budget: float) -> Tensor:
+    """Return the pi that maximises pi·q subject to Σ |pi - beta| / √counts <= budget.
+
+    This is the exact form of Soft-SPIBB (Nadjahi et al. 2019). At a given price of the budget, one
+    action receives all the probability of those that it beats by more than the move costs. The
+    price is found by bisection, and the policies on its two sides are mixed to spend the budget.
+    """
+    error = (counts + 1e-12).rsqrt()
+
+    def at_price(log_price: Tensor) -> tuple[Tensor, Tensor]:
+        toll = log_price.exp() * error
+        kept = beta * (q + toll >= (q - toll).amax(dim=-1, keepdim=True))
+        pi = kept + (beta - kept).sum(dim=-1, keepdim=True) * greedy(q - toll)
+        return pi, (error * (pi - beta).abs()).sum(dim=-1, keepdim=True)
+
+    high = torch.full_like(q[..., :1], _LOG_PRICE)
+    low = -high
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        overspends = at_price(middle)[1] > budget
+        low, high = torch.where(overspends, middle, low), torch.where(overspends, high, middle)
+    (bold, most), (careful, least) = at_price(low), at_price(high)
+    return careful.lerp(bold, ((budget - least) / (most - least).clamp(min=1e-20)).clamp(0, 1))
 
 
 def _fill_best_first(room: Tensor, q: Tensor, total: float) -> Tensor:

@@ -117,7 +117,7 @@ class RunDirectory:
         try:
             if create:
                 make_folder(self.path, parents=True)
-            self._lease = lease.Lease.acquire(self.lock_file, patience=1)
+            self._lease = lease.Lease.acquire(self.lock_file, patience=1, keeps_folder=True)
         except OSError as error:
             raise RbiError(
                 f"{self.path} can't be written to: {error.strerror}. Choose another directory."

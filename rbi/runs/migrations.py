@@ -101,6 +101,17 @@ def _add_protocol(config: Values) -> Values:
     return {"protocol": "none", "eval.at_start": True} | config
 
 
+def _add_neighbouring_steps(config: Values) -> Values:
+    """Version 7: add the keys of BCQ, SPIBB and Soft-SPIBB, and `offline`'s TD targets and CQL."""
+    added: Values = {}
+    if "rbi.c_min" in config:
+        added |= {"rbi.threshold": 0.3, "rbi.least_count": 10.0, "rbi.budget": 0.1}
+    if "rbi.c_min" in config and "data.validation" in config:
+        added |= {"q_target": "return", "target_policy": "beta", "target_rate": 0.01}
+        added |= {"cql_weight": 0.0, "count_bits": 0}
+    return added | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -108,6 +119,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_env_version,
     _add_curriculum_and_data,
     _add_protocol,
+    _add_neighbouring_steps,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -69,17 +69,19 @@ class Lease:
     suspended for longer than the lease lasts.
     """
 
-    def __init__(self, file: Path, descriptor: int, lock: Lock | None) -> None:
+    def __init__(self, file: Path, descriptor: int, lock: Lock | None, keeps_folder: bool) -> None:
         self.file, self._descriptor, self._lock = file, descriptor, lock
+        self._keeps_folder = keeps_folder
         self._released = threading.Event()
         self._thread = threading.Thread(target=self._renew, daemon=True)
         self._thread.start()
 
     @classmethod
-    def acquire(cls, path: Path, patience: float = 0.0) -> Self | None:
+    def acquire(cls, path: Path, patience: float = 0.0, keeps_folder: bool = False) -> Self | None:
         """Take the lease of the lock file `path`, or return None if its holder stays alive.
 
         A live holder is waited for for `patience` seconds, and a silent one until it expires.
+        With `keeps_folder`, the lease's folder stays after its release, as `was_taken` needs.
         """
         deadline, folder, lock = time.monotonic() + patience, folder_of(path), None
         if folder.is_symlink():  # Another user's run could lead anywhere.
@@ -92,15 +94,9 @@ class Lease:
                 raise
         try:
             while outwait(path) or time.monotonic() < deadline:
-                folder.mkdir(exist_ok=True)
-                if not _holders(folder):
-                    file = folder / _new_name(folder)
-                    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-                    if [holder.file for holder in _holders(folder)] == [file]:
-                        lease, lock = cls(file, descriptor, lock), None
-                        return lease
-                    os.close(descriptor)
-                    file.unlink()
+                if claim := _claim(folder):
+                    lease, lock = cls(*claim, lock, keeps_folder), None
+                    return lease
                 # Not the global generator, which a run may have seeded like the other contender's.
                 time.sleep(random.SystemRandom().uniform(0, _POLL_SECONDS))
             return None
@@ -135,6 +131,8 @@ class Lease:
             os.close(self._descriptor)
             with suppress(OSError):
                 (file or self.file).unlink()
+                if not self._keeps_folder:
+                    self.file.parent.rmdir()
             _seen.pop(self.file, None)
             if self._lock:
                 self._lock.release()
@@ -153,7 +151,7 @@ class Lease:
 
 def folder_of(path: Path) -> Path:
     """Return the folder that holds the lease of the lock file `path`."""
-    return path.with_suffix(".lease")
+    return path.with_name(f"{path.stem}-lease")
 
 
 def is_leased(path: Path) -> bool:
@@ -198,6 +196,21 @@ def outwait(path: Path) -> bool:
     return True
 
 
+def _claim(folder: Path) -> tuple[Path, int] | None:
+    """Make a file in the folder, and return it with its descriptor if it is the only one."""
+    with suppress(FileExistsError):
+        folder.mkdir()
+    with suppress(FileNotFoundError):  # The last holder may be removing the folder.
+        if not _holders(folder):
+            file = folder / _new_name(folder)
+            descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            if [holder.file for holder in _holders(folder)] == [file]:
+                return file, descriptor
+            os.close(descriptor)
+            file.unlink()
+    return None
+
+
 def _is_locked_here(path: Path) -> bool:
     try:
         return is_locked(path)
@@ -210,12 +223,12 @@ def _is_locked_here(path: Path) -> bool:
 def _holders(folder: Path, remove_dead: bool = False) -> list[_Holder]:
     """Return the processes that have a file in a lease's folder, and are not known to be dead."""
     holders = []
-    for file in folder.glob("*+*"):
+    for file in _files_in(folder):
         try:
-            with file.open("rb") as opened:
-                modified = os.fstat(opened.fileno()).st_mtime
             if not (name := _NAME.fullmatch(file.name)):
                 continue
+            with file.open("rb") as opened:  # Opening it renews an NFS cache of its times.
+                modified = os.fstat(opened.fileno()).st_mtime
             if _is_dead(name, folder):
                 if remove_dead:
                     file.unlink()
@@ -230,6 +243,12 @@ def _holders(folder: Path, remove_dead: bool = False) -> list[_Holder]:
         holders.append(holder)
         _seen[file] = holder
     return holders
+
+
+def _files_in(folder: Path) -> list[Path]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return list(folder.iterdir())
+    return []
 
 
 def _is_dead(name: re.Match[str], folder: Path) -> bool:

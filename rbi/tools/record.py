@@ -15,7 +15,9 @@ from rbi.config.resolve import overridden
 from rbi.envs.eval_envs import EvalEnvs, make_eval_envs
 from rbi.errors import RbiError
 from rbi.experience.episodes import EpisodeWriter, Recorded
-from rbi.interfaces import Array, Arrays, Policy, Spaces
+from rbi.experience.fields import BEHAVIOUR_LOG_PROB
+from rbi.interfaces import ActionSpec, Array, Arrays, Policy, PolicyOutput, Spaces
+from rbi.networks.joint_actions import JointActions
 from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
 from rbi.runs.data_sets import Setting
 from rbi.runtime.common.global_random import GlobalRandomState
@@ -29,6 +31,7 @@ from rbi.runtime.system.timers import Every
 
 _MAX_ENVS = 16
 _FLUSH_SECONDS = 60.0
+_NO_REPEATS = Override("exploration.longest_repeat", 1, "--no-repeats")
 _log = logging.getLogger(__name__)
 
 
@@ -39,6 +42,7 @@ def record(
     seed: int,
     overrides: Sequence[Override],
     is_stopped: Callable[[], object],
+    repeats: bool = True,
 ) -> DataSetWriter:
     """Record `episodes` episodes, split evenly among `sources`, and return the closed writer.
 
@@ -48,6 +52,10 @@ def record(
     if episodes < len(sources):
         raise RbiError(f"{len(sources)} sets of weights need --episodes {len(sources)} or more.")
     configs = [overridden(source.config, overrides) for source in sources]
+    if not repeats:
+        configs = [overridden(one, [_NO_REPEATS]) if _repeats(one) else one for one in configs]
+    elif any(map(_repeats, configs)):
+        _log.info("Random actions are repeated. For `rbi estimate`, record with --no-repeats.")
     first, rng = configs[0], generator(seed, "recording")
     count = min(_MAX_ENVS, math.ceil(episodes / len(sources)))
     with (
@@ -83,6 +91,11 @@ def record(
             finally:  # An environment's error must not cost the episodes so far.
                 writer.flush(is_finished=done == episodes)
     return writer
+
+
+def _repeats(config: Config) -> bool:
+    """Return whether it holds random actions for several steps, in which no other is possible."""
+    return config.values().get(_NO_REPEATS.key, 1) > 1
 
 
 def _schedule(
@@ -132,9 +145,19 @@ def _record_round(
         if is_stopped():
             return []
         step = {**time_step.final_observation, "action": output.action, **time_step.step_fields()}
+        if not envs.spaces.actions.numbers:
+            step[BEHAVIOUR_LOG_PROB] = _log_probability(output, envs.spaces.actions)
         for env in active_envs:
             writers[env].add(_select_env(step, env))
     return [writer.finish(rank) for writer, rank in zip(writers, ranks.tolist(), strict=True)]
+
+
+def _log_probability(output: PolicyOutput, actions: ActionSpec) -> Array:
+    """Return the log-probabilities [E] of discrete actions, or NaN if the policy gives none."""
+    if output.probabilities is None:
+        return output.extras.get("log_prob", np.full(len(output.action), np.nan, np.float32))
+    taken = np.arange(len(output.action)), JointActions(actions).index(output.action)
+    return np.log(output.probabilities[taken]).astype(np.float32)
 
 
 def _select_env(arrays: Arrays, env: int) -> Arrays:

@@ -4,18 +4,19 @@ import json
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
+from rbi.algorithms.common.policy_improvement import PAPER_STEPS
 from rbi.aliases import with_former_keys
 from rbi.config.config import Config
 from rbi.config.env_defaults import warn_of_unused
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import find_game, probe_spaces
-from rbi.errors import RbiError
-from rbi.interfaces import BEHAVIOURAL, ImprovementKind, Spaces
+from rbi.errors import RbiError, option
+from rbi.interfaces import BEHAVIOURAL, Spaces
 from rbi.runs.directory import RunDirectory
 from rbi.runtime.evaluation.evaluator import Evaluator
 from rbi.runtime.launch.saved_agent import SavedAgent
@@ -86,21 +87,24 @@ def score_run(
 
 def _configs_by_mode(config: Config, spaces: Spaces, steps: Sequence[str]) -> dict[str, Config]:
     """Return the modes to evaluate, each with the config that it needs."""
-    modes = config.build(spaces).eval_modes
     if not steps:
-        return dict.fromkeys(modes, config)
-    if BEHAVIOURAL not in modes:
+        return dict.fromkeys(config.build(spaces).eval_modes, config)
+    configs = configs_by_step(config, steps).values()
+    return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
+
+
+def configs_by_step(config: Config, steps: Sequence[str]) -> dict[str, Config]:
+    """Return the config with each of these improvement steps. "all" is those of RBI's paper."""
+    if "rbi.step" not in config.values():
         raise RbiError(
             f"{config.algorithm} has no policy beta to improve on. Leave out "
-            "--improvement, or name a run of rbi, rbi_rnn or offline."
+            f"{option('improvement')}, or name a run of rbi, rbi_rnn or offline."
         )
-    names = [
-        name for step in steps for name in (get_args(ImprovementKind) if step == "all" else [step])
-    ]
-    configs = [
-        overridden(config, [Override("rbi.step", name, f"--improvement {name}")]) for name in names
-    ]
-    return {one.build(spaces).eval_modes[0]: one for one in configs} | {BEHAVIOURAL: config}
+    names = [name for step in steps for name in (PAPER_STEPS if step == "all" else [step])]
+    return {
+        name: overridden(config, [Override("rbi.step", name, f"{option('improvement')} {name}")])
+        for name in names
+    }
 
 
 def _paired_gain(after: Sequence[float], before: Sequence[float]) -> dict[str, float | None]:

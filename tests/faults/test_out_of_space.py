@@ -140,7 +140,7 @@ def test_replay_that_would_outgrow_a_cgroup_gets_an_early_warning(namespace, she
     for group in (groups, groups / "memory"):
         (group / "memory.stat").write_text("anon 900000000\n")
     assert run.finish() == 1
-    assert_clean_error(run.output, "Error: Replay takes 8,", "100.0 MB free")
+    assert_clean_error(run.output, "Error: Replay takes 4,", "100.0 MB free")
     # The memory guard starts at 1,000 rows, and each episode has one row that is no step.
     assert (runs()[0].state, saved_steps() >= 500) == ("failed", True)
     assert len(Checkpoints(runs()[0]).recover().state.arrays["priorities"]) >= 1000

@@ -51,7 +51,7 @@ class Disk:
     def surviving(self, folder, inode):
         now = self.is_journalled and self.listing(folder, lambda path: path.stat().st_ino)
         for path, number, is_folder in sorted(now or self.synced.get(inode, [])):
-            if path.suffix not in (".part", ".lease"):  # They only multiply the states.
+            if not path.name.endswith((".part", "-lease")):  # They only multiply the states.
                 yield (
                     path.relative_to(self.root),
                     None if is_folder else self.synced.get(number, b""),

@@ -143,3 +143,48 @@ def test_forward_kl_is_exact_where_the_values_are_large_beside_the_temperature()
 def test_among_equal_values_the_first_actions_get_the_probability():
     pi = rbi.improve(np.full(100, 0.01), np.zeros(100), c_min=0, c_max=2, c_greedy=0)
     np.testing.assert_allclose(pi, [0.02] * 50 + [0] * 50, atol=1e-12)
+
+
+def rows_with_counts():
+    rng = np.random.default_rng(0)
+    shape = (40, 5)
+    return rng.dirichlet(np.ones(5), 40), rng.normal(size=shape), rng.integers(30, size=shape) * 1.0
+
+
+def test_spibb_solves_its_linear_program():
+    rows = rows_with_counts()
+    rows[2][0] = 0
+    pis = rbi.improve(*rows[:2], "spibb", counts=rows[2], least_count=10)
+    for beta, q, counts, pi in zip(*rows, pis, strict=True):
+        bounds = [(b, b) if n < 10 else (0, 1) for b, n in zip(beta, counts, strict=True)]
+        best = linprog(-q, A_eq=np.ones((1, 5)), b_eq=[1], bounds=bounds)
+        np.testing.assert_allclose(pi, best.x, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("budget", [0.0, 0.02, 0.2, 5.0])
+def test_soft_spibb_solves_its_linear_program(budget, dtype):
+    rows = rows_with_counts()
+    beta, q = (torch.tensor(one, dtype=dtype) for one in rows[:2])
+    pis = rbi.improve(beta, q, "soft_spibb", counts=rows[2], budget=budget).numpy()
+    for beta, q, counts, pi in zip(*rows, pis, strict=True):
+        # The variables are what each action gains, and what it loses.
+        cost = np.tile(1 / np.sqrt(np.maximum(counts, 1)), 2)
+        bounds = [(0, most) for most in np.concatenate([np.ones(5), beta]) * np.tile(counts > 0, 2)]
+        change = linprog(
+            np.concatenate([-q, q]), [cost], [budget], [[1] * 5 + [-1] * 5], [0], bounds
+        ).x
+        np.testing.assert_allclose(pi, beta + change[:5] - change[5:], atol=1e-4)
+
+
+def test_bcq_is_greedy_among_the_likely_actions():
+    beta, q, _ = rows_with_counts()
+    for one, values, pi in zip(beta, q, rbi.improve(beta, q, "bcq", threshold=0.4), strict=True):
+        likely = [action for action in range(5) if one[action] / max(one) >= 0.4]
+        assert pi.tolist() == np.eye(5)[max(likely, key=values.__getitem__)].tolist()
+
+
+@pytest.mark.parametrize("counts", [None, [1, 2, 3], [-1, 2]])
+def test_a_counting_step_needs_counts(counts):
+    with pytest.raises(rbi.RbiError, match="needs counts"):
+        rbi.improve([0.5, 0.5], [0, 1], "spibb", counts=counts)

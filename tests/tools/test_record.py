@@ -78,7 +78,7 @@ def test_a_signal_keeps_the_finished_rounds(shell, tmp_path):
     assert (count > 0, count % 16) == (True, 0)
 
 
-@pytest.mark.parametrize("written", [".unfinished-writer.lease", "000020.chunks"])
+@pytest.mark.parametrize("written", [".unfinished-writer-lease", "000020.chunks"])
 def test_the_same_command_goes_on_after_a_kill(written, shell, tmp_path, capsys):
     assert train(steps=50) == 0
     command = f"record demo demo --episodes=1500 --out={tmp_path}/data"

@@ -52,8 +52,8 @@ def epsilon_greedy(
     repeats: Array,
     longest_repeat: int,
     rng: np.random.Generator,
-) -> tuple[Array, Array]:
-    """Sample epsilon-greedy actions [E], and return them with their remaining repeats [E].
+) -> tuple[Array, Array, Array]:
+    """Sample epsilon-greedy actions [E]. Also return their repeats [E] and probabilities [E, A].
 
     With `longest_repeat` above 1 this is εz-greedy (Dabney et al. 2021), except that `epsilon` [E]
     stays the fraction of steps that are random. In the paper it is the probability of starting to
@@ -65,18 +65,20 @@ def epsilon_greedy(
         repeats: [E], how often `last_action` [E] is still to be repeated, if it stays allowed.
     """
     if longest_repeat == 1:
-        probability = epsilon[:, None]
-        action = sample_actions((1 - probability) * pi + probability * uniform, rng)
-        return action, np.zeros_like(repeats)
+        mixture = (1 - epsilon[:, None]) * pi + epsilon[:, None] * uniform
+        return sample_actions(mixture, rng), np.zeros_like(repeats), mixture
     lengths = np.arange(1, longest_repeat + 1)
     length_weights = np.broadcast_to(1 / lengths**2, (len(pi), longest_repeat))
     mean_length = np.average(lengths, weights=length_weights[0])
-    starts_repeat = rng.random(len(pi)) < epsilon / (epsilon + mean_length * (1 - epsilon))
+    start = epsilon / (epsilon + mean_length * (1 - epsilon))
+    starts_repeat = rng.random(len(pi)) < start
     continues = (repeats > 0) & (uniform[np.arange(len(pi)), last_action] > 0)
     action = sample_actions(np.where(starts_repeat[:, None], uniform, pi), rng)
+    mixture = (1 - start[:, None]) * pi + start[:, None] * uniform
     return (
         np.where(continues, last_action, action),
         np.where(continues, repeats - 1, starts_repeat * sample_actions(length_weights, rng)),
+        np.where(continues[:, None], np.arange(pi.shape[1]) == last_action[:, None], mixture),
     )
 
 

@@ -1,8 +1,8 @@
 """Learning from observations (Sarafian, Tamar and Kraus 2020): a step from a cloned policy.
 
-With G the discounted return that followed a step of the data set:
+With G the discounted return that followed a step of the data set, or else its TD target:
 
-    loss     -log β(a|s) + value_weight·½(Q(s, a) - G)²
+    loss     -log β(a|s) + value_weight·[½(Q(s, a) - G)² + cql_weight·(logsumexp Q(s, ·) - Q(s, a))]
     policy   one improvement step from β by Q, as in q_learning/rbi.py
 """
 
@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from rbi.algorithms.common.policy_improvement import COUNTING_STEPS
 from rbi.algorithms.common.rewards import rewards_and_discounts
 from rbi.algorithms.common.spec import AlgorithmSpec, Preset
 from rbi.algorithms.offline.policy import OfflinePolicy
@@ -18,6 +19,7 @@ from rbi.algorithms.offline.settings import OfflineSettings
 from rbi.algorithms.offline.trainer import OfflineTrainer
 from rbi.algorithms.q_learning.presets import QUICK_IMAGES
 from rbi.interfaces import BatchSpec, DataPlan, Hardware, ReplayPlan, Spaces
+from rbi.networks.counts import CountingNetwork
 from rbi.networks.heads import DuelingHead, Head
 from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
@@ -34,7 +36,9 @@ class Offline:
         self.eval_modes: Sequence[str] = settings.rbi.eval_modes
         self.batch_spec = BatchSpec(batch=settings.batch)
         learnt = partial(rewards_and_discounts, settings=settings.reward, gamma=settings.discount)
-        self.data: DataPlan | None = DataPlan(**vars(settings.data), learnt_rewards=learnt)
+        self.data: DataPlan | None = DataPlan(
+            **vars(settings.data), learnt_rewards=learnt, one_step=settings.q_target == "td"
+        )
 
     def policy(self, mode: str, hardware: Hardware, rng: np.random.Generator) -> OfflinePolicy:
         return OfflinePolicy(self._settings, self._network(hardware), self._joint, mode, rng)
@@ -45,9 +49,11 @@ class Offline:
     def _network(self, hardware: Hardware) -> Network:
         kinds = {"q": DuelingHead, "logits": Head}
         heads = {name: partial(kind, outputs=self._joint.count) for name, kind in kinds.items()}
-        return Network(
-            self._spaces, self._stack, self._settings.network, heads, hardware, self._joint
-        )
+        settings = self._settings
+        parts = self._spaces, self._stack, settings.network, heads, hardware, self._joint
+        if not settings.count_bits:
+            return Network(*parts)
+        return CountingNetwork(*parts, settings.count_bits, settings.rbi.step in COUNTING_STEPS)
 
 
 _ALWAYS = {"rbi.c_min": 0.5, "rbi.c_max": 1.5, "rbi.c_greedy": 0.0}

@@ -44,7 +44,7 @@ class OfflinePolicy:
         )
         info = eval_info(outputs, pi, {"policy": pi, "beta": beta})
         action = self._joint.action(sample_actions(pi.numpy(), self._rng))
-        return PolicyOutput(action, state, info=info)
+        return PolicyOutput(action, state, info=info, probabilities=pi.numpy())
 
     def modules(self) -> list[nn.Module]:
         return [self._network]

@@ -1,17 +1,19 @@
 """The update that fits beta and Q to a data set."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor
 
+from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.optimiser import Optimiser
-from rbi.algorithms.common.policy_improvement import improvement_metrics
+from rbi.algorithms.common.policy_improvement import improved_policy, improvement_metrics
 from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.interfaces import Arrays, Batch, Progress, Tensors, Update, never
+from rbi.interfaces import BEHAVIOURAL, Arrays, Batch, Progress, Tensors, Update, never
+from rbi.networks.counts import CountingNetwork
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 from rbi.ops.values import expected_value, of_action
@@ -25,6 +27,21 @@ class OfflineTrainer(BaseTrainer):
         self._optimiser = Optimiser(network, settings.optimiser)
         self._step = network.hardware.compile(self._gradient_step)
         self.published, self.saved = network, {"weights": network, "optimiser": self._optimiser}
+        self._target_network = TargetNetwork(network) if settings.q_target == "td" else None
+        if self._target_network:
+            self.saved = {**self.saved, "target": self._target_network.network}
+
+    def count(self, batches: Iterable[Batch]) -> None:
+        if isinstance(self._network, CountingNetwork):
+            self._network.counts.table.zero_()  # --init-from may have given it other data's.
+            for batch in batches:
+                inputs, action = slice_time(batch.inputs, 0, 1), self._joint.index(batch.action)
+                self._network.counts.add(inputs, action)
+
+    def load_weights(self, weights: Tensors) -> None:
+        super().load_weights(weights)
+        if self._target_network:
+            self._target_network.update()
 
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         self._network.observe(new_rows)
@@ -42,8 +59,11 @@ class OfflineTrainer(BaseTrainer):
         means = {
             name: values.mean() for name, values in self._losses(inputs, batch, settings).items()
         }
-        loss = means["loss/policy"] + settings.value_weight * means["loss/q"]
+        value_loss = means["loss/q"] + settings.cql_weight * means["loss/cql"]
+        loss = means["loss/policy"] + settings.value_weight * value_loss
         gradient_norm = self._optimiser.step(loss, lr)
+        if self._target_network:
+            self._target_network.update(settings.target_rate)
         means |= {"loss/total": loss, "loss/gradient_norm": gradient_norm}
         return Update({name: mean.detach() for name, mean in means.items()})
 
@@ -60,17 +80,22 @@ class OfflineTrainer(BaseTrainer):
         taken = of_action(outputs["q"], action)
         return {
             "loss/policy": -of_action(outputs["logits"].log_softmax(dim=-1), action),
-            "loss/q": 0.5 * (taken - self._target(inputs, batch)).square(),
+            "loss/q": 0.5 * (taken - self._target(inputs, batch, settings)).square(),
+            "loss/cql": outputs["q"].logsumexp(dim=-1) - taken,
             "policy/accuracy": (outputs["logits"].argmax(dim=-1) == action).float(),
             "value/q": taken,
             **improvement_metrics(outputs, settings.rbi),
         }
 
     @torch.no_grad()
-    def _target(self, inputs: Tensors, batch: Batch) -> Tensor:
-        """Return Q's targets [1, B]. A truncated episode bootstraps from beta's last value."""
+    def _target(self, inputs: Tensors, batch: Batch, settings: OfflineSettings) -> Tensor:
+        """Return Q's targets [1, B], which bootstrap from the batch's second observations."""
         if all(len(values) == 1 for values in inputs.values()):
             return batch.extras["return"]
-        last = self._network(slice_time(inputs, 1, 2))
-        value = expected_value(last["logits"].softmax(dim=-1), last["q"])
+        last = self._network(last_inputs := slice_time(inputs, 1, 2))
+        mode = BEHAVIOURAL if settings.target_policy == "beta" else settings.rbi.step
+        policy = improved_policy(last, mode, settings.rbi)
+        if self._target_network:
+            last = self._target_network.network(last_inputs, heads=["q"])
+        value = expected_value(policy, last["q"])
         return batch.extras["return"] + batch.extras["discount"] * value

@@ -12,6 +12,7 @@ from rbi.algorithms.extension.extension import Extension
 from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.interfaces import EXPLORE, HIDDEN_STATE, Array, Arrays, PolicyOutput, Progress, Tensors
+from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
 
 
@@ -57,12 +58,22 @@ class StochasticPolicy:
         so_far = so_far + obs["last_reward"]
         if self._settings.normalise_rewards:  # Only the actor sees an episode from its start.
             extras["return_so_far"] = so_far
-        info = {}
+        info, joint = {}, None
         if not self._explores:
             probs = self._actions.probs(outputs)
             info = {"value": outputs["value"][:, 0].numpy(), "policy": probs.numpy()}
+            joint = self._joint_probabilities(probs, action)
         next_state = {"return_so_far": so_far, **hidden_state, **own_state}
-        return PolicyOutput(action.numpy(), next_state, extras, info)
+        return PolicyOutput(action.numpy(), next_state, extras, info, joint)
+
+    def _joint_probabilities(self, probs: Tensor, action: Tensor) -> Array | None:
+        """Return the probabilities [E, A] of all combinations of choices, unless too many."""
+        spec = self._network.spaces.actions
+        if spec.numbers or (joint := JointActions(spec)).count > MAX_JOINT_ACTIONS:
+            return None
+        if self._rng is None:
+            return 1.0 * (np.arange(joint.count) == joint.index(action.numpy())[:, None])
+        return joint.product(probs).numpy()
 
     def modules(self) -> list[nn.Module]:
         return [self._network, self._hooks.exported_modules()]

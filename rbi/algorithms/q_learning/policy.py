@@ -72,7 +72,7 @@ class QPolicy:
         if explores and self._progress.updates < exploration.random_updates:
             pi = uniform
         score = np.where(obs["first"], 0, state["score"] + obs["last_reward"])
-        action, repeats = epsilon_greedy(
+        action, repeats, probabilities = epsilon_greedy(
             pi,
             uniform,
             self._epsilon(state["rank"], score),
@@ -86,6 +86,7 @@ class QPolicy:
             state={**state, **hidden_state, **own_state, "score": score, "repeats": repeats},
             extras={**self._rule.extras(pi), **stored, **{n: state[n] for n in hidden_state}},
             info={"q": outputs["q"].numpy()} if explores else self._eval_info(outputs, probs),
+            probabilities=probabilities,
         )
 
     def modules(self) -> list[nn.Module]:

@@ -4,7 +4,7 @@ from dataclasses import field
 from typing import Annotated, Literal
 
 from rbi.algorithms.common.exploration import ExplorationSettings
-from rbi.algorithms.common.policy_improvement import ImprovementSettings
+from rbi.algorithms.common.policy_improvement import COUNTING_STEPS, ImprovementSettings
 from rbi.algorithms.common.settings import OffPolicySettings, ReplaySettings
 from rbi.settings import (
     FIXED,
@@ -107,6 +107,8 @@ class RbiSettings(QSettings):
     rbi: RbiRuleSettings = field(default_factory=RbiRuleSettings)
 
     def __post_init__(self) -> None:
+        if self.rbi.step in COUNTING_STEPS:
+            raise ValueError(f"the step {self.rbi.step} counts a data set. Use `rbi offline`")
         if not self.double:
             raise ValueError(
                 "RBI's target has no maximum for `double` to change. See rbi.target_policy"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import psutil
 from torch import Tensor, nn
 
 from rbi.config.config import Config
@@ -67,13 +68,16 @@ def require_workable_sizes(config: Config, algorithm: AlgorithmBuilder, spaces: 
 
 
 def _require_room_for_vectors(steps: int, spaces: Spaces) -> None:
-    """Refuse a replay buffer that its vectors alone overfill. Bytes may compress, so they pass."""
+    """Refuse a replay buffer whose vectors exceed the machine's memory. Bytes may compress.
+
+    A cgroup's lower limit only gets a warning, since a run may be stopped and given more.
+    """
     sizes = {
         name: math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
         for name, spec in spaces.observations.items()
         if spec.dtype != "uint8"
     }
-    if each := sum(sizes.values()):
+    if steps * (each := sum(sizes.values())) > psutil.virtual_memory().total:
         what = f"A replay buffer of {steps:,} steps, with {in_bytes(each)} of {', '.join(sizes)}"
         fitting = tightest_memory().free // (2 * each)
         require_memory(steps * each, f"{what} each,", f"Set replay.capacity to {fitting} or less.")

@@ -13,6 +13,7 @@ from rbi.experience.logged import DatasetBuffer
 from rbi.interfaces import Array, Batch, BatchSpec, DataPlan
 from rbi.runs.data_sets import DataSet
 from rbi.runs.packing import Packed
+from rbi.runtime.common.seeds import learner_generator
 from rbi.runtime.learner.batch_sources import (
     BatchSource,
     OnPolicySource,
@@ -23,6 +24,7 @@ from rbi.runtime.learner.device_transfer import DeviceTransfer
 
 _VALIDATION_STEPS = 4096
 _NORMALISER_CHUNKS = 200
+_PASS_BATCH = 512
 
 
 def split_sizes(plan: DataPlan, available: int) -> tuple[int, int]:
@@ -35,6 +37,11 @@ def split_sizes(plan: DataPlan, available: int) -> tuple[int, int]:
             "Use more episodes, or lower it."
         )
     return used - held_out, held_out
+
+
+def trained_episodes(plan: DataPlan, available: int, seed: int) -> Array:
+    """Return the indices of the episodes that the `DatasetSource` of a run trains on."""
+    return learner_generator(seed)[0].permutation(available)[: split_sizes(plan, available)[0]]
 
 
 class DatasetSource(BatchSource):
@@ -55,11 +62,12 @@ class DatasetSource(BatchSource):
         trained, held_out = split_sizes(plan, len(episodes))
         episodes = [episodes[i] for i in rng.permutation(len(episodes))]
         # From opposite ends, so that a smaller data.episodes gives subsets of both.
-        self._training = DatasetBuffer(episodes[:trained], stack, plan.learnt_rewards)
+        form = stack, plan.learnt_rewards, plan.one_step
+        self._training = DatasetBuffer(episodes[:trained], *form)
         self.initial_chunks = [*itertools.chain(*episodes[:trained])][:_NORMALISER_CHUNKS]
         self._validation: list[tuple[DatasetBuffer, Array]] = []
         if held_out:
-            logged = DatasetBuffer(episodes[-held_out:], stack, plan.learnt_rewards)
+            logged = DatasetBuffer(episodes[-held_out:], *form)
             steps = rng.permutation(logged.steps)[:_VALIDATION_STEPS]
             parts = np.array_split(steps, math.ceil(len(steps) / batch_spec.batch))
             self._validation = [(logged, part) for part in parts]
@@ -75,6 +83,12 @@ class DatasetSource(BatchSource):
         """Return a batch of this many training steps."""
         steps = self._rng.choice(self._training.steps, count)
         return self._transfer.load(self._training.batch(steps))
+
+    def training_batches(self) -> Iterable[Batch]:
+        """Return every step that is trained on, once."""
+        steps = self._training.steps
+        parts = np.array_split(steps, math.ceil(len(steps) / _PASS_BATCH))
+        return (self._transfer.load(self._training.batch(part)) for part in parts)
 
     def validation_batches(self) -> Iterable[Batch]:
         return (self._transfer.load(logged.batch(steps)) for logged, steps in self._validation)

@@ -32,7 +32,7 @@ from rbi.interfaces import (
 from rbi.runs.packing import Packed, pack
 from rbi.runtime.common.curriculum import Curriculum
 from rbi.runtime.common.policy_runner import OVERFLOW_REMEDY
-from rbi.runtime.common.seeds import generator
+from rbi.runtime.common.seeds import learner_generator
 from rbi.runtime.common.weights import pack_weights, to_arrays, to_tensors
 from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.learner.batch_sources import BatchSource, OnPolicySource
@@ -72,8 +72,8 @@ class Learner:
         self._run, self._agent_settings, self._device = config.run, config.agent, hardware.device
         self._transfer = make_transfer(hardware.device, algorithm.batch_spec)
         self._pending: deque[_PendingUpdate] = deque()
-        rng = generator(config.seed, "learner")
-        torch.manual_seed(int(rng.integers(2**62)))
+        rng, torch_seed = learner_generator(config.seed)
+        torch.manual_seed(torch_seed)
         scheduled = scheduled_values(config.agent, Progress())
         self.compiler = Compiler(config.run.learner.compile, hardware.device, scheduled, is_serial)
         self.trainer = algorithm.trainer(replace(hardware, compile=self.compiler))
@@ -110,7 +110,9 @@ class Learner:
         return self.steps >= self._run.steps and not self.source.must_train
 
     def add_data(self) -> None:
-        """Give a new run's replay buffer its data, if it has any. This counts as no step."""
+        """Give a new run its data, if it has any. This counts as no step."""
+        if isinstance(self.source, DatasetSource):
+            cast(DataTrainer, self.trainer).count(self.source.training_batches())
         for chunk in self.source.add_data():
             self.trainer.observe(chunk, self.progress)
 

@@ -33,9 +33,20 @@ def explored(epsilon, longest, allowed_at, steps=400, count=500):
     for step in range(steps):
         uniform = np.tile(allowed_at(step) / allowed_at(step).sum(), (count, 1))
         chance = np.full(count, epsilon)
-        action, repeats = epsilon_greedy(pi, uniform, chance, action, repeats, longest, rng)
+        action, repeats, _ = epsilon_greedy(pi, uniform, chance, action, repeats, longest, rng)
         actions.append(action)
     return np.stack(actions, axis=1)
+
+
+@pytest.mark.parametrize("longest", [1, 20])
+def test_the_reported_probabilities_are_those_that_actions_are_drawn_with(longest):
+    rng, count = np.random.default_rng(0), 20_000
+    pi, uniform = np.tile([0.9, 0.1, 0], (count, 1)), np.full((count, 3), 1 / 3)
+    repeats = (np.arange(count) < 1000) * (longest > 1)
+    given = pi, uniform, np.full(count, 0.4), np.full(count, 2), repeats * 1
+    action, _, probabilities = epsilon_greedy(*given, longest, rng)
+    assert (probabilities[np.arange(count), action][repeats] == 1).all()
+    assert chisquare(np.bincount(action), probabilities.sum(axis=0)).pvalue > 0.01
 
 
 @pytest.mark.parametrize("epsilon, longest", [(0.3, 1), (0.3, 20), (0.05, 20), (1, 20), (0, 20)])

@@ -171,7 +171,7 @@ class Mine(rbi.Algorithm):
     [
         ("self.second = torch.nn.Linear(1, 1)", 0, "lacks Mine.second, which starts afresh"),
         ("del self.first", 0, "Mine.first is no longer in the code"),
-        ("self.first = torch.nn.Linear(2, 1)", 1, "saved with shape [1, 1], and now has [1, 2]"),
+        ("self.first = torch.nn.Linear(2, 1)", 2, "saved with shape [1, 1], and now has [1, 2]"),
     ],
 )
 def test_a_resume_says_how_the_modules_have_changed(more, code, message, tmp_path, capsys):

@@ -56,6 +56,34 @@ def test_beta_is_cloned_q_is_fitted_and_each_step_is_worth_what_it_should_be(dat
     assert load_policy("demo", mode="behavioural").act(np.ones(1)) in (0, 1, 2)
 
 
+def test_counts_are_exact_and_keep_spibb_from_a_rare_action(tmp_path):
+    data = doors_data(tmp_path / "data", [[0]] * 50 + [[1]] * 41 + [[2]] * 9)
+    assert rbi(f"offline demo {data} {FIT} --set data.validation=0 --set rbi.step=spibb") == 0
+    table = Checkpoints(runs()[0]).weights("last").arrays["counts.table"]
+    assert sorted(table[table > 0]) == [9, 41, 50]
+    pi = load_policy("demo").predict(np.ones(1)).probabilities
+    assert pi == pytest.approx([0, 0.91, 0.09], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "options, value", [("", 0.7), ("--set target_policy=pi --set rbi.step=greedy", 2)]
+)
+def test_td_targets_find_the_values_of_beta_or_of_pi(options, value, tmp_path):
+    # The episodes are long, so that their returns can't give the greedy policy's values.
+    data = doors_data(tmp_path / "data", [[0, 0, 0, 0, 0, 1, 1, 1, 2, 2]] * 10, endless=True)
+    td = "--set q_target=td --set target_rate=0.1 --set discount=0.5 --set eval.max_frames=3"
+    assert rbi(f"offline demo {data} {FIT} {td} {options}") == 0
+    assert learnt_beta_and_q()[1] == pytest.approx(np.array([0, 1, 2]) + value, abs=0.06)
+
+
+def test_cqls_penalty_moves_q_to_where_its_gradient_balances_the_errors(data):
+    assert rbi(f"offline demo {data} {FIT} --set data.validation=0 --set cql_weight=0.5") == 0
+    frequency, q = np.array([0.5, 0.3, 0.2]), np.array(learnt_beta_and_q()[1])
+    gradient = frequency * (q - [0, 1, 2]) + 0.5 * (np.exp(q) / np.exp(q).sum() - frequency)
+    assert gradient == pytest.approx(0, abs=0.02)
+    assert q[2] < 1.6
+
+
 def test_a_cut_off_episode_does_not_count_as_ended(tmp_path):
     data = doors_data(tmp_path / "data", [[1, 1, 1]] * 10, endless=True)
     assert rbi(f"offline demo {data} {FIT} --set discount=0.5 --set eval.max_frames=3") == 0
