@@ -25,6 +25,14 @@ MaxFrames = Annotated[
     int | None,
     option(help="Cut each episode off after N frames. [default: eval.max_frames]", metavar="N"),
 ]
+Opponent = Annotated[
+    str | None,
+    option(
+        help="Who plays a game's other agents: random, self, file.py:function, a run, an exported "
+        "file, or a snapshot as RUN@STEP or @STEP. [default: eval.opponent]",
+        metavar="WHO",
+    ),
+]
 
 
 def evaluate(
@@ -63,6 +71,7 @@ def evaluate(
         ),
     ] = None,
     max_frames: MaxFrames = None,
+    opponent: Opponent = None,
     improvement: Annotated[
         list[str] | None,
         option(
@@ -91,7 +100,9 @@ def evaluate(
     from rbi.tools.score import score_run
 
     operators = [*(improvement or ()), *(step or ())]
-    report, path = score_run(found, checkpoint, seed, n_envs, overrides, allow_import, operators)
+    report, path = score_run(
+        found, checkpoint, seed, n_envs, overrides, allow_import, operators, opponent, base_dir
+    )
     for mode, result in report["modes"].items():
         count, capped = len(result["scores"]), sum(result["capped"])
         mean, deviation = as_score(result["mean"]), as_score(result["std"])
@@ -100,6 +111,9 @@ def evaluate(
             error = "" if gain["error"] is None else f", standard error {as_score(gain['error'])}"
             print(f"; gain {as_score(gain['mean'], '+')}{error}", end="")
         print(f", {capped} of them cut off" if capped else "")
+        for agent, counts in result.get("outcomes", {}).items():
+            outcomes = ", ".join(f"{count} {name}" for name, count in counts.items())
+            print(f"  as {agent} against {result['opponent']}: {outcomes}")
     print(path)
 
 
@@ -134,6 +148,7 @@ def play(
         int | None, option(help="The seed of the episodes. [default: random]", metavar="N", min=0)
     ] = None,
     max_frames: MaxFrames = None,
+    opponent: Opponent = None,
     base_dir: BaseDir = None,
     allow_import: AllowImport = False,
 ) -> None:
@@ -141,15 +156,19 @@ def play(
     from rbi.analysis.watching.video import SUFFIXES, play_frames, show_in_window, write_video
     from rbi.config.resolve import overridden
     from rbi.runtime.launch.saved_agent import SavedAgent
+    from rbi.tools.opponents import against
     from rbi.tools.playback import Playback
 
     if video and video.suffix.lower() not in SUFFIXES:
         raise RbiError(f"--video {video} has to end in {' or '.join(SUFFIXES)}.")
     agent = SavedAgent.find(run, base_dir, checkpoint, allow_import).permitted()
+    agent, opponents = against(agent, opponent, base_dir)
     config = overridden(agent.config, _flag_overrides({"eval.max_frames": max_frames}))
     scores: list[float] = []
     n_envs = n_envs or (1 if video else 4)
-    with closing(Playback(replace(agent, config=config), n_envs, mode, seed)) as playback:
+    with closing(
+        Playback(replace(agent, config=config), n_envs, mode, seed, opponents)
+    ) as playback:
         frames = play_frames(playback, episodes or (1 if video else math.inf), scores)
         if video:
             write_video(

@@ -16,7 +16,7 @@ from rbi.errors import RbiError, did_you_mean, option
 from rbi.interfaces import AlgorithmBuilder, Spaces
 from rbi.settings import CURRICULUM, nest
 
-_SHADOWED = {"data", "protocol", CURRICULUM}
+_SHADOWED = {"data", "protocol", "self_play", CURRICULUM}
 """Names that are newer than release 0.3.0, so that a user's setting may have one."""
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from rbi.config.overrides import Override
 from rbi.envs.games import Game, make_envs
+from rbi.envs.multi_agent.batch import MultiAgentEnvs
+from rbi.envs.multi_agent.one_agent import has_opposite_rewards
 from rbi.envs.settings import EnvSettings
 from rbi.interfaces import OUTSIDE, Spaces
 
@@ -35,6 +37,12 @@ _SMALL_IMAGES: dict[str, Any] = {
     "learner.precision": "float32",
     "learner.threads": 1,
 }
+_SELF_PLAY: dict[str, Any] = {
+    "self_play.enabled": True,
+    "steps": 1_000_000,
+    "eval.every": 50_000,
+    "eval.episodes": 100,
+}
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +59,12 @@ def frame_defaults(game: Game, overrides: Sequence[Override]) -> dict[str, Any]:
         values = next((one for ids, one in _BY_ID.items() if fnmatchcase(game.id, ids)), {})
     sticky = {} if game.sticky_actions is None else {"env.sticky_actions": game.sticky_actions}
     return values | sticky
+
+
+def self_play_values(games: MultiAgentEnvs, overrides: Sequence[Override]) -> dict[str, Any]:
+    """Return the values for self-play, if the user asks for it or the rewards are opposite."""
+    asked = [one.value for one in overrides if one.key == "self_play.enabled"]
+    return _SELF_PLAY if (asked[-1] if asked else has_opposite_rewards(games)) else {}
 
 
 def small_image_values(game: Game, settings: EnvSettings, spaces: Spaces) -> dict[str, Any]:

@@ -8,11 +8,17 @@ from typing import Any
 from rbi.algorithms.registry import MINATAR, find_algorithm
 from rbi.aliases import SCHEDULE, current_key, current_keys
 from rbi.config.config import Config, all_keys
-from rbi.config.env_defaults import frame_defaults, small_image_values, warn_of_unused
+from rbi.config.env_defaults import (
+    frame_defaults,
+    self_play_values,
+    small_image_values,
+    warn_of_unused,
+)
 from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
 from rbi.config.protocols import protocol_values, require_protocol
 from rbi.envs.games import Game, make_envs
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
 from rbi.errors import RbiError, did_you_mean
 from rbi.imports import absolute_reference
 from rbi.settings import flatten, switch_of
@@ -45,6 +51,8 @@ def new_config(
             spaces = envs.spaces
             if envs.simulator and envs.simulator.is_fixed:
                 env_defaults["actors.num_envs"] = envs.simulator.count
+            if isinstance(envs, OneAgentEnvs):
+                env_defaults |= self_play_values(envs.games, overrides)
     has_images = spaces is None or spaces.has_images
     protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
     values = {"preset": name, **presets[name].values(game.id, has_images), **protocol}

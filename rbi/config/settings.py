@@ -8,10 +8,16 @@ from pydantic import AfterValidator, Field
 from rbi.algorithms.common.settings import DataSettings
 from rbi.envs.settings import EnvSettings, Frames
 from rbi.imports import absolute_reference
-from rbi.settings import FIXED, Count, Positive, PositiveCount, Size, Table, settings
+from rbi.settings import FIXED, Count, Fraction, Positive, PositiveCount, Size, Table, settings
 
 Processes = Annotated[int, Field(ge=1, le=4096)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+
+
+def _opponent(given: str) -> str:
+    if given not in ("auto", "random", "self") and ":" not in given:
+        raise ValueError('Write "auto", "random", "self", or a function as "file.py:name"')
+    return absolute_reference(given)
 
 
 @settings
@@ -72,6 +78,25 @@ class EvalSettings:
     """Keyword arguments for the evaluation environment, on top of those that it gets anyway."""
     workers: Annotated[int, Field(ge=0, le=4096)] = 2
     """Number of evaluator processes; with 0 the learner itself evaluates."""
+    opponent: Annotated[str, AfterValidator(_opponent), FIXED] = "auto"
+    """Who plays a game's other agents: "random", "self", or a function as "file.py:name". "auto" is
+    "random" with self-play, and "self" without."""
+    random_moves: Annotated[Count, FIXED] = 0
+    """In a game of several agents, so many of each one's first actions are random."""
+
+
+@settings
+class SelfPlaySettings:
+    """Self-play: in a game of several agents, one learns, and opponents play the others."""
+
+    enabled: Annotated[bool, FIXED] = False
+    """By default it is on for two agents with opposite rewards. If it is off, all agents learn."""
+    newest: Fraction = 0.5
+    """The probability that a game's opponent has the newest weights, and not the pool's."""
+    pool: Annotated[int, Field(ge=1, le=1000)] = 20
+    """The number of snapshots in the pool. Each evaluation adds one, and the oldest leaves."""
+    swap_every: PositiveCount = 2000
+    """Agent steps between draws of the snapshot that the actors play against."""
 
 
 @settings
@@ -131,5 +156,6 @@ class RunSettings:
     actors: ActorSettings = field(default_factory=ActorSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
+    self_play: SelfPlaySettings = field(default_factory=SelfPlaySettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     log: LogSettings = field(default_factory=LogSettings)

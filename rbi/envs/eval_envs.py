@@ -8,6 +8,7 @@ import numpy as np
 
 from rbi.envs.base import Envs, TimeStep
 from rbi.envs.games import make_envs
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
 from rbi.envs.settings import EnvSettings
 from rbi.envs.vector import VectorEnvs
 from rbi.interfaces import Array, Arrays
@@ -55,12 +56,14 @@ class BatchedEnvs:
         return self._envs.step(actions)
 
 
-EvalEnvs: TypeAlias = SeparateEnvs | BatchedEnvs
+EvalEnvs: TypeAlias = SeparateEnvs | BatchedEnvs | OneAgentEnvs
 
 
 def make_eval_envs(game_id: str, count: int, settings: EnvSettings) -> EvalEnvs:
     """Create `count` environments, or as many as a simulator of a fixed size has."""
     first = make_envs(game_id, 1, settings)
+    if isinstance(first, OneAgentEnvs):
+        return OneAgentEnvs(first.games, count)
     if (simulator := first.simulator) is None:
         return SeparateEnvs([first, *(make_envs(game_id, 1, settings) for _ in range(count - 1))])
     if simulator.is_fixed:

@@ -1,4 +1,4 @@
-"""Creating a Gymnasium environment or a batched simulator from its id, arguments and wrappers."""
+"""Creating an environment, a game of several agents or a batched simulator from its id."""
 
 import functools
 import inspect
@@ -11,6 +11,7 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rbi.envs.conversion.frame_skip import FrameSkip
+from rbi.envs.multi_agent.turns import is_pettingzoo
 from rbi.envs.settings import EnvSettings
 from rbi.envs.simulator import FirstEnv, Simulator
 from rbi.envs.suites import extras, minatar
@@ -34,6 +35,11 @@ _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """The unwrapped environments that this process has made and that still exist, by `id`."""
 
 
+def is_environment(value: object) -> bool:
+    """Return whether `value` is an environment of Gymnasium or PettingZoo, or a batch of them."""
+    return isinstance(value, gymnasium.Env | VectorEnv) or is_pettingzoo(value)
+
+
 def make_gym_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
     """Create one environment with its wrappers. Of a batched simulator, it is the first."""
     made = make_env_or_simulator(game_id, 1, settings)
@@ -45,9 +51,9 @@ def make_env_or_simulator(
 ) -> gymnasium.Env[Any, Any] | Simulator:
     """Create one environment, or else a batched simulator, which is asked for `count`.
 
-    `game_id` is a Gymnasium id, a MinAtar or PyBullet id, `outside/name`, `envpool:id`, or
-    `source:name`. The source is a module or a file that either defines `name` or registers it with
-    Gymnasium.
+    `game_id` is a Gymnasium id, a MinAtar or PyBullet id, `outside/name`, `envpool:id`,
+    `pettingzoo:id`, or `source:name`. The source is a module or a file that either defines `name`
+    or registers it with Gymnasium. The environment may be one of PettingZoo's.
     """
     wanted = _batch_arguments(game_id, count, settings)
     env = _create(game_id, settings, wanted)
@@ -62,6 +68,11 @@ def make_env_or_simulator(
             env.close()
             env = _create(game_id, settings, {})
         env = _wrapped(env, settings)
+        if skips and is_pettingzoo(env):
+            raise RbiError(
+                "env.frame_skip is for a single agent. Leave it out, and name a PettingZoo wrapper "
+                "that skips frames in env.wrappers."
+            )
         return FrameSkip(env, settings.frame_skip) if skips else env
     if skips:
         raise RbiError(
@@ -111,6 +122,8 @@ def _create(game_id: str, settings: EnvSettings, batch_arguments: Mapping[str, i
         env = extras.QuietStart(_make_registered(name, settings.kwargs))
     elif _is_envpool(game_id):
         env = _make_envpool(name, kwargs)
+    elif source == "pettingzoo":
+        env = extras.make_pettingzoo(name, kwargs)
     elif (source and is_defined(game_id)) or name not in gymnasium.registry:
         env = _call_factory(game_id, (), kwargs, "env.kwargs")
     elif _uses_vector_entry_point(game_id, settings):
@@ -133,6 +146,11 @@ def _wrapped(env: Any, settings: EnvSettings) -> Any:
         fits = other_kind not in getattr(
             find_named(name, "neither defines nor registers"), "__mro__", ()
         )
+        if is_pettingzoo(env) and gymnasium.Wrapper in getattr(find_named(name), "__mro__", ()):
+            raise RbiError(
+                f"env.wrappers: {name} is for a single agent. Use a wrapper like those of "
+                "pettingzoo.utils.wrappers."
+            )
         if fits:
             env = _call_factory(name, (env,), own_kwargs, "env.wrappers")
         if not fits or isinstance(env, VectorEnv) != is_batched:
@@ -214,9 +232,9 @@ def _call_factory(
     reference = short_reference(reference) if is_in_memory(reference) else reference
     if callable(factory):
         require_fit(reference, factory, args, kwargs, key)
-        if isinstance(env := factory(*args, **kwargs), gymnasium.Env | VectorEnv):
+        if is_environment(env := factory(*args, **kwargs)):
             return env
     raise RbiError(
         f"{reference} must be a gymnasium.Env class, or a function that returns a new "
-        f"environment or VectorEnv, but it gave a {type(env).__name__}."
+        f"environment, VectorEnv or PettingZoo game, but it gave a {type(env).__name__}."
     )

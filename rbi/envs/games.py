@@ -10,6 +10,9 @@ from ale_py import roms
 from rbi.envs.base import Envs
 from rbi.envs.factory import make_env_or_simulator, make_gym_env
 from rbi.envs.gym import GymEnvs
+from rbi.envs.multi_agent.batch import MultiAgentEnvs
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
+from rbi.envs.multi_agent.turns import is_pettingzoo
 from rbi.envs.settings import EnvSettings
 from rbi.envs.simulator import FirstEnv, Simulator
 from rbi.envs.suites import minatar
@@ -99,11 +102,14 @@ def make_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
 
 
 def _make_gymnasium_envs(game_id: str, count: int, settings: EnvSettings) -> Envs:
-    """Create a batched simulator, or `count` single environments.
+    """Create a batched simulator, `count` single environments, or `count` games of several agents.
 
     A `count` of 1 works with a simulator of any size, and gives its first environment.
     """
     first = make_env_or_simulator(game_id, count, settings)
+    if is_pettingzoo(first):
+        games = MultiAgentEnvs(first, lambda: make_gym_env(game_id, settings), settings)
+        return OneAgentEnvs(games, count)
     if not isinstance(first, Simulator):
         made = itertools.chain([first], (make_gym_env(game_id, settings) for _ in range(1, count)))
         return GymEnvs(made.__next__, count, settings)
@@ -116,7 +122,7 @@ def _make_gymnasium_envs(game_id: str, count: int, settings: EnvSettings) -> Env
 
 
 def make_single_env(game_id: str, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
-    """Create one Gymnasium environment with the same preprocessing as in training."""
+    """Create one environment, or PettingZoo game, with the same preprocessing as in training."""
     is_atari = find_game(game_id).is_atari
     return SingleAtari(game_id, settings) if is_atari else make_gym_env(game_id, settings)
 

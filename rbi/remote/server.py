@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from typing import Any
 import grpc
 
 from rbi.config.config import Config
-from rbi.envs.games import probe_spaces
+from rbi.envs.games import make_envs
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
 from rbi.errors import RbiError
 from rbi.remote.client_manager import ClientManager
 from rbi.remote.rpc_handler import RpcHandler
@@ -164,7 +166,12 @@ def _tls_credentials(cert: Path | None, key: Path | None) -> Any:
 
 
 def _require_online_run(session: Session) -> None:
-    """Raise `RbiError` if the run learns from a data set alone."""
+    """Raise `RbiError` if the run can take no experience from clients."""
     config = Config.from_values(session.algorithm, session.game_id, session.config)
-    if not takes_experience(config.build(probe_spaces(config.game, config.run.env))):
+    with closing(make_envs(config.game, 1, config.run.env)) as envs:
+        if isinstance(envs, OneAgentEnvs):
+            raise RbiError(
+                "A thin client has one agent, and this game has several. Use `rbi actors`."
+            )
+    if not takes_experience(config.build(envs.spaces)):
         raise RbiError("This run learns from a data set, so it takes no experience from clients.")

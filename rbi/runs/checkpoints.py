@@ -132,6 +132,7 @@ class Checkpoints:
         names = {"last": manifest.weights}
         if eval_state.best:
             names["best"] = eval_state.best.snapshot
+        names |= {str(member.step): member.snapshot for member in eval_state.pool}
         names |= {str(kept.moment.step): kept.snapshot for kept in eval_state.kept}
         if (name := names.get(which.replace(",", "").replace("_", ""))) is None:
             raise RbiError(f"{run.path} has no weights {which!r}. Choose from {', '.join(names)}.")

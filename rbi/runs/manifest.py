@@ -20,12 +20,31 @@ class Counters(NamedTuple):
     seconds: float
 
 
+class Rating(NamedTuple):
+    """A rating on Elo's scale, with its standard deviation."""
+
+    mean: float
+    deviation: float
+
+
+class PoolMember(BaseModel):
+    """A snapshot that self-play uses as an opponent."""
+
+    step: int
+    snapshot: FileName
+    rating: Rating
+    beaten: float = 0.5
+    """A moving average of the learner's outcomes against it: 1 for a win, and 0.5 for a draw."""
+
+
 class EvalSnapshot(BaseModel):
     """Weights that were queued for evaluation, and the mean score of each mode once it is known."""
 
     moment: Counters
     snapshot: FileName
     means: dict[str, float] = {}
+    opponents: list[PoolMember] = []
+    """While it is pending, the members of the pool that it has to play."""
 
     @property
     def score(self) -> float:
@@ -41,6 +60,8 @@ class EvalState(BaseModel):
     best: EvalSnapshot | None = None
     kept: list[EvalSnapshot] = []
     """The periodic snapshots that `checkpoint.snapshots` asks for."""
+    pool: list[PoolMember] = []
+    """The opponents of self-play, oldest first."""
 
 
 class Manifest(Checksummed):
@@ -56,5 +77,7 @@ class Manifest(Checksummed):
     @property
     def snapshots(self) -> set[str]:
         """The names of all files of weights that this checkpoint needs."""
-        kept = [*self.evaluations.pending, *self.evaluations.kept, self.evaluations.best]
-        return {self.weights} | {evaluation.snapshot for evaluation in kept if evaluation}
+        state = self.evaluations
+        opponents = [member for evaluation in state.pending for member in evaluation.opponents]
+        kept = (*state.pending, *state.kept, state.best, *state.pool, *opponents)
+        return {self.weights} | {one.snapshot for one in kept if one}

@@ -112,6 +112,15 @@ def _add_neighbouring_steps(config: Values) -> Values:
     return added | config
 
 
+def _add_self_play(config: Values) -> Values:
+    """Version 8: add the keys for games of several agents."""
+    added: Values = {"eval.opponent": "auto", "eval.random_moves": 0}
+    if "self_play" not in config:  # A user's algorithm may have a setting of that name.
+        added |= {"self_play.enabled": False, "self_play.newest": 0.5}
+        added |= {"self_play.pool": 20, "self_play.swap_every": 2000}
+    return added | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -120,6 +129,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_curriculum_and_data,
     _add_protocol,
     _add_neighbouring_steps,
+    _add_self_play,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

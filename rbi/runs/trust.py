@@ -31,6 +31,7 @@ def named_code(game_id: str, config: Mapping[str, Any], given: Collection[str] =
         "game": [game_id],
         "env.wrappers": [wrapper["name"] for wrapper in config["env.wrappers"]],
         "eval.env": [config["eval.env"]],
+        "eval.opponent": [config.get("eval.opponent", "")],
     }
     names = [name for key, names in by_key.items() if key not in given for name in names]
     return [name for name in dict.fromkeys(names) if ":" in name]
@@ -100,6 +101,8 @@ def _signature(game_id: str, config: Mapping[str, Any], algorithm: str) -> str |
     covered = [game_id, *map(config.get, _SIGNED)]
     if agent_code(algorithm, config):  # Only then, so that older signatures stay valid.
         covered += [algorithm, config.get("network.encoder"), config.get("network.kwargs")]
+    if ":" in str(opponent := config.get("eval.opponent")):
+        covered.append(opponent)
     with suppress(OSError, RuntimeError):
         if len(key := _key_file().read_bytes()) == _KEY_BYTES:
             text = json.dumps(covered, sort_keys=True)

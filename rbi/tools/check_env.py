@@ -18,6 +18,8 @@ from rbi.config.overrides import Override
 from rbi.config.resolve import new_config
 from rbi.envs.base import Envs, TimeStep
 from rbi.envs.games import find_game, make_envs, make_single_env
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
+from rbi.envs.multi_agent.turns import agent_spaces
 from rbi.errors import RbiError
 from rbi.interfaces import EXPLORE, MASK, Array, ObservationSpec, Spaces
 from rbi.runtime.common.global_random import GlobalRandomState
@@ -113,7 +115,14 @@ def check(
         with closing(make_envs(game.id, 1, config.run.env)) as again:
             repeated = _play(again, config, 0, min(max_steps, _STEPS_TO_REPEAT))
         codec, spaces = envs.observation_codec, envs.spaces
-        notes = [*codec.notices(), *_gymnasium_findings(config, spaces)] if codec else []
+        notes = codec.notices() if codec else []
+        if isinstance(envs, OneAgentEnvs):
+            how = "by self-play" if config.run.self_play.enabled else "with all agents learning"
+            notes += [
+                f"The episodes are of one of {len(envs.games.agents)} agents. It trains {how}."
+            ]
+        elif codec:
+            notes += _gymnasium_findings(config, spaces)
     rewards = np.concatenate([episode.rewards for episode in played])
     allowed = np.concatenate([episode.allowed for episode in played])
     repeatable = _are_equal(played[0].steps, repeated.steps)
@@ -180,7 +189,7 @@ def _describe(spec: ObservationSpec, config: Config) -> str:
 
 def _describe_actions(config: Config, spaces: Spaces) -> str:
     with closing(make_single_env(config.game, config.run.env)) as env:
-        space = textwrap.shorten(str(env.action_space), 160, placeholder=" ...")
+        space = textwrap.shorten(str(agent_spaces(env)[1]), 160, placeholder=" ...")
     if spaces.actions.kind != "Box":
         return space
     scale = "scaled from [-1, 1]" if spaces.actions.bounded else "not all of them bounded"

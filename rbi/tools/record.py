@@ -21,6 +21,7 @@ from rbi.networks.joint_actions import JointActions
 from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
 from rbi.runs.data_sets import Setting
 from rbi.runtime.common.global_random import GlobalRandomState
+from rbi.runtime.common.opponents import set_opponents
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import exploring_policy
@@ -77,6 +78,7 @@ def record(
             timer = Every(_FLUSH_SECONDS)
             try:
                 for source, ranks in _schedule(episodes, len(sources), count, done, rng):
+                    set_opponents(envs, configs[source], policies[source], rng)
                     start = envs.reset(env_seeds(rng, count))
                     for recorded in _record_round(
                         envs, configs[source], policies[source], start, ranks, done, is_stopped

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,17 @@ from rbi.config.env_defaults import warn_of_unused
 from rbi.config.overrides import Override
 from rbi.config.resolve import overridden
 from rbi.envs.games import find_game, probe_spaces
+from rbi.envs.multi_agent.one_agent import OUTCOME
 from rbi.errors import RbiError, option
 from rbi.interfaces import BEHAVIOURAL, Spaces
 from rbi.runs.directory import RunDirectory
+from rbi.runtime.common.opponents import opponent_name
 from rbi.runtime.evaluation.evaluator import Evaluator
 from rbi.runtime.launch.saved_agent import SavedAgent
-from rbi.runtime.launch.setup import require_same_spaces
+from rbi.runtime.launch.setup import require_fitting_opponents, require_same_spaces
 from rbi.runtime.system.devices import torch_threads
 from rbi.store.files import write_whole
+from rbi.tools.opponents import against, outcomes_by_agent
 
 _SEED_KEY_OFFSET = 2**60
 """Above any step count, so that these episodes differ from those that chose the best weights."""
@@ -36,17 +40,24 @@ def score_run(
     overrides: Sequence[Override],
     allow_import: bool,
     steps: Sequence[str] = (),
+    opponent: str | None = None,
+    base_dir: Path | None = None,
 ) -> tuple[dict[str, Any], Path]:
     """Evaluate a checkpoint in each mode, write the run's eval.json, and return it and its path.
 
     The report's top level describes the first mode. If `steps` names policy improvement operators,
-    the modes are those operators and the behavioural policy that they improve on.
+    the modes are those operators and the behavioural policy that they improve on. `opponent` plays
+    a game's other agents, and is looked up in `base_dir` if it is a run.
     """
     saved = SavedAgent.of_run(run, checkpoint, allow_import).permitted()
     for key, _, origin, _ in overrides:
         if key == "env.stack" or key.startswith("network."):
             raise RbiError(f"{origin}: the run's weights depend on {key}. Leave it as it is.")
-    config = overridden(saved.config, overrides)
+    agent, opponents = against(
+        replace(saved, config=overridden(saved.config, overrides)), opponent, base_dir
+    )
+    config = agent.config
+    require_fitting_opponents(config)
     spaces = probe_spaces(saved.config.game, saved.config.run.env)
     warn_of_unused(
         find_game(config.game), spaces.has_images, saved.config.values(), config.values()
@@ -54,7 +65,8 @@ def score_run(
     require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
     modes: dict[str, dict[str, Any]] = {}
     for mode, mode_config in _configs_by_mode(config, spaces, steps).items():
-        evaluator = Evaluator(mode_config, saved.weights, mode, _SEED_KEY_OFFSET + seed, num_envs)
+        seed_key = _SEED_KEY_OFFSET + seed
+        evaluator = Evaluator(mode_config, saved.weights, mode, seed_key, num_envs, opponents)
         with torch_threads(1), closing(evaluator):
             while evaluator.step():
                 pass
@@ -66,6 +78,9 @@ def score_run(
             "capped": capped,
             "infos": infos,
         }
+        if OUTCOME in infos[0] and (opponents or opponent_name(config) != "self"):
+            modes[mode]["opponent"] = opponent or opponent_name(config)
+            modes[mode]["outcomes"] = outcomes_by_agent(config, infos)
     if BEHAVIOURAL in modes:
         for mode in modes.keys() - {BEHAVIOURAL}:
             modes[mode]["gain"] = _paired_gain(modes[mode]["scores"], modes[BEHAVIOURAL]["scores"])

@@ -1,6 +1,7 @@
 """A trained policy that acts on observations as an environment gives them, alone or in batches."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Hashable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.masks import checked_mask, checked_masks
 from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.games import find_game, make_single_env, probe_spaces
+from rbi.envs.multi_agent.turns import agent_spaces
 from rbi.envs.suites.single_atari import to_greyscale_frame
 from rbi.errors import RbiError
 from rbi.interfaces import BEHAVIOURAL, HIDDEN_STATE, MASK, Array, Arrays, PolicyOutput
@@ -57,14 +59,14 @@ class TrainedPolicy:
         rng = np.random.default_rng(seed)
         self._policy = loaded_policy(config, self._spaces, saved.weights, mode, rng)
         with closing(self.make_env()) as env:
-            self._observations = ObservationCodec(env.observation_space, self._settings)
-            self._actions = ActionCodec(
-                env.action_space, self._settings, self._spaces.actions.masked
-            )
+            observation_space, action_space = agent_spaces(env)
+        self._observations = ObservationCodec(observation_space, self._settings)
+        self._actions = ActionCodec(action_space, self._settings, self._spaces.actions.masked)
         state = self._policy.initial_state(np.ones(1))
         self._remembers = self._settings.stack > 1 or HIDDEN_STATE in state
         self._episodes: tuple[PolicyRunner, Array] | None = None  # With the last actions.
         self._restarted: Array = np.zeros(0, bool)
+        self._agents: dict[Hashable, TrainedPolicy] = {}
 
     @cached_property
     def module(self) -> PolicyModule:
@@ -73,12 +75,26 @@ class TrainedPolicy:
         return PolicyModule(self._policy, self._spaces, stack, self._observations, self._actions)
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
-        """Create a Gymnasium environment with the same settings and preprocessing as in training.
+        """Create an environment with the same settings and preprocessing as in training.
 
         Returns:
-            A single environment, not a vector of them. The caller closes it.
+            A single environment, not a vector of them. It is Gymnasium's, or PettingZoo's for a game
+            of several agents. The caller closes it.
         """
         return make_single_env(self._game, self._settings)
+
+    def for_agent(self, agent: Hashable) -> "TrainedPolicy":
+        """Return the policy of one agent in a game, with its own frame stack and hidden state.
+
+        The same agent gets the same object, until `reset` is called on this one.
+
+        Args:
+            agent: The agent's name, as PettingZoo gives it.
+        """
+        if agent not in self._agents:
+            own = self._agents[agent] = copy.copy(self)
+            own._episodes, own._agents = None, {}
+        return self._agents[agent]
 
     def reset(self, which: Any = None) -> None:
         """Clear the frame stack and the hidden state. Call this before each episode.
@@ -88,7 +104,7 @@ class TrainedPolicy:
                 it is given starts an episode. By default that is all of them.
         """
         if which is None or self._episodes is None:
-            self._episodes = None
+            self._episodes, self._agents = None, {}
         elif (which := np.asarray(which)).dtype == bool and which.shape == self._restarted.shape:
             self._restarted = self._restarted | which
         else:

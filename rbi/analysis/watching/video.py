@@ -49,6 +49,8 @@ def play_frames(playback: Playback, episodes: float, scores: list[float]) -> Ite
         _, time_step, score = playback.step()
         scores += score[time_step.done & (ended < episodes)].tolist()
         ended = ended + time_step.done
+        if ended.min() >= episodes and time_step.idle is not None:  # The last position still shows.
+            yield tile(playback.envs.screens())
 
 
 def write_video(frames: Iterator[Array], path: Path, fps: float, is_long: bool = False) -> None:

@@ -4,13 +4,14 @@ import ctypes
 import importlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, did_you_mean
+from rbi.imports import import_source
 
 BULLET_IDS = tuple(
     f"{name}BulletEnv-v0"
@@ -59,6 +60,19 @@ def register_bullet(game_id: str) -> None:
             f"{game_id} needs PyBullet: pip install pybullet-envs-gymnasium, or rbi's extra "
             "`pybullet`."
         ) from error
+
+
+def make_pettingzoo(name: str, kwargs: Mapping[str, Any]) -> Any:
+    """Create a game of PettingZoo's registry, with the parallel interface if it has one."""
+    package = import_source("pettingzoo")
+    if name not in (names := [*package.parallel_registry, *package.aec_registry]):
+        raise RbiError(f"PettingZoo has no game {name!r}.{did_you_mean(name, names)}")
+    try:
+        return package.make(
+            "parallel" if name in package.parallel_registry else "aec", name, **kwargs
+        )
+    except package.env_registry.exceptions.FailedToImport as error:
+        raise RbiError(str(error)) from error
 
 
 class QuietStart(gymnasium.Wrapper[Any, Any, Any, Any]):

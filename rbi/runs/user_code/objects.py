@@ -11,8 +11,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
 
+from rbi.envs.factory import is_environment
 from rbi.runs.user_code.digest import parsed, short_hash
 from rbi.runs.user_code.modules import Module, modules_named
 
@@ -147,8 +147,7 @@ def _is_constant(value: Any) -> bool:
 
 def _holds_code(value: Any) -> bool:
     """Return whether a value may lead to the user's code, and is not just data."""
-    is_env = isinstance(value, gymnasium.Env | VectorEnv)
-    return is_env or callable(value) or type(value).__module__ == "__main__"
+    return is_environment(value) or callable(value) or type(value).__module__ == "__main__"
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

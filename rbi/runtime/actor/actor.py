@@ -30,7 +30,46 @@ def new_streams(rng: np.random.Generator, count: int) -> list[int]:
     return rng.integers(2**53, size=count).tolist()
 
 
-class Actor:
+class ChunkingActor:
+    """What all actors have: an exploring policy, and a writer of E streams."""
+
+    def __init__(
+        self, policy: Policy, batch_spec: BatchSpec, streams: Sequence[int], rank: Array, slot: int
+    ) -> None:
+        self._policy, self._rank = policy, rank
+        self._writer = ChunkWriter(streams, batch_spec, policy.priorities)
+        self._origin = Origin(actor=slot)
+        self._unsent = 0
+
+    @property
+    def unsent_steps(self) -> int:
+        """The steps since the last `flush`, as a mean over the environments, rounded down."""
+        return self._unsent // len(self._rank)
+
+    def has_chunk(self, steps: int) -> bool:
+        """Return whether a chunk of so many steps of each environment is due."""
+        return self.unsent_steps >= steps
+
+    def load(self, weights: Packed) -> None:
+        """Load new weights into the policy."""
+        self.note_weights(load_weights(self._policy, weights).updates)
+
+    def note_weights(self, updates: int) -> None:
+        """Label the chunks from now on as acted with weights that have had so many updates."""
+        self._origin = self._origin._replace(updates=updates)
+
+    def end(self, env: int, episode: Episode) -> None:
+        """Log that the step just recorded ended the episode of environment `env`."""
+        self._writer.end(env, episode)
+
+    def flush(self) -> bytes:
+        """Return the steps since the last flush as an encoded chunk."""
+        origin, self._unsent = self._origin, 0
+        self._origin = origin._replace(number=origin.number + 1)
+        return self._writer.flush(origin)
+
+
+class Actor(ChunkingActor):
     """Chooses actions with the exploring policy, and writes the resulting steps to chunks.
 
     It does not own the environments. Their owner calls `act` and `observe` in turn, and `flush` to
@@ -49,30 +88,10 @@ class Actor:
         observation: Arrays,
         slot: int = 0,
     ) -> None:
-        self._policy, self._rank = policy, rank
+        super().__init__(policy, batch_spec, streams, rank, slot)
         self._new_runner = partial(PolicyRunner, policy, stack, actions, rank)
-        self._writer = ChunkWriter(streams, batch_spec, policy.priorities)
-        self._origin = Origin(actor=slot)
         self._output: PolicyOutput
-        self._unsent = 0
         self.restart(observation)
-
-    @property
-    def has_unsent_steps(self) -> bool:
-        return self._unsent > 0
-
-    @property
-    def unsent_steps(self) -> int:
-        """The steps since the last `flush`, as a mean over the environments, rounded down."""
-        return self._unsent // len(self._rank)
-
-    def load(self, weights: Packed) -> None:
-        """Load new weights into the policy."""
-        self.note_weights(load_weights(self._policy, weights).updates)
-
-    def note_weights(self, updates: int) -> None:
-        """Label the chunks from now on as acted with weights that have had so many updates."""
-        self._origin = self._origin._replace(updates=updates)
 
     def act(self) -> Array:
         """Return the actions [E, ...] for the current observations."""
@@ -108,10 +127,6 @@ class Actor:
         )
         self._unsent += len(self._rank) - (0 if idle is None else int(idle.sum()))
 
-    def end(self, env: int, episode: Episode) -> None:
-        """Log that the step just recorded ended the episode of environment `env`."""
-        self._writer.end(env, episode)
-
     def restart(self, observation: Arrays) -> None:
         """Start a new episode in every environment. An unfinished one counts as truncated."""
         self._runner = self._new_runner(observation)
@@ -120,9 +135,3 @@ class Actor:
     def finish(self, observation: Arrays) -> None:
         """End the actor's streams. After one more `flush`, all its steps can be trained on."""
         self._writer.finish(observation)
-
-    def flush(self) -> bytes:
-        """Return the steps since the last flush as an encoded chunk."""
-        origin, self._unsent = self._origin, 0
-        self._origin = origin._replace(number=origin.number + 1)
-        return self._writer.flush(origin)

@@ -9,6 +9,8 @@ from rbi.interfaces import OUTSIDE
 from rbi.runs.manifest import FileName
 
 ACTOR, EVALUATOR, RELAY = "actor", "evaluator", "relay"
+POOL = "pool"
+"""The evaluation mode in which the algorithm's first mode plays the pool of self-play."""
 
 
 class Message(BaseModel, ser_json_inf_nan="constants"):
@@ -80,6 +82,8 @@ class Job(Message):
     step: int
     snapshot: FileName
     mode: str
+    opponents: list[FileName] = []
+    """The snapshots to play against, in the mode `POOL`."""
 
 
 class EpisodeResult(NamedTuple):

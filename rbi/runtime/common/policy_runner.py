@@ -1,5 +1,6 @@
 """Running a policy step by step: the frame stacks and hidden states of E environments."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +58,24 @@ class PolicyRunner:
             )
             outputs.append(PolicyOutput(whole.action[row : row + 1], runner._state, extras, info))
         return outputs
+
+    def select(self, rows: Array) -> "PolicyRunner":
+        """Return a runner with a copy of what this one keeps for the environments `rows` [K]."""
+        part = copy.copy(self)
+        part._stacks, part._state, part._last = (
+            {name: values.take(rows, axis=0) for name, values in arrays.items()}
+            for arrays in (self._stacks, self._state, self._last)
+        )
+        part.score, part.length = self.score[rows], self.length[rows]
+        return part
+
+    def assign(self, rows: Array, part: "PolicyRunner") -> None:
+        """Take back a runner from `select`, after it has acted or observed."""
+        pairs = (self._stacks, part._stacks), (self._state, part._state), (self._last, part._last)
+        for whole, arrays in pairs:
+            for name, values in arrays.items():
+                whole[name][rows] = values
+        self.score[rows], self.length[rows] = part.score, part.length
 
     def _checked_act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
         output = self._policy.act(obs, state)

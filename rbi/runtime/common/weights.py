@@ -23,6 +23,9 @@ from rbi.runs.packing import Packed, pack
 from rbi.runtime.system.devices import actor_hardware
 from rbi.settings import CURRICULUM
 
+OPPONENT = "__opponent__"
+"""Published weights may bring a snapshot to play against: its step, and its bytes as an array."""
+
 
 def to_arrays(tensors: Tensors) -> dict[str, Array]:
     """Convert named tensors to numpy arrays on the CPU."""
@@ -34,16 +37,25 @@ def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def pack_weights(weights: Arrays, progress: Progress, curriculum: Mapping[str, Any]) -> bytes:
-    """Serialise weights with the run's progress, which schedules depend on, and its curriculum."""
+def pack_weights(
+    weights: Arrays,
+    progress: Progress,
+    curriculum: Mapping[str, Any],
+    opponent: tuple[int, bytes] | None = None,
+) -> bytes:
+    """Serialise weights with the run's progress and curriculum, and an opponent's step and file."""
     values = dataclasses.asdict(progress)
+    if opponent:
+        values[OPPONENT], snapshot = opponent
+        weights = {**weights, OPPONENT: np.frombuffer(snapshot, np.uint8)}
     return pack(weights, values | {CURRICULUM: curriculum} if curriculum else values)
 
 
 def load_weights(policy: Policy, packed: Packed) -> Progress:
     """Load unpacked weights into a policy, and return the progress that came with them."""
-    progress = Progress(**{key: v for key, v in packed.values.items() if key != CURRICULUM})
-    policy.load(to_tensors(packed.arrays), progress)
+    values = {key: v for key, v in packed.values.items() if key not in (CURRICULUM, OPPONENT)}
+    arrays = {name: array for name, array in packed.arrays.items() if name != OPPONENT}
+    policy.load(to_tensors(arrays), progress := Progress(**values))
     return progress
 
 

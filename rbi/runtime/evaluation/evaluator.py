@@ -1,16 +1,18 @@
 """The evaluator, which runs a fixed number of episodes with fixed weights."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 
 import numpy as np
 
 from rbi.config.config import Config
 from rbi.envs.eval_envs import EvalEnvs, make_eval_envs
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
 from rbi.interfaces import Array, Arrays, Policy
 from rbi.runs.packing import Packed
 from rbi.runtime.common.global_random import GlobalRandomState
-from rbi.runtime.common.messages import EpisodeResult
+from rbi.runtime.common.messages import POOL, EpisodeResult
+from rbi.runtime.common.opponents import SavedOpponent, set_opponents
 from rbi.runtime.common.policy_runner import PolicyRunner
 from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import loaded_policy
@@ -26,8 +28,16 @@ class Evaluator:
     """
 
     def __init__(
-        self, config: Config, weights: Packed, mode: str, seed_key: int, num_envs: int = 16
+        self,
+        config: Config,
+        weights: Packed,
+        mode: str,
+        seed_key: int,
+        num_envs: int = 16,
+        opponents: Sequence[SavedOpponent] = (),
     ) -> None:
+        """`opponents` play a game's other agents, in place of `eval.opponent`."""
+        self._opponents = opponents
         self.episodes: list[EpisodeResult] = []
         self.ended = self.steps = 0
         """The episodes that have ended, and the length so far of those that are being played."""
@@ -51,7 +61,11 @@ class Evaluator:
         with closing(make_eval_envs(game_id, count, settings)) as envs:
             count = envs.count
             seeds = env_seeds(self._rng, run.eval.episodes + count)
-            policy = loaded_policy(config, envs.spaces, self._weights, self._mode, self._rng)
+            mode = None if self._mode == POOL and self._opponents else self._mode
+            policy = loaded_policy(config, envs.spaces, self._weights, mode, self._rng)
+            set_opponents(envs, config, policy, self._rng, self._opponents)
+            if mode is None and isinstance(envs, OneAgentEnvs):
+                envs.random_moves = max(envs.random_moves, 1)  # Or two policies repeat one game.
             for start in range(0, run.eval.episodes, count):
                 observation = envs.reset(seeds[start : start + count])
                 runner = PolicyRunner(

@@ -74,6 +74,7 @@ class EvaluatorWorker:
             return False
         # These load torch, which an evaluator without a job does not need.
         from rbi.config.config import Config
+        from rbi.runtime.common.opponents import SavedOpponent
         from rbi.runtime.evaluation.evaluator import Evaluator
 
         session, job = self._session, Job.model_validate_json(data)
@@ -83,7 +84,12 @@ class EvaluatorWorker:
             # A retry uses other seeds, or a rare fault of the environment would always recur.
             retries = self._claim.restarts if self._claim else 0
             seed_key = job.step + _RETRY_SEED_OFFSET * retries
-            self._current = (name, job, Evaluator(config, weights, job.mode, seed_key))
+            opponents = [
+                SavedOpponent(config, read_packed(self._run.snapshots / snapshot))
+                for snapshot in job.opponents
+            ]
+            evaluator = Evaluator(config, weights, job.mode, seed_key, opponents=opponents)
+            self._current = (name, job, evaluator)
             self._started = time.monotonic()
             self._progress_timer.restart()
         else:

@@ -10,9 +10,8 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
-import gymnasium
-from gymnasium.vector import VectorEnv
 
+from rbi.envs.factory import is_environment
 from rbi.errors import RbiError
 from rbi.imports import IN_MEMORY, given_objects
 
@@ -30,7 +29,7 @@ def reference_to(given: Any) -> str:
     if module and getattr(module, name, None) is given:
         file = getattr(module, "__file__", None) if module.__name__ == "__main__" else None
         return f"{file or module.__name__}:{name}"
-    if isinstance(given, gymnasium.Env | VectorEnv):
+    if is_environment(given):
         factory = _Copies(given)
     elif callable(given):
         factory = given
@@ -51,8 +50,10 @@ def _label(given: Any) -> str:
     if isinstance(given, functools.partial):
         first = given.args[0] if given.args else given.keywords.get("id")
         name = first if isinstance(first, str) else _label(given.func)
-    elif isinstance(given, gymnasium.Env | VectorEnv):
-        name = getattr(given.unwrapped.spec, "id", type(given.unwrapped).__name__)
+    elif is_environment(given):
+        inner = given.unwrapped
+        default = getattr(inner, "metadata", {}).get("name", type(inner).__name__)
+        name = getattr(getattr(inner, "spec", None), "id", default)
     else:
         name = getattr(given, "__name__", type(given).__name__)
     return re.sub(r"[^\w.-]+", "_", name).strip("_")

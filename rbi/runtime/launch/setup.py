@@ -11,8 +11,11 @@ from rbi.config.config import Config
 from rbi.config.overrides import Override
 from rbi.config.resolve import last_value, new_config
 from rbi.config.settings import RunSettings
+from rbi.envs.base import Envs
 from rbi.envs.games import Game, find_game, make_envs, probe_spaces
 from rbi.envs.goals import GoalFunctions
+from rbi.envs.multi_agent.one_agent import OneAgentEnvs
+from rbi.envs.multi_agent.opponents import FunctionOpponent
 from rbi.errors import RbiError, option
 from rbi.interfaces import EXPLORE, OUTSIDE, AlgorithmBuilder, DataPlan, Hardware, Spaces
 from rbi.runs.data_sets import DataSet
@@ -21,6 +24,7 @@ from rbi.runtime.launch.replay_data import replay_data
 from rbi.runtime.launch.size_checks import limiting_networks, require_memory, require_workable_sizes
 from rbi.runtime.learner.core_allocation import CoreAllocation
 from rbi.runtime.learner.dataset_source import split_sizes
+from rbi.runtime.learner.opponent_pool import require_openskill
 from rbi.runtime.learner.seeded_source import ReplayData
 from rbi.runtime.metrics.writers import require_wandb
 from rbi.runtime.system import devices
@@ -101,6 +105,14 @@ def set_up(config: Config) -> ResolvedConfig:
     if config.run.eval.env or config.run.eval.kwargs:
         for _ in range(2):  # The second time shows whether one object is handed out again.
             require_same_spaces(spaces, probe_spaces(*config.evaluation_game()))
+        require_fitting_opponents(config)
+    if config.run.self_play.enabled:
+        require_openskill()
+        if config.run.eval.opponent == "self":
+            raise RbiError(
+                "Against itself an agent always scores about 0, so self-play could not be rated. "
+                'Set eval.opponent to "random" or to a function.'
+            )
     devices.find_device(config.run.actors.device)
     allocation = CoreAllocation(
         settings=config.run,
@@ -127,7 +139,31 @@ def _try_environment(config: Config) -> Spaces:
                 envs.simulator.require_count(config.run.actors.num_envs)
             for notice in envs.simulator.notices(config.run.env):
                 _log.warning("%s", notice)
+        _check_opponents(config, envs)
+        if isinstance(envs, OneAgentEnvs):
+            how = "One learns by self-play" if config.run.self_play.enabled else "All of them learn"
+            count = len(envs.games.agents)
+            _log.info("The game has %d agents. %s, as self_play.enabled says.", count, how)
         return envs.spaces
+
+
+def require_fitting_opponents(config: Config) -> None:
+    """Raise RbiError unless the settings for several agents fit the evaluation's environment."""
+    game_id, settings = config.evaluation_game()
+    with closing(make_envs(game_id, 1, settings)) as envs:
+        _check_opponents(config, envs)
+
+
+def _check_opponents(config: Config, envs: Envs) -> None:
+    evaluation, plays_itself = config.run.eval, config.run.self_play.enabled
+    if not isinstance(envs, OneAgentEnvs):
+        if plays_itself or evaluation.opponent != "auto" or evaluation.random_moves:
+            raise RbiError(
+                "Self-play, an opponent and eval.random_moves are for PettingZoo's games of "
+                "several agents, and this environment has one. Leave them out."
+            )
+    elif ":" in evaluation.opponent:
+        FunctionOpponent(evaluation.opponent, envs.games)
 
 
 def _try_curriculum(config: Config, has_actors: bool) -> None:

@@ -43,6 +43,7 @@ from rbi.runtime.learner.learner import Learner
 from rbi.runtime.learner.loop import LearnerLoop
 from rbi.runtime.learner.memory_guard import ReplayMemoryGuard
 from rbi.runtime.learner.monitor import Monitor
+from rbi.runtime.learner.opponent_pool import OpponentPool
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.runtime.system import devices
 from rbi.runtime.system.log_handlers import messages_to_file
@@ -171,6 +172,9 @@ def _assemble(
         store,
         metrics_logger,
         options.on_evaluation,
+        OpponentPool(settings.self_play, manifest.evaluations, run, config.seed)
+        if settings.self_play.enabled
+        else None,
     )
     evaluations.drop_damaged(run)
     has_evaluators = options.workers != "serial" and session.evaluators() > 0

@@ -14,7 +14,8 @@ from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters, EvalSnapshot, EvalState
 from rbi.runs.packing import read_packed
 from rbi.runs.run import Evaluation
-from rbi.runtime.common.messages import Job, JobProgress, Result
+from rbi.runtime.common.messages import POOL, Job, JobProgress, Result
+from rbi.runtime.learner.opponent_pool import OpponentPool
 from rbi.runtime.metrics.logger import MetricsLogger
 from rbi.store.store import Store
 from rbi.text import as_score
@@ -39,11 +40,12 @@ class EvalScheduler:
         store: Store,
         metrics_logger: MetricsLogger,
         on_evaluation: Callable[[Evaluation], None],
+        opponents: OpponentPool | None = None,
     ) -> None:
         self.eval_state = eval_state
         self.last_activity = time.monotonic()
         self._modes, self._store, self._metrics_logger = modes, store, metrics_logger
-        self._on_evaluation = on_evaluation
+        self._on_evaluation, self.opponents = on_evaluation, opponents
         snapshots = settings.checkpoint.snapshots
         self._keep_every = max(settings.steps // snapshots, 1) if snapshots else math.inf
         self._results: dict[tuple[str, str], Result] = {}
@@ -82,8 +84,10 @@ class EvalScheduler:
         kept, period = self.eval_state.kept, self._keep_every
         if moment.step // period > (kept[-1].moment.step if kept else 0) // period:
             kept.append(EvalSnapshot(moment=moment, snapshot=snapshot))
-        self.eval_state.pending.append(EvalSnapshot(moment=moment, snapshot=snapshot))
-        self._send_jobs_for(self.eval_state.pending[-1])
+        newest_first = self.eval_state.pool[::-1]
+        evaluation = EvalSnapshot(moment=moment, snapshot=snapshot, opponents=newest_first)
+        self.eval_state.pending.append(evaluation)
+        self._send_jobs_for(evaluation)
 
     def drop_damaged(self, run: RunDirectory) -> None:
         """Drop the pending evaluations whose snapshots can't be read."""
@@ -110,7 +114,8 @@ class EvalScheduler:
             self._results[result.job.snapshot, result.job.mode] = result
         while eval_state.pending and not self._missing_modes(eval_state.pending[0]):
             evaluation = eval_state.last = eval_state.pending.pop(0)
-            results = [self._results.pop((evaluation.snapshot, mode)) for mode in self._modes]
+            modes = self._modes_of(evaluation)
+            results = [self._results.pop((evaluation.snapshot, mode)) for mode in modes]
             evaluation.means = {one.job.mode: float(np.mean(one.scores)) for one in results}
             best = eval_state.best
             if best is None or best.moment.step == 0 or evaluation.score >= best.score:
@@ -123,6 +128,8 @@ class EvalScheduler:
                 gain = evaluation.score - evaluation.means[BEHAVIOURAL]
                 self._metrics_logger.add_single("step/evaluated_gain", gain, evaluation.moment)
                 scores += f"; gain {as_score(gain, '+')}"
+            if self.opponents:
+                scores += self._add_to_pool(self.opponents, evaluation, results)
             _log.info("Evaluation at %s steps: %s", f"{evaluation.moment.step:,}", scores)
             if evaluation.moment.step:  # The one at the start is for curves, and steers nothing.
                 high_score = float(np.percentile(results[0].scores, _HIGH_PERCENTILE))
@@ -130,17 +137,33 @@ class EvalScheduler:
                 self._on_evaluation(Evaluation(*evaluation.moment, evaluation.score, by_mode))
         return high_score
 
+    def _add_to_pool(
+        self, pool: OpponentPool, evaluation: EvalSnapshot, results: Sequence[Result]
+    ) -> str:
+        """Rate a finished evaluation and log that. Return the words to add to its scores."""
+        against_pool = results[-1].episodes if evaluation.opponents else []
+        metrics = pool.add(evaluation, results[0].episodes, against_pool)
+        for name, value in metrics.items():
+            self._metrics_logger.add_single(name, value, evaluation.moment)
+        wins, losses = metrics["self_play/win_rate"], metrics["self_play/loss_rate"]
+        return f"; wins {wins:.0%}, loses {losses:.0%}; rating {metrics['self_play/rating']:.0f}"
+
+    def _modes_of(self, evaluation: EvalSnapshot) -> list[str]:
+        return [*self._modes, *[POOL] * bool(evaluation.opponents)]
+
     def _in_words(self, report: JobProgress) -> str:
         ended = f"{report.episodes} of {self._settings.episodes} episodes done"
         return f"{ended} and the next at step {report.steps:,}"
 
     def _missing_modes(self, evaluation: EvalSnapshot) -> list[str]:
-        return [mode for mode in self._modes if (evaluation.snapshot, mode) not in self._results]
+        modes = self._modes_of(evaluation)
+        return [mode for mode in modes if (evaluation.snapshot, mode) not in self._results]
 
     def _send_jobs_for(self, evaluation: EvalSnapshot) -> None:
         self.last_activity = time.monotonic()
         for mode in self._missing_modes(evaluation):
             job = Job(step=evaluation.moment.step, snapshot=evaluation.snapshot, mode=mode)
+            job.opponents = [member.snapshot for member in evaluation.opponents if mode == POOL]
             self._store.send("jobs", job.encode())
 
 

@@ -151,10 +151,10 @@ class Learner:
             gauges[f"validation/{name.replace('/', '_')}"] = float(mean)
         return gauges
 
-    def weights(self) -> bytes:
+    def weights(self, opponent: tuple[int, bytes] | None = None) -> bytes:
         """Return the policy's weights, the progress and the curriculum, packed for actors."""
         weights, progress = _require_finite(self.trainer.weights()), self.progress
-        return pack_weights(weights, progress, self.curriculum.values(progress.fraction))
+        return pack_weights(weights, progress, self.curriculum.values(progress.fraction), opponent)
 
     def state(self) -> bytes:
         """Return everything that a checkpoint holds, but for the replay buffer's chunks."""

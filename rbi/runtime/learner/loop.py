@@ -165,6 +165,8 @@ class LearnerLoop:
         self.metrics_logger.add_chunk(taken, self.now())
         self.hooks.on_episodes(taken.origin.actor, taken.episodes)
         self.monitor.count(taken)
+        if opponents := self.evaluations.opponents:
+            self.metrics_logger.add_metrics(opponents.note(taken.episodes))
         if self.memory_guard:
             self.memory_guard.check(self.settings.steps - self.learner.steps)
         if self.quotas and chunk.steps:
@@ -182,11 +184,16 @@ class LearnerLoop:
             or (warming_up and now.steps > then.steps + source.warmup // _WARMUP_PUBLICATIONS)
             or changes > self._published_changes
         ):
-            self.channel.publish_weights(self.learner.weights())
+            self.channel.publish_weights(self._weights())
             self._published, self._published_changes = now, changes
         if self.quotas:
             self.quotas.grant(source.fresh_steps, time.monotonic())
             self.channel.publish_quotas(self.quotas.encode())
+
+    def _weights(self) -> bytes:
+        """Return the weights for the actors, with their opponent in self-play."""
+        pool = self.evaluations.opponents
+        return self.learner.weights(pool.opponent(self.learner.steps) if pool else None)
 
     def _log_metrics(self) -> None:
         """End the logging period, and write its row of each metric."""
@@ -289,7 +296,7 @@ class LearnerLoop:
             self.evaluations.send_jobs()
 
     def _open_store(self) -> None:
-        self.channel.open(self.learner.weights())
+        self.channel.open(self._weights())
         self.evaluations.send_jobs()
 
     def now(self) -> Counters:

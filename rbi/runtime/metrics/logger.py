@@ -157,7 +157,7 @@ class MetricsLogger:
     def _add_episode(self, actor: int, episode: Episode, now: Counters) -> None:
         _, score, length, capped, rank, info = episode
         self._add_row("episodes", *now, score, length, capped, rank, actor, *self._info_row(info))
-        self.add_metrics({f"info/{key}": value for key, value in info.items()})
+        self.add_metrics({f"info/{key}": info[key] for key in self._info_keys if key in info})
         self.add_metrics({"episodes/length": length})
         self._scores.append(score)
         self._episodes.append(episode)
