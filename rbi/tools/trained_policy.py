@@ -78,8 +78,8 @@ class TrainedPolicy:
         """Create an environment with the same settings and preprocessing as in training.
 
         Returns:
-            A single environment, not a vector of them. It is Gymnasium's, or PettingZoo's for a game
-            of several agents. The caller closes it.
+            A single environment, not a vector of them. It is Gymnasium's, or PettingZoo's for a
+            game of several agents. The caller closes it.
         """
         return make_single_env(self._game, self._settings)
 
