@@ -37,6 +37,7 @@ nav:
       - how-to/paper.md
       - how-to/trained-agents.md
       - how-to/vector-environments.md
+      - how-to/several-agents.md
       - how-to/python.md
       - how-to/callbacks.md
       - how-to/curriculum.md

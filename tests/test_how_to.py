@@ -1,20 +1,14 @@
 """The examples of the pages on callbacks, curricula and data, with fewer steps."""
 
 import functools
-import re
 
 import pytest
 
 import rbi
 from tests.support import commands
-from tests.support.commands import CHECKOUT, metric, runs, small
+from tests.support.commands import examples, metric, runs, small
 
 pytestmark = pytest.mark.slow
-
-
-def examples(page, language):
-    text = (CHECKOUT / "docs/how-to" / page).read_text()
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.mark.parametrize(

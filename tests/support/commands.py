@@ -1,6 +1,7 @@
 """Running rbi as a user does: in real processes, or quickly within the test's own."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -22,6 +23,8 @@ CHECKOUT = Path(__file__).parents[2]
 ENVS = Path(__file__).with_name("envs.py")
 OWN = Path(__file__).with_name("own.py")
 FAULTY = Path(__file__).with_name("faulty.py")
+GAMES = Path(__file__).with_name("games.py")
+TIC_TAC_TOE = "pettingzoo.classic.tictactoe_v3:env"
 _ALL = (
     "--preset quick --device cpu --seed 0 --n-envs 4 --set network.hidden=[16] "
     "--set eval.episodes=2 --set eval.at_start=false --set log.every=256"
@@ -56,6 +59,12 @@ def train(options="", algorithm="ape", game=None, steps=600):
     return rbi(
         f"train {algorithm} demo {game} --serial {small(algorithm)} --steps {steps} {options}"
     )
+
+
+def examples(page, language):
+    """Return the blocks of code in one of the how-to guides."""
+    text = (CHECKOUT / "docs/how-to" / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def runs():
