@@ -31,7 +31,8 @@ def two_ply_connect_four(observation: Mapping[str, Array]) -> int:
     values = {}
     for column in np.flatnonzero(board[0] == 0).tolist():
         after, wins = _drop(board, column, 1)
-        loses = any(_drop(after, reply, -1)[1] for reply in np.flatnonzero(after[0] == 0))
+        replies = np.flatnonzero(after[0] == 0).tolist()
+        loses = any(_drop(after, reply, -1)[1] for reply in replies)
         values[column] = 1 if wins else -loses
     return _any_best(values)
 

@@ -2,7 +2,8 @@
 
 Usage: python scripts/other_node.py HOST [--locks KIND] [--clock S] [--journal FILE] -- ARGUMENT ...
 
-So that nobody waits long, a lease lasts for 6 seconds. It works on Linux only.
+So that nobody waits long, a lease lasts for 6 seconds, and a recording is saved every 0.3 seconds.
+It works on Linux only.
 """
 
 import argparse
@@ -54,6 +55,8 @@ def main() -> None:
 
     if node.journal:
         sys.addaudithook(note_write)
+    if node.arguments[0] == "record":
+        patch("rbi.tools.record._FLUSH_SECONDS", 0.3).start()
     with (
         patch.object(fcntl, "flock", flock),
         patch.object(os, "utime", utime),

@@ -27,7 +27,7 @@ def commands(kind: str, seed: int, folder: Path) -> dict[str, list[str]]:
     folder.mkdir(parents=True)
     if kind == "record":
         agent = rbi.train("ppo", "CartPole-v1", steps=1, run_dir=folder / "agent", quiet=True)
-        return {kind: [kind, str(agent.path), "--episodes=50000", f"--out={folder}/shared/data"]}
+        return {kind: [kind, str(agent.path), "--episodes=10000", f"--out={folder}/shared/data"]}
     if kind == "sweep":
         lines = ['preset = "quick"', 'games = "CartPole-v1"', 'algorithms = "ape"', "[settings]"]
         lines += [f"{key} = {value}" for key, value in (SETTINGS | {"steps": 30_000}).items()]
