@@ -1,5 +1,6 @@
 """A user's own mishaps get a plain message, and cost nothing that was saved."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -60,9 +61,11 @@ def test_a_resume_with_other_spaces_changes_nothing(has_spaces, shell, tmp_path)
 
 def test_a_resume_with_a_module_of_another_shape_changes_nothing(shell, tmp_path):
     (file := tmp_path / "own_module.py").write_text(OWN_MODULE)
+    written = file.stat().st_mtime
     assert train(algorithm=f"{file}:Mine", steps=100) == 0
     before = files_of(runs()[0].path)
     file.write_text(OWN_MODULE.replace("(2, 2)", "(2, 3)"))
+    os.utime(file, (written, written))  # Cached bytecode would now pass for the new code's.
     resume = shell.rbi("resume demo --serial --steps 900")
     assert resume.finish() == 2
     assert "was saved with shape" in resume.output

@@ -17,9 +17,11 @@ def forward(weights, observation):
     return q, weights.linear("heads.logits.output", x).softmax(0)
 
 
+@pytest.mark.parametrize("target_policy, cql_weight", [("beta", 0.0), ("pi", 0.4)])
 @pytest.mark.parametrize("truncated", [False, True])
-def test_the_update_is_that_of_the_equations(truncated):
+def test_the_update_is_that_of_the_equations(truncated, target_policy, cql_weight):
     values = SGD | {"value_weight": 0.7, "network.shared_torso": True, "rbi.step": "greedy"}
+    values |= {"target_policy": target_policy, "cql_weight": cql_weight}
     trainer, rng = (
         config_of("offline", values).build(SPACES).trainer(FLOAT32),
         np.random.default_rng(0),
@@ -39,11 +41,13 @@ def test_the_update_is_that_of_the_equations(truncated):
     steps = []
     for b, action in enumerate(fields["action"][0]):
         (q, beta), (last_q, last_beta) = (forward(weights, observations[t, b]) for t in (0, -1))
-        target = returns[0, b] + truncated * discounts[0, b] * (last_beta @ last_q).item()
+        last_value = last_beta @ last_q if target_policy == "beta" else last_q.max()
+        target = returns[0, b] + truncated * discounts[0, b] * last_value.item()
         steps.append(
             {
                 "loss/policy": -beta[action].log(),
                 "loss/q": (q[action] - target) ** 2 / 2,
+                "loss/cql": q.exp().sum().log() - q[action],
                 "policy/accuracy": float(beta.argmax() == action),
                 "value/q": q[action],
                 "policy/beta_entropy": -beta @ beta.log(),
@@ -52,7 +56,7 @@ def test_the_update_is_that_of_the_equations(truncated):
             }
         )
     expected = {name: mean([step[name] for step in steps]) for name in steps[0]}
-    loss = expected["loss/policy"] + 0.7 * expected["loss/q"]
+    loss = expected["loss/policy"] + 0.7 * (expected["loss/q"] + cql_weight * expected["loss/cql"])
     norm = weights.assert_descended(loss, trainer.state_dict())
     assert_metrics(update.metrics, expected | {"loss/total": loss, "loss/gradient_norm": norm})
     for b, step in enumerate(steps):

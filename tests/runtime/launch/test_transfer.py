@@ -175,7 +175,7 @@ def test_ppo_starts_with_the_cloned_policy(tmp_path, capsys):
     assert commands.rbi(f"offline cloned {data} {TINY} {fit}") == 0
     config = {"eval.episodes": 20, "eval.workers": 0, "batch": 4096}
     run = rbi.train("ppo", DOORS, config, preset="quick", steps=1, serial=True, init_from="cloned")
-    assert "Not taken from the source: q head." in capsys.readouterr().out
+    assert "Not taken from the source: counts, q head." in capsys.readouterr().out
     policy = rbi.load_policy(run, seed=0)
     policy.reset()
     assert {int(policy.act(np.ones(1, np.float32))) for _ in range(30)} == {1}
