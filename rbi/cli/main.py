@@ -6,7 +6,8 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 import typer
 
@@ -25,7 +26,20 @@ from rbi.cli import (
 from rbi.cli.options import Invocation
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError, empty_argument, in_command
 from rbi.runtime.system.log_handlers import messages_on_terminal, say
+from rbi.runtime.system.orphans import end_orphans, marking_children
 from rbi.runtime.system.process import exit_with_parent
+from rbi.store.location import stores_root
+
+
+@contextmanager
+def _marking_simulators() -> Iterator[None]:
+    """Mark the processes that environments start, so that they can be ended after a kill."""
+    with ExitStack() as stack:
+        with suppress(RbiError):  # These commands have no store, so they need no place for one.
+            end_orphans(root := stores_root(None))
+            stack.enter_context(marking_children(root))
+        yield
+
 
 app = typer.Typer(
     help="Reinforcement learning with one learner and many actors.",
@@ -44,16 +58,16 @@ app.command()(attaching.serve)
 app.command()(sweeping.sweep)
 app.command()(training.config)
 app.command()(training.algorithms)
-app.command()(checking.check_env)
+app.command()(_marking_simulators()(checking.check_env))
 app.command("list")(watching.list_runs)
 app.command()(watching.status)
 app.command()(watching.stop)
 app.command()(plotting.plot)
 app.command()(plotting.report)
-app.command("eval")(results.evaluate)
-app.command()(results.play)
+app.command("eval")(_marking_simulators()(results.evaluate))
+app.command()(_marking_simulators()(results.play))
 app.command()(results.export)
-app.command()(data.record)
+app.command()(_marking_simulators()(data.record))
 app.command("import")(data.import_logs)
 app.command()(data.import_minari)
 app.command()(training.offline)

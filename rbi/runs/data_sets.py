@@ -73,6 +73,8 @@ class Contents(_Format):
     episodes: list[Entry]
     unfinished: str | None = None
     """If a recording has ended early: a digest of what it was asked for, by which it can go on."""
+    gaps: int = 0
+    """How many episodes begin after a gap in imported steps, and so not at a start state."""
 
 
 class DataSet:

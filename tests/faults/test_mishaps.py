@@ -163,6 +163,24 @@ def test_a_detached_simulator_ends_once_its_killed_run_is_cleaned_or_resumed(
                 process.kill()
 
 
+@pytest.mark.parametrize("command", ["eval demo", "record demo --out data"])
+def test_a_detached_simulator_ends_once_a_killed_tool_is_cleaned(
+    command, shell, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "no-simulator").touch()
+    assert train(game=f"{FAULTY}:Detached", steps=100) == 0
+    (tmp_path / "no-simulator").rename("slow-simulator")
+    tool = shell.rbi(f"{command} --episodes 1")
+    wait_until(lambda: simulators(tmp_path))
+    tool.kill()
+    tool.wait()
+    started = simulators(tmp_path)
+    assert not any(map(is_gone, started))
+    assert rbi("clean") == 0
+    wait_until(lambda: all(map(is_gone, started)), seconds=10)
+
+
 def test_a_killed_actors_detached_simulator_ends_with_it(shell, tmp_path):
     (tmp_path / "only-in-workers").touch()
     run = shell.rbi(f"train ape demo {FAULTY}:Detached {ENDLESS} {ONE_WORKER}")

@@ -122,6 +122,11 @@ class Detached(Countdown):
             simulator = subprocess.Popen(["sleep", "120"], start_new_session=True)
             Path(f"simulator.{simulator.pid}").touch()
 
+    def step(self, action):
+        while Path("slow-simulator").exists():
+            time.sleep(0.1)
+        return super().step(action)
+
 
 class Leaks(Countdown):
     leaked = []  # noqa: RUF012

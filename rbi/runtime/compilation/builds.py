@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ REQUEST, LIBRARY, PROBLEM, _OUTPUT = "request.json", "step.so", "problem.txt", "
 """The files in a build's directory."""
 _RECIPE = [Path(__file__).with_name(name) for name in ("main.py", "rewrites.py")]
 _LOWEST_PRIORITY = 19
+_BUILDING, _ABANDONED_SECONDS = "building-", 7 * 24 * 3600
 _log = logging.getLogger(__name__)
 
 
@@ -92,7 +94,12 @@ class Build:
 
     def _start(self, niceness: int) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._folder = Path(tempfile.mkdtemp(dir=self.path.parent, prefix="building-"))
+        # A killed learner leaves its folder. Other nodes may share the cache, so only age tells.
+        for folder in self.path.parent.glob(f"{_BUILDING}*"):
+            with suppress(OSError):
+                if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(folder)
+        self._folder = Path(tempfile.mkdtemp(dir=self.path.parent, prefix=_BUILDING))
         (self._folder / REQUEST).write_text(self._request)
         self._pipe = ParentDeathPipe()
         with (self._folder / _OUTPUT).open("wb") as output:

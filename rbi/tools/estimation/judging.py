@@ -75,6 +75,13 @@ def judge_run(run: RunDirectory, request: Request) -> Report:
     logs = _read_logs(data, config, is_offline, request.discount)
     episodes = logs.episodes
     _require_within(episodes.returns, request.return_range)
+    if gaps := data.contents.gaps:
+        _log.warning(
+            "%s has %d episode(s) that begin after a gap in its logs. They are not whole or "
+            "independent, so no bound has a guarantee. Import only the episodes without gaps.",
+            data.path,
+            gaps,
+        )
 
     behaviour = logs.behaviour
     with torch_threads(1), torch.random.fork_rng(devices=[]):
@@ -114,7 +121,7 @@ def judge_run(run: RunDirectory, request: Request) -> Report:
         bound="bernstein" if request.return_range else "bootstrap",
         return_range=request.return_range,
         probabilities="cloned" if logs.behaviour is None else "logged",
-        guaranteed=bool(request.return_range) and logs.behaviour is not None,
+        guaranteed=bool(request.return_range) and logs.behaviour is not None and not gaps,
         discount=request.discount,
         checkpoint=request.checkpoint,
         step=agent.weights.values["steps"],

@@ -21,7 +21,7 @@ from rbi.runs.data_set_writer import DataSetWriter, writing_data_set
 from rbi.text import aligned
 from rbi.tools.importing.columns import Columns, finite
 from rbi.tools.importing.conversion import Converter, setting_of
-from rbi.tools.importing.episodes import MISSING, Steps, differ, warn_of, whole_episodes
+from rbi.tools.importing.episodes import MISSING, Repair, Steps, differ, warn_of, whole_episodes
 from rbi.tools.importing.log_spaces import arranged, infer_action_space, infer_observation_space
 from rbi.tools.importing.ordering import Order, find_order
 from rbi.tools.importing.roles import listed, part_name
@@ -82,6 +82,7 @@ def import_logs(
     with writing_data_set(out, setting, [file.name]) as writer:
         for number, rows in enumerate(whole_episodes(steps, converter.repairs)):
             writer.add(0, encode_episode(number, rows))
+        writer.contents.gaps = converter.repairs[Repair.GAP]
         writer.flush()
     warn_of(converter.repairs)
     if not writer.contents.episodes:

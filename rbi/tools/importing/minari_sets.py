@@ -45,6 +45,7 @@ def import_minari(
     with writing_data_set(out, setting, [dataset.id]) as writer:
         for stream, rows in enumerate(_converted(_episodes(dataset, folder), converter)):
             writer.add(0, encode_episode(stream, rows))
+        writer.contents.gaps = converter.repairs[Repair.GAP]
         writer.flush()
     warn_of(converter.repairs)
     if not writer.contents.episodes:

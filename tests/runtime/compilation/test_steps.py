@@ -1,6 +1,7 @@
 """A compiled step against the eager one, and what decides whether a step is compiled."""
 
 import logging
+import os
 import random
 import time
 from types import SimpleNamespace
@@ -283,6 +284,17 @@ def test_arguments_and_results_that_rule_compiling_out(interpreted, step, argume
         torch.testing.assert_close(compiled(argument(call)), step(argument(call)))
     (message,) = caplog.messages
     assert reason in message
+
+
+def test_a_build_removes_the_folders_that_were_abandoned_long_ago():
+    old, recent = (builds.cache_directory() / f"building-{name}" for name in ("old", "recent"))
+    for folder in (old, recent):
+        folder.mkdir(parents=True)
+    os.utime(old, (0, 0))
+    build = builds.Build("", [])
+    build.poll(is_urgent=False)
+    build.close()
+    assert list(builds.cache_directory().iterdir()) == [recent]
 
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])

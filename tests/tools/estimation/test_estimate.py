@@ -23,7 +23,7 @@ def quick_fit(monkeypatch):
     monkeypatch.setattr(fitted_q, "_UPDATES", 2)
 
 
-def import_logs(folder, episodes, with_probabilities=True):
+def import_logs(folder, episodes, with_probabilities=True, missing=()):
     """Import logs of a random MDP into `folder`/data, and return the MDP and its beta."""
     rng = np.random.default_rng(1)
     mdp, beta = Mdp.random(rng, STATES, 3), rng.dirichlet([8] * 3, STATES)
@@ -32,6 +32,10 @@ def import_logs(folder, episodes, with_probabilities=True):
     table["terminated"] = np.isin(table.index, lengths.cumsum() - 1)
     if with_probabilities:
         table["prob"] = beta[states, actions]
+    if missing:
+        table["episode"] = np.arange(episodes).repeat(lengths)
+        table["step"] = table.groupby("episode").cumcount()
+        table = table[~table["step"].isin(missing)]
     table.to_parquet(folder / "logs.parquet")
     space = f"--set 'env.kwargs.observation={{choices={STATES}}}'"
     assert rbi(f"import {folder}/logs.parquet --out {folder}/data {space}") == 0
@@ -120,6 +124,16 @@ def test_logs_without_probabilities_lose_the_guarantee(tmp_path, capsys, quick_f
     ):
         assert rbi(f"estimate mine {options}") == 2
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("missing, is_guaranteed", [([], True), ([2], False)])
+def test_logs_with_gaps_lose_the_guarantee(missing, is_guaranteed, tmp_path, capsys, quick_fit):
+    import_logs(tmp_path, 100, missing=missing)
+    assert rbi(f"offline mine {tmp_path}/data {TINY} --serial --steps 640") == 0
+    assert rbi("estimate mine --return-range 0 1 --improvement reroute") == 0
+    assert ("begin after a gap" in capsys.readouterr().err) != is_guaranteed
+    report = json.loads((runs()[0].path / "estimate.json").read_text())
+    assert report["guaranteed"] == is_guaranteed
 
 
 @pytest.mark.slow
