@@ -113,6 +113,16 @@ def test_a_setting_that_would_do_nothing_is_refused(game, setting, message, caps
     assert not runs()
 
 
+def test_another_users_opponent_is_imported_only_with_permission(tmp_path, monkeypatch, capsys):
+    assert train(f"--set eval.opponent={PERFECT}", game=TIC_TAC_TOE) == 0
+    evaluate("")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    for command in ("eval demo", "resume demo --serial --steps 2000"):
+        assert commands.rbi(command) == 2
+        assert f"{PERFECT!r}. If you trust" in capsys.readouterr().err
+    evaluate("--allow-import")
+
+
 def test_the_pools_settings_get_a_warning_without_self_play(capsys):
     assert train("--set self_play.pool=3", game=f"{GAMES}:AtOnce") == 0
     assert "self_play.pool has no effect without" in capsys.readouterr().err

@@ -70,6 +70,17 @@ def test_weights_are_sent_once_per_node_and_a_failing_environment_is_explained(b
     assert "holds NaN or infinity" in failing.output.partition("Error:")[2]
 
 
+@needs_namespaces
+@pytest.mark.timeout(900)
+def test_the_pool_of_self_play_reaches_actors_on_a_node(bed, shell):
+    bed.add_node(cpus=1)
+    options = f"{SMALL} --steps 3000 --ray {ADDRESS} --n-actors 1 --set eval.workers=0"
+    options += " --set eval.every=256 --set self_play.swap_every=64 --set self_play.newest=0"
+    command = f"train ape demo {commands.TIC_TAC_TOE} {options}"
+    assert shell.rbi(command, bed.head.under).finish() == 0
+    assert len(metric(runs()[0], "self_play/training_outcome"))
+
+
 @pytest.mark.parametrize(
     "options, why",
     [
