@@ -58,9 +58,10 @@ def main() -> None:
             while done < (due := arguments.kills * number // len(kinds)):
                 folder = (arguments.keep or Path(scratch)).resolve() / f"{kind}-{seed}"
                 job = Job(named := commands(kind, seed, folder), folder, rng, counts)
-                while done + job.kills < due and job.poll(
-                    rng.uniform(0.1, MAX_SECONDS_BETWEEN_KILLS)
-                ):
+                while done + job.kills < due:
+                    job.let_start()
+                    if not job.poll(rng.uniform(0.1, MAX_SECONDS_BETWEEN_KILLS)):
+                        break
                     is_node = (done + job.kills + 1) % OTHER_NODE_EVERY == 0
                     job.lose_node() if is_node else job.kill_one()
                 job.finish()

@@ -115,8 +115,9 @@ class _JobProcess:
 
     @property
     def errors(self) -> str:
-        """What the process has written to stderr."""
-        return (self._folder / "errors").read_text(errors="replace").strip()
+        """What the ended process has written to stderr, and the signal that killed it, if any."""
+        text, code = (self._folder / "errors").read_text(errors="replace"), self.process.returncode
+        return (text + (f"It was killed by signal {-code}." if code < 0 else "")).strip()
 
 
 def run_jobs(
@@ -153,7 +154,7 @@ def run_jobs(
                         _log.info("Stopped %s.", child.job)
                     else:
                         failed.append(str(child.job))
-                        _log.warning("%s failed:\n%s", child.job, child.errors or "It was killed.")
+                        _log.warning("%s failed:\n%s", child.job, child.errors)
                 running.remove(child)
                 free.append(child.slot)
             time.sleep(0.1)

@@ -16,11 +16,12 @@ from soaking import checks
 
 MID_SAVE_FRACTION = 0.5
 """The fraction of the kills of a command that are timed to land in the middle of a save."""
+_STARTED_FRACTION = 0.75
 _NODE = Path(__file__).parents[1] / "other_node.py"
 _TAKEOVER_SECONDS = 60.0
 _EXPECTED_ENDS = {
     "The last time, it was killed": "given up after four kills of one worker",
-    "It was killed.": "sweeps whose run was killed",
+    "It was killed by signal 9.": "sweeps whose run was killed",
     "The learner failed": "launchers whose learner had given up",
 }
 """What a command rightly fails with, and the name under which that is counted."""
@@ -52,6 +53,17 @@ class Job:
                 if (code := process.poll()) is not None:
                     self._note_exit(name, self._live.pop(name), code)
         return not self._is_finished
+
+    def let_start(self) -> None:
+        """Usually, wait until a sweep has started its run.
+
+        A sweep first waits for the leases of a killed one, and would never get past that.
+        """
+        if self._main == "sweep" and self._rng.random() < _STARTED_FRACTION:
+            deadline = time.monotonic() + _TAKEOVER_SECONDS
+            while self.poll(0.1) and not self._descendants():
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"The sweep in {self._folder} has started no run.")
 
     def kill_one(self) -> None:
         """SIGKILL one of the job's processes at random, and check what that leaves behind."""

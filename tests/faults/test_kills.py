@@ -80,13 +80,27 @@ def test_actors_exit_after_their_patience_if_the_learner_is_not_resumed(shell):
     assert all(map(is_gone, workers))
 
 
-def test_the_runs_of_a_killed_sweep_save_and_exit(shell, tmp_path):
+@pytest.fixture
+def sweep(shell, tmp_path):
     (tmp_path / "study.toml").write_text(
         'preset = "quick"\ngames = "CartPole-v1"\nalgorithms = "ape"\n'
-        "settings = {steps = 1e9, eval.workers = 0, checkpoint.minutes = 0.01}"
+        "settings = {steps = 1e9, eval.workers = 0, checkpoint.minutes = 0.01, env.noop_max = 1}"
     )
     sweep = shell.rbi("sweep study.toml --index 0")
     advance()
+    return sweep
+
+
+def test_a_sweep_says_that_its_run_was_killed_beside_the_runs_warnings(sweep):
+    (run,) = sweep.children()
+    run.kill()
+    assert sweep.finish() == 1
+    report = sweep.output.partition("seed 0 failed:")[2]
+    assert "env.noop_max has no effect" in report
+    assert "It was killed by signal 9." in report
+
+
+def test_the_runs_of_a_killed_sweep_save_and_exit(sweep):
     descendants = sweep.children(recursive=True)
     sweep.kill()
     try:
