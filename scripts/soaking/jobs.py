@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,10 +61,7 @@ class Job:
         A sweep first waits for the leases of a killed one, and would never get past that.
         """
         if self._main == "sweep" and self._rng.random() < _STARTED_FRACTION:
-            deadline = time.monotonic() + _TAKEOVER_SECONDS
-            while self.poll(0.1) and not self._descendants():
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"The sweep in {self._folder} has started no run.")
+            self._poll_until(self._descendants, f"The sweep in {self._folder} has started no run.")
 
     def kill_one(self) -> None:
         """SIGKILL one of the job's processes at random, and check what that leaves behind."""
@@ -106,10 +104,9 @@ class Job:
         wakes = self._main != "sweep" and self._rng.random() < 0.5
         self._count_kill("a node that wakes" if wakes else "a node")
         if wakes:
-            size, deadline = self._journal.stat().st_size, time.monotonic() + _TAKEOVER_SECONDS
-            while self._journal.stat().st_size == size and self.poll(0.1):
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"No other node took over {self._folder}.")
+            size = self._journal.stat().st_size
+            problem = f"No other node took over {self._folder}."
+            self._poll_until(lambda: self._journal.stat().st_size != size, problem)
             _send(frozen, "resume")
             time.sleep(2 * self._rng.random())
         _send(list(lost.values()) if wakes else frozen, "kill")
@@ -133,6 +130,13 @@ class Job:
     @property
     def _store_dir(self) -> Path:
         return self._folder / f"stores-{self._node}"
+
+    def _poll_until(self, condition: Callable[[], object], problem: str) -> None:
+        """Poll until `condition` holds or the job has finished, or time out with `problem`."""
+        deadline = time.monotonic() + _TAKEOVER_SECONDS
+        while self.poll(0.1) and not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError(problem)
 
     def _start(self, name: str) -> None:
         shared, log = self._folder / "shared", self._folder / f"{len(self._logs)}-{name}.out"
