@@ -115,9 +115,11 @@ class _JobProcess:
 
     @property
     def errors(self) -> str:
-        """What the ended process has written to stderr, and the signal that killed it, if any."""
+        """What the ended process has written to stderr, and how it ended if that does not say."""
         text, code = (self._folder / "errors").read_text(errors="replace"), self.process.returncode
-        return (text + (f"It was killed by signal {-code}." if code < 0 else "")).strip()
+        if code < 0:
+            text += f"It was killed by signal {-code}."
+        return text.strip() or f"It exited with code {code}."
 
 
 def run_jobs(

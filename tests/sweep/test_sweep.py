@@ -74,6 +74,18 @@ def test_a_failed_run_is_reported(study, capsys):
     assert "my own bug" in capsys.readouterr().err
 
 
+def test_a_run_that_fails_without_a_word_is_reported_with_its_exit_code(study, capsys):
+    (study.parent / "exits.py").write_text(
+        "import os, gymnasium\n"
+        "def make():\n"
+        "    env = gymnasium.make('CartPole-v1')\n"
+        "    return gymnasium.wrappers.TransformReward(env, lambda reward: os._exit(7))\n"
+    )
+    study.write_text(STUDY.replace("CartPole-v1", f"{study.parent}/exits.py:make"))
+    assert commands.rbi(f"sweep {study} --index 0 --serial") == 1
+    assert "It exited with code 7." in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "old, new, message",
     [
