@@ -73,7 +73,9 @@ def new_config(
 
 
 def _warn_of_switched_off(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    """Warn of each value that differs between two configs, in a section that is not `enabled`."""
+    """Warn of each value that differs between two configs, but that another one switches off."""
+    if after.get("value.kind") == "categorical" and after["value.scale"] != before["value.scale"]:
+        _log.warning("value.scale has no effect on a categorical Q. Set value.min and value.max.")
     for key, value in after.items():
         switch = switch_of(key)
         if after.get(switch) is False and key != switch and value != before[key]:

@@ -121,6 +121,11 @@ def _add_self_play(config: Values) -> Values:
     return added | config
 
 
+def _add_value_scale(config: Values) -> Values:
+    """Version 9: add `value.scale`."""
+    return {"value.scale": "none"} | config if "value.atoms" in config else config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -130,6 +135,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_protocol,
     _add_neighbouring_steps,
     _add_self_play,
+    _add_value_scale,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -221,7 +221,10 @@ def _advice(
             "Most presets for images clip rewards to ±1. To keep them, set reward.clip=0."
         )
     elif not _SMALL_REWARD < largest < _LARGE_REWARD:
-        advice.append(f"Rewards reach {largest:.4g}, but the presets suit rewards of about 1.")
+        advice.append(
+            f"Rewards reach {largest:.4g}, but the presets suit rewards of about 1. With a "
+            "Q-learner or an actor-critic, set value.scale=auto."
+        )
     if all(episode.ending == "not ended" for episode in played):
         advice.append(
             f"No episode ended within {len(played[0].rewards):,} steps. Scores are logged at an "

@@ -22,6 +22,7 @@ ANY = {
 Q_LEARNING = ANY | {
     "algorithm": ["ape", "rbi"],
     "value.kind": ["scalar", "categorical", "quantile", "implicit"],
+    "value.scale": ["none", "auto"],
     "replay.draw": ["prioritised", "uniform", "fresh"],
     "replay.priority_from": ["td_error", "loss"],
     "sequence.length": [1, 4],
@@ -37,7 +38,7 @@ ON_POLICY = ANY | {
 ACTOR_CRITIC = {key: ANY[key] for key in ANY.keys() - {"network.lstm", "network.shared_torso"}}
 ACTOR_CRITIC = dict(sorted(ACTOR_CRITIC.items())) | {
     "algorithm": ["ddpg"],
-    **{key: Q_LEARNING[key] for key in ("value.kind", "n_step")},
+    **{key: Q_LEARNING[key] for key in ("value.kind", "value.scale", "n_step")},
     "replay.draw": ["prioritised", "uniform"],
     "loss": ["huber", "squared"],
     "policy.kind": ["deterministic", "gaussian", "sde"],

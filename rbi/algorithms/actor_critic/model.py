@@ -15,6 +15,7 @@ from rbi.networks.actor_heads import SdeHead, SquashedHead
 from rbi.networks.critics import Critics
 from rbi.networks.heads import Head
 from rbi.networks.network import HeadFactory, Network
+from rbi.networks.scaled_head import ScaledHead
 from rbi.ops.values import ValueTransform
 
 MEAN, LOG_STD, FEATURES = "gaussian", "gaussian/log_std", "gaussian/features"
@@ -53,6 +54,12 @@ class Model(nn.Module):
             self.actor, self.actions, count, layers, self.values.head, extension.value_heads
         )
         self.register_buffer("noise_gain", torch.tensor(_FIRST_NOISE_GAIN, device=hardware.device))
+
+    @property
+    def value_scale(self) -> Tensor | float:
+        """The size of reward that the critics' layers and the policy's loss count as 1."""
+        head = self.critics.head
+        return head.scale if isinstance(head, ScaledHead) else 1.0
 
     def head_weight(self, name: str) -> Tensor:
         """Return a parameter of the policy head."""

@@ -14,7 +14,8 @@ class CriticSteps(LossSteps):
     """What `change_target` and `loss` are given with an actor-critic as the base.
 
     `outputs`, `features`, `value`, `target` and `loss` are those of the critics, with shape
-    [critics, batch, ...]. The rest are [1, batch, ...].
+    [critics, batch, ...]. The rest are [1, batch, ...]. With `value.scale`, `loss` is that of the
+    values divided by the output `q/scale`.
     """
 
     next_inputs: Tensors

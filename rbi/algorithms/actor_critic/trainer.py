@@ -13,6 +13,7 @@ from rbi.algorithms.actor_critic.settings import ActorCriticSettings, EntropySet
 from rbi.algorithms.actor_critic.steps import ActorSteps, CriticSteps
 from rbi.algorithms.common.ema import TargetNetwork
 from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.rewards import observe_rewards
 from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
@@ -47,6 +48,7 @@ class ActorCriticTrainer(BaseTrainer):
         self._targets: dict[str, TargetNetwork[Any]] = {"critics": TargetNetwork(model.critics)}
         if not model.settings.has_entropy:
             self._targets["actor"] = TargetNetwork(model.actor)
+        self._scaled_heads = hooks.heads_to_scale(model.critics, self._targets["critics"].network)
         self._step = model.actor.hardware.compile(self._gradient_steps)
         self.published = model
         self.saved = {
@@ -127,6 +129,7 @@ class ActorCriticTrainer(BaseTrainer):
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         if progress.updates == 0 or self._model.settings.network.keeps_normalising:
             self._model.actor.observe(new_rows)
+        observe_rewards(new_rows, self._model.settings.reward, self._scaled_heads)
 
     def load_weights(self, weights: Tensors) -> None:
         super().load_weights(weights)
@@ -198,6 +201,7 @@ class ActorCriticTrainer(BaseTrainer):
             entropy, temperature = -log_prob.detach().mean(), self._temperature(settings.entropy)
             loss = loss + temperature * log_prob
             metrics = {"policy/entropy": entropy, "policy/temperature": temperature}
+        loss = loss / self._model.value_scale
         if self._hooks.changes("change_policy_loss"):
             given = self._step_fields(batch, inputs, outputs)
             steps = ActorSteps(
@@ -215,8 +219,11 @@ class ActorCriticTrainer(BaseTrainer):
         return metrics | {"loss/policy": loss.detach(), "policy/gradient_norm": gradient_norm}
 
     def _temperature(self, settings: EntropySettings) -> Tensor:
+        """Return the temperature, in the units of the rewards."""
         learnt = self._model.head_weight("log_temperature").detach()
-        return learnt.exp() if settings.learn else torch.zeros_like(learnt) + settings.temperature
+        if settings.learn:
+            return learnt.exp() * self._model.value_scale
+        return torch.zeros_like(learnt) + settings.temperature
 
 
 def _sample_action(outputs: Tensors) -> tuple[Tensor, Tensor | None]:

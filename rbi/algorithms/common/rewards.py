@@ -1,9 +1,12 @@
 """Turns the raw rewards that chunks hold into the rewards that are learnt from."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from rbi.interfaces import Array, Arrays, Batch
+from rbi.networks.scaled_head import ScaledHead
 from rbi.settings import NonNegative, settings
 
 
@@ -44,8 +47,20 @@ def rewards_and_discounts(
     steps: Arrays, settings: RewardSettings, gamma: float
 ) -> tuple[Array, Array]:
     """Apply `shape_rewards` to raw steps. The discount is gamma, or 0 where the return ends."""
-    reward, terminated, life_lost = (
-        torch.tensor(steps[name]) for name in ("reward", "terminated", "life_lost")
-    )
-    reward, ends = shape_rewards(reward, terminated, life_lost, settings)
+    reward, ends = _shaped_rows(steps, settings)
     return reward.numpy(), gamma * ~ends.numpy()
+
+
+def observe_rewards(rows: Arrays, settings: RewardSettings, heads: Sequence[ScaledHead]) -> None:
+    """Update the scale of each of `heads` with the shaped rewards of a chunk's `rows`."""
+    if heads:
+        rewards = _shaped_rows(rows, settings)[0][torch.tensor(~rows["first"])]
+        for head in heads:
+            head.observe(rewards)
+
+
+def _shaped_rows(rows: Arrays, settings: RewardSettings) -> tuple[Tensor, Tensor]:
+    reward, terminated, life_lost = (
+        torch.tensor(rows[name]) for name in ("reward", "terminated", "life_lost")
+    )
+    return shape_rewards(reward, terminated, life_lost, settings)

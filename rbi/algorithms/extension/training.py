@@ -1,5 +1,6 @@
 """Calls the hooks with which an `Algorithm` changes an update."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,9 +31,11 @@ from rbi.errors import RbiError
 from rbi.interfaces import Batch, Tensors
 from rbi.networks.capture import cannot_capture, is_capturing
 from rbi.networks.network import Network
+from rbi.networks.scaled_head import ScaledHead
 from rbi.ops.distributional import ValueDistribution
 from rbi.ops.returns import NStep
 
+_log = logging.getLogger(__name__)
 _Steps = TypeVar("_Steps", bound=LossSteps)
 _REWARD_HOOKS = ("change_rewards", "value_heads")
 
@@ -94,6 +97,17 @@ class TrainingHooks:
         known = set(self.model.parameters())
         own = {name: one for name, one in self.own.parameters().items() if one not in known}
         return with_prefixes(**{OWN: own})
+
+    def heads_to_scale(self, *networks: nn.Module) -> list[ScaledHead]:
+        """Return the heads of `networks` whose scale has to follow the environment's rewards.
+
+        There are none if a hook changes the rewards or the target, whose size is then unknown.
+        """
+        heads = [one for net in networks for one in net.modules() if isinstance(one, ScaledHead)]
+        if heads and self.changes("change_rewards", "change_target"):
+            _log.warning("value.scale has no effect on a method that changes rewards or targets.")
+            return []
+        return heads
 
     def call(self, hook: str) -> None:
         """Call `before_update` or `after_update`."""

@@ -21,7 +21,7 @@ class QSteps(LossSteps):
 
     `outputs` has `q` and your own heads. A distributional head adds `q/atoms`, and either
     `q/logits` or `q/fractions`. With `rescale_values`, `q`, `value`, `target` and `loss` are in
-    rescaled units.
+    rescaled units. With `value.scale`, `loss` is that of the values divided by `q/scale`.
     """
 
     reward: Tensor

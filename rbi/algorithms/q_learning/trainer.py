@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rbi.algorithms.common.ema import TargetNetwork, WeightEMA
 from rbi.algorithms.common.optimiser import Optimiser
+from rbi.algorithms.common.rewards import observe_rewards
 from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
@@ -41,6 +42,7 @@ class QTrainer(BaseTrainer):
         self._online, self._target = network, TargetNetwork(network)
         self._optimiser = Optimiser(network, rule.settings.optimiser, hooks.own_parameters())
         self._average = WeightEMA(network, rule.settings.average_over)
+        self._scaled_heads = hooks.heads_to_scale(network, self._target.network)
         self._step = network.hardware.compile(self._gradient_step)
         self._seed = torch.initial_seed()
         # Then a thread can do it during earlier updates. A user's hooks never run in a thread.
@@ -111,6 +113,7 @@ class QTrainer(BaseTrainer):
     def observe(self, new_rows: Arrays, progress: Progress) -> None:
         if progress.updates == 0 or self._settings.network.keeps_normalising:
             self._online.observe(new_rows)
+        observe_rewards(new_rows, self._settings.reward, self._scaled_heads)
 
     def preprocessor(self, progress: Progress, ahead: int) -> Preprocess | None:
         """Return the preprocessing, unless something that it depends on may change until then."""
@@ -120,7 +123,8 @@ class QTrainer(BaseTrainer):
         period = settings.target_every
         target_changes = update // period != (progress.updates - 1) // period
         is_scheduled = any(map(settings.schedule.get, ("n_step", "discount")))
-        if target_changes or is_scheduled or settings.network.keeps_normalising:
+        has_statistics = settings.network.keeps_normalising or self._scaled_heads
+        if target_changes or is_scheduled or has_statistics:
             return None
         return partial(self._preprocess_apart, settings=settings, update=update)
 

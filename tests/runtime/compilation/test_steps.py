@@ -84,6 +84,13 @@ def test_a_recorded_graph_follows_every_schedule(interpreted, algorithm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["rbi", "tqc"])
+def test_a_recorded_graph_follows_the_scale_of_the_rewards(interpreted, algorithm):
+    values = {"value.scale": "auto", "replay_ratio": 0.25}  # New rewards before each update.
+    assert assert_equals_eager(algorithm, values) >= 3
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, values",
     [

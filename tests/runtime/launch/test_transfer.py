@@ -86,6 +86,8 @@ C51 = {"value.atoms": 11, "dueling": False}
         (("ape", "ape"), {"encoder": True}, "shared encoder"),
         (("ape", "ape", {}, {"noisy": True}), {}, "part of q head, q encoder"),
         (("rbi", "ape", {}, {"rescale_values": True}), {}, "q encoder"),
+        (("rbi", "ape", {"value.scale": "auto"}), {}, "q head, q encoder"),
+        (("rbi", "ape", {}, {"value.scale": "auto"}), {}, "q encoder"),
         (("c51", "qr", C51, C51), {}, "q encoder"),
         (("c51", "rainbow", C51, C51 | {"value.max": 7.0}), {}, "q encoder"),
         (("ddpg", "td3"), {}, "gaussian head, gaussian encoder, noise_gain"),

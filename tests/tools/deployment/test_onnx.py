@@ -109,6 +109,7 @@ def assert_exported(run, folder, mode=None, is_masked=False):
         ("rbi_rnn", "CartPole-v1", ""),
         ("r2d2", f"{ENVS}:Masked", "--set env.kwargs.parts=[3,4] --set env.stack=2"),
         ("rainbow", "CartPole-v1", "--set rnd.enabled=true"),
+        ("qr", "CartPole-v1", "--set value.scale=auto --set reward.clip=0.25"),
         ("btr", "minatar/breakout", ""),
         ("ppo", "Pendulum-v1", "--set network.lstm=8"),
         ("ppo", f"{ACTION_ENVS}:Mixed", ""),

@@ -23,7 +23,7 @@ class Layout:
     """The names and shapes of an algorithm's weights, with the settings that they belong to."""
 
     def __init__(self, shapes: Shapes, settings: Mapping[str, Any]) -> None:
-        self.shapes, self._settings = shapes, _VALUE_DEFAULTS | dict(settings)
+        self.shapes, self._settings = shapes, _VALUE_DEFAULTS | {"value.scale": "none", **settings}
         self._places = {name: found for name in shapes if (found := _IN_NETWORK.match(name))}
         with_heads = {found[1] for found in self._places.values() if found[2] == "heads"}
         self.networks = sorted(prefix for prefix in with_heads if not prefix.startswith(_OWN))
@@ -38,7 +38,7 @@ class Layout:
     def value_units(self) -> list[Any]:
         """The settings that say what the outputs of a value head stand for."""
         keys = list(_VALUE_DEFAULTS)
-        keys += ["value.min", "value.max"] if self.value_kind == "categorical" else []
+        keys += ["value.min", "value.max"] if self.value_kind == "categorical" else ["value.scale"]
         keys += ["rescale_eps"] if self._settings["rescale_values"] else []
         return [self._settings.get(key) for key in keys]
 

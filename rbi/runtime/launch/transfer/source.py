@@ -25,7 +25,7 @@ _OF_ENCODER = (
     *("network.layer_norm", "network.normalise", "network.pixel_gain"),
 )
 """Prefixes of the keys that give an encoder's weights their shape and their meaning."""
-_OF_HEADS = ("network.", "env.full_action_space", "rescale", "dueling")
+_OF_HEADS = ("network.", "env.full_action_space", "rescale", "value.scale", "dueling")
 _OF_ALGORITHM = ("value.", "noisy", "policy.kind", "critics.count", "critics.hidden", "members")
 """These are taken only from the same algorithm, or c51 would quietly become dqn."""
 
