@@ -44,7 +44,7 @@ class ScaledHead(nn.Module):
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         result, h = self.body(features), self._transform
-        outputs = result if isinstance(result, dict) else {"": result}
+        outputs: dict[str, Tensor] = result if isinstance(result, dict) else {"": result}
         scaled = {
             name: h.forward(self.scale * h.inverse(outputs[name]))
             for name in ("", "atoms")
