@@ -137,10 +137,14 @@ class Command(psutil.Popen):
 
     def workers(self, role=""):
         """Return the command's worker processes, optionally only those of one role."""
+        return self.children_with(f'"name":"{role}')
+
+    def children_with(self, text):
+        """Return the child processes whose command line contains `text`."""
         found = []
         for child in self.children():
-            with suppress(psutil.Error):
-                found += [child] if f'"name":"{role}' in " ".join(child.cmdline()) else []
+            with suppress(psutil.Error):  # A short-lived child may have ended by now.
+                found += [child] if text in " ".join(child.cmdline()) else []
         return found
 
 

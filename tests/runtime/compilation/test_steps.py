@@ -7,7 +7,6 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 import torch
 
@@ -20,7 +19,7 @@ from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.launch.objects import reference_to
 from rbi.runtime.system.devices import CPU
-from tests.support.commands import ENDLESS, runs, train, wait_until
+from tests.support.commands import ENDLESS, is_gone, runs, train, wait_until
 from tests.support.hooks import subclass
 from tests.support.learners import small_bench, update
 
@@ -307,15 +306,9 @@ def test_a_build_removes_the_folders_that_were_abandoned_long_ago():
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_a_build_ends_with_its_learner(shell, end):
     process = shell.rbi(f"train ape demo CartPole-v1 {ENDLESS} --set learner.compile=true")
-
-    def building():
-        children = psutil.Process(process.pid).children()
-        return [one for one in children if "rbi.runtime.compilation.main" in one.cmdline()]
-
-    wait_until(building)
-    (build,) = building()
-    getattr(psutil.Process(process.pid), end)()
-    wait_until(lambda: not build.is_running() or build.status() == psutil.STATUS_ZOMBIE)
+    (build,) = wait_until(lambda: process.children_with("rbi.runtime.compilation.main"))
+    getattr(process, end)()
+    wait_until(lambda: is_gone(build))
     assert not list(builds.cache_directory().rglob("step.*"))
     if end == "terminate":
         wait_until(lambda: runs()[0].state == "stopped")
