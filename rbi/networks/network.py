@@ -35,9 +35,14 @@ _MASKED_VALUE = -1e9
 probability of exactly 0 gives 0 and not NaN."""
 
 
+def head_parts(result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return what a head returned as a dict, in which a lone tensor has the key ""."""
+    return result if isinstance(result, dict) else {"": result}
+
+
 def named_outputs(head: str, result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
     """Return a head's outputs under their full names, `head` and `head/key`."""
-    parts = result if isinstance(result, dict) else {"": result}
+    parts = head_parts(result)
     return {f"{head}/{part}" if part else head: values for part, values in parts.items()}
 
 

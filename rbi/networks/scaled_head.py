@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rbi.networks.network import head_parts
 from rbi.ops.values import ValueTransform
 
 _LARGEST_SCALED_REWARD = 100.0
@@ -43,8 +44,7 @@ class ScaledHead(nn.Module):
         torch.maximum(self.log_size.exp(), self.largest / _LARGEST_SCALED_REWARD, out=self.scale)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
-        result, h = self.body(features), self._transform
-        outputs: dict[str, Tensor] = result if isinstance(result, dict) else {"": result}
+        outputs, h = head_parts(self.body(features)), self._transform
         scaled = {
             name: h.forward(self.scale * h.inverse(outputs[name]))
             for name in ("", "atoms")
