@@ -130,6 +130,7 @@ def test_a_client_survives_a_killed_learner_a_stopped_one_and_a_new_server(shell
     for end in ("kill", "terminate"):
         getattr(learner, end)()
         learner.wait()
+        wait_until(lambda server=server: "The learner is gone" in server.output)
         learner = shell.rbi(f"resume {runs()[0].path}")
         commands.advance()
     server.kill()

@@ -3,22 +3,26 @@
 import io
 import logging
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from rbi.store.files import explain_failed_write
+
+_handlers: ContextVar[frozenset[logging.Handler]] = ContextVar("handlers", default=frozenset())
 
 
 @contextmanager
 def messages_to(handler: logging.Handler) -> Iterator[None]:
     """Send rbi's log messages to `handler` within the block.
 
-    Only this thread's messages are sent, since other threads may be training other runs.
+    Other threads may be training other runs, so their messages are sent only if they run in a copy
+    of this context, as those of `asyncio.to_thread` do.
     """
-    logger, thread = logging.getLogger("rbi"), threading.get_ident()
-    handler.addFilter(lambda record: record.thread == thread)
+    logger = logging.getLogger("rbi")
+    _handlers.set(_handlers.get() | {handler})
+    handler.addFilter(lambda _: handler in _handlers.get())
     level = logger.level
     logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
@@ -26,6 +30,7 @@ def messages_to(handler: logging.Handler) -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+        _handlers.set(_handlers.get() - {handler})
         if not logger.handlers:  # Otherwise another handler still needs the level.
             logger.setLevel(level)
         with suppress(OSError):
