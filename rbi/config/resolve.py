@@ -76,6 +76,8 @@ def _warn_of_switched_off(before: Mapping[str, Any], after: Mapping[str, Any]) -
     """Warn of each value that differs between two configs, but that another one switches off."""
     if after.get("value.kind") == "categorical" and after["value.scale"] != before["value.scale"]:
         _log.warning("value.scale has no effect on a categorical Q. Set value.min and value.max.")
+    if after.get("q_target") == "return" and after["target_rate"] != before["target_rate"]:
+        _log.warning('target_rate has no effect without q_target = "td".')
     for key, value in after.items():
         switch = switch_of(key)
         if after.get(switch) is False and key != switch and value != before[key]:

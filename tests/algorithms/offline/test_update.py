@@ -62,3 +62,10 @@ def test_the_update_is_that_of_the_equations(truncated, target_policy, cql_weigh
     for b, step in enumerate(steps):
         held_out = {name: step[name] for name in ("loss/policy", "loss/q", "policy/accuracy")}
         assert_metrics({name: values[b] for name, values in validation.items()}, held_out)
+
+
+def test_a_target_rate_without_a_target_network_gets_a_warning(caplog):
+    config_of("offline", {"target_rate": 0.5, "q_target": "td"})
+    assert not caplog.messages
+    config_of("offline", {"target_rate": 0.5})
+    assert caplog.messages == ['target_rate has no effect without q_target = "td".']
