@@ -52,9 +52,10 @@ class ActorPolicy:
         return [self._model, self._hooks.exported_modules()]
 
     def decide(self, obs: Tensors, hidden_state: Tensor | None) -> Tensors:
-        outputs = self._model.actor.run_step(obs, None)
+        inputs = self._model.actor.prepare(obs)
+        outputs = {name: values[0] for name, values in self._model.actor(inputs).items()}
         action = self._hooks.action(outputs, outputs[MEAN].tanh())
-        value = self._model.value(self._model.actor.prepare(obs), action[None], {})
+        value = self._model.value(inputs, action[None], {})
         return {"action": action, "value": value[0]}
 
     def priorities(self, windows: Arrays) -> None:
