@@ -147,7 +147,7 @@ class Encoder(nn.Module):
         parts = [_part_encoder(shape, settings) for shape in shapes]
         self.parts, input_size = nn.ModuleList(parts), sum(part.size for part in parts)
         self.map_shape = getattr(parts[0], "map_shape", None) if len(parts) == 1 else None
-        self._is_plain_vector = len(parts) == 1 and isinstance(parts[0], _Vector)
+        self.is_plain_vector = len(parts) == 1 and isinstance(parts[0], _Vector)
         self.hidden, self.size = hidden_layers(
             input_size, settings.hidden, settings, settings.layer_norm
         )
@@ -155,7 +155,7 @@ class Encoder(nn.Module):
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         """Map the observation's parts, each [T, B, ...], to features [T, B, size]."""
         # Reshaping takes an actor as long as the layers do, but it spares a backward pass copies.
-        if self._is_plain_vector and not torch.is_grad_enabled():
+        if self.is_plain_vector and not torch.is_grad_enabled():
             return self.hidden(inputs[0])
         flat = self.encode(inputs).flatten(0, 1)
         return self.hidden(flat).unflatten(0, inputs[0].shape[:2])

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from rbi.interfaces import Array, ObservationSpec
 
-_CLIP = 10.0
+CLIP = 10.0
 """Normalised vector observations are clipped to plus or minus this value."""
 
 
@@ -136,5 +136,5 @@ class Input(nn.Module):
         vector = raw.float()
         if self.moments is not None:
             vector = (vector - self.moments.mean[:, None]) / self.moments.spread[:, None]
-            vector = vector.clamp(-_CLIP, _CLIP)
+            vector = vector.clamp(-CLIP, CLIP)
         return vector.flatten(2)

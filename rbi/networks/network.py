@@ -84,16 +84,14 @@ class Network(nn.Module):
 
         self.input_shapes = {name: part.shape for name, part in self._inputs.items()}
         shapes = list(self.input_shapes.values())
-        self._torso_of = {name: SHARED if settings.shared_torso else name for name in heads}
-        torsos = {
-            name: Encoder(shapes, settings) for name in dict.fromkeys(self._torso_of.values())
-        }
+        self.torso_of = {name: SHARED if settings.shared_torso else name for name in heads}
+        torsos = {name: Encoder(shapes, settings) for name in dict.fromkeys(self.torso_of.values())}
         cores = {
             name: LstmCore(torso.size, spaces.actions, settings)
             for name, torso in torsos.items()
             if settings.lstm
         }
-        sizes = {head: (cores or torsos)[torso].size for head, torso in self._torso_of.items()}
+        sizes = {head: (cores or torsos)[torso].size for head, torso in self.torso_of.items()}
         self.feature_sizes = sizes
         self.torsos, self.cores = nn.ModuleDict(torsos), nn.ModuleDict(cores)
         self.heads = nn.ModuleDict(
@@ -179,7 +177,7 @@ class Network(nn.Module):
         the hidden state after the last step. With an action mask, Q-values and logits are masked,
         and the outputs include the mask [T, B, A].
         """
-        torso_of_head = {name: self._torso_of[name] for name in heads or self.heads}
+        torso_of_head = {name: self.torso_of[name] for name in heads or self.heads}
         parts = [inputs[name] for name in self._inputs]
         states = {} if state is None else dict(zip(self.cores, state.unbind(1), strict=True))
         with computing_on(self.hardware):

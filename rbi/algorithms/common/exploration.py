@@ -84,7 +84,9 @@ def epsilon_greedy(
 
 def uniform_policy(outputs: Tensors) -> Tensor:
     """Return equal probabilities [..., A] for the actions that a network's outputs allow."""
-    allowed = outputs[MASK].float() if MASK in outputs else torch.ones_like(outputs["q"])
+    if MASK not in outputs:
+        return torch.full_like(outputs["q"], 1 / outputs["q"].shape[-1])
+    allowed = outputs[MASK].float()
     return allowed / allowed.sum(dim=-1, keepdim=True)
 
 

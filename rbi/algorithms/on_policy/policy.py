@@ -14,6 +14,7 @@ from rbi.algorithms.on_policy.settings import OnPolicySettings
 from rbi.interfaces import EXPLORE, HIDDEN_STATE, Array, Arrays, PolicyOutput, Progress, Tensors
 from rbi.networks.joint_actions import MAX_JOINT_ACTIONS, JointActions
 from rbi.networks.network import Network
+from rbi.networks.numpy_step import NumpyStep
 
 
 class StochasticPolicy:
@@ -31,10 +32,11 @@ class StochasticPolicy:
         self._run_settings, self._hooks = settings, ActingHooks(extension, mode == EXPLORE)
         self._settings, self._network, self._actions = settings, network.eval(), actions
         self._explores, self._rng = mode == EXPLORE, None if mode == "greedy" else rng
-        self._return_variance = torch.ones(())
+        self._return_variance, self._step = torch.ones(()), NumpyStep(network)
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(strip_prefix(self._hooks.load(weights, progress), "network"))
+        self._step = NumpyStep(self._network)
         self._settings = current_settings(self._run_settings, progress)
         self._return_variance = weights["returns.variance"]
 
@@ -49,7 +51,7 @@ class StochasticPolicy:
     @torch.inference_mode()
     def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
         heads = self._actions.heads if self._explores and not self._hooks.keeps_state else None
-        outputs, hidden_state = self._network.step(obs, state, heads)
+        outputs, hidden_state = self._step(obs, state, heads)
         _, own_state, stored = self._hooks.observe_step(obs, state, outputs)
         action = self._actions.sample(outputs, self._rng)
         log_prob = self._actions.log_prob(outputs, action)

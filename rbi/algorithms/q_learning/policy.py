@@ -25,6 +25,7 @@ from rbi.interfaces import (
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
 from rbi.networks.noise import sampling, seeded_generator
+from rbi.networks.numpy_step import NumpyStep
 from rbi.ops.values import expected_value, of_action
 
 
@@ -43,12 +44,13 @@ class QPolicy:
         self._rule, self._network, self._mode, self._rng = rule, network.eval(), mode, rng
         self._run_settings, self._extension = rule.settings, extension
         self._hooks = ActingHooks(extension, mode == EXPLORE)
-        self._joint, self._progress = joint, Progress()
+        self._joint, self._progress, self._step = joint, Progress(), NumpyStep(network)
         is_stochastic, device = rule.settings.is_stochastic, network.hardware.device
         self._noise = seeded_generator(rng, device) if is_stochastic else None
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(self._hooks.load(weights, progress))
+        self._step = NumpyStep(self._network)
         self._progress, settings = progress, current_settings(self._run_settings, progress)
         self._rule = type(self._rule)(settings, self._extension.value_heads)
 
@@ -65,7 +67,7 @@ class QPolicy:
     def act(self, obs: Arrays, state: Arrays) -> PolicyOutput:
         exploration, explores = self._rule.settings.exploration, self._mode == EXPLORE
         with sampling(explores, self._noise):
-            outputs, hidden_state = self._network.step(obs, state)
+            outputs, hidden_state = self._step(obs, state)
         outputs, own_state, stored = self._hooks.observe_step(obs, state, outputs)
         probs = self._probs(outputs, self._mode)
         pi, uniform = probs.numpy(), uniform_policy(outputs).numpy()
