@@ -1,5 +1,6 @@
 """The evaluator, which runs a fixed number of episodes with fixed weights."""
 
+import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
@@ -18,11 +19,14 @@ from rbi.runtime.common.seeds import env_seeds, generator
 from rbi.runtime.common.weights import loaded_policy
 from rbi.runtime.evaluation.episodes import run_episodes
 
+_SLICE_SECONDS = 0.005
+"""Swapping the global generators takes as long as a quick step, so several steps share a swap."""
+
 
 class Evaluator:
     """Runs `eval.episodes` episodes in one evaluation mode, and collects them in `episodes`.
 
-    It advances one step per call, so that its owner stays responsive. Up to `num_envs` environments
+    It advances a little per call, so that its owner stays responsive. Up to `num_envs` environments
     run side by side. Given the run's seed, their seeds depend only on `seed_key`. So all modes of
     one evaluation start from the same states, whichever process runs them.
     """
@@ -47,9 +51,10 @@ class Evaluator:
         self._steps = self._run(min(config.run.eval.episodes, num_envs))
 
     def step(self) -> bool:
-        """Take one step and return True, or return False once all episodes have ended."""
+        """Take one or more steps and return True, or return False once all episodes have ended."""
+        deadline = time.monotonic() + _SLICE_SECONDS
         with self._global_random:
-            return next(self._steps, False)
+            return any(time.monotonic() > deadline for _ in self._steps)
 
     def close(self) -> None:
         self._steps.close()
