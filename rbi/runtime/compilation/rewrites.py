@@ -35,20 +35,10 @@ def rewrites() -> dict[Any, Callable[..., Any]]:
         aten.addmm.default: _product_with_bias,
         aten.baddbmm.default: _product_with_bias,
         aten._foreach_norm.Scalar: _norms,
-        aten.native_channel_shuffle.default: _shuffled_channels,
         aten.replication_pad2d.default: _padded_with_edges,
         aten.view.default: _view,
         aten._unsafe_view.default: _view,
     }
-
-
-def _shuffled_channels(images: Tensor, groups: int) -> Tensor:
-    """Interleave groups of channels of [N, C, H, W], as a stack of frames needs it.
-
-    Inductor's own form is a transposition, which is slow where the groups do not fill a vector.
-    """
-    parts = images.movedim(1, -1).chunk(groups, dim=-1)
-    return torch.stack(parts, dim=-1).flatten(-2).movedim(-1, 1)
 
 
 def _padded_with_edges(images: Tensor, padding: list[int]) -> Any:

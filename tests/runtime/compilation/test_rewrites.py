@@ -11,8 +11,6 @@ aten = torch.ops.aten
 @pytest.mark.parametrize(
     "operation, shapes, options",
     [
-        (aten.native_channel_shuffle.default, [(2, 12, 3, 5)], [4]),
-        (aten.native_channel_shuffle.default, [(1, 6, 4, 1)], [1]),
         (aten.replication_pad2d.default, [(2, 3, 4, 5)], [[1, 2, 0, 3]]),
         (aten.mm.default, [(5, 3), (3, 4)], []),
         (aten.mm.default, [(5, 20), (20, 1)], []),
