@@ -8,6 +8,8 @@ from rbi.interfaces import Array
 
 # A wide tree is shallow, and it is numpy calls, not additions, that cost time.
 _FAN_OUT = 32
+_ROOT_FAN_OUT = 4096
+"""The root can be far wider, since a whole batch shares its cumulative sum."""
 _ONES = np.ones(_FAN_OUT)
 
 
@@ -19,14 +21,15 @@ class SumTree:
 
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []
-        while size > 1 or not self._levels:
+        while size > _ROOT_FAN_OUT or not self._levels:
             size = math.ceil(size / _FAN_OUT)
             self._levels.append(np.zeros((size, _FAN_OUT)))
+        self._root = np.zeros(size)
 
     @property
     def total(self) -> float:
         """The sum of all masses."""
-        return float(self._levels[-1].sum())
+        return float(self._root.sum())
 
     def get(self, slots: Array) -> Array:
         """Return the masses [N] of `slots` [N]."""
@@ -42,14 +45,18 @@ class SumTree:
             # Duplicate parents do no harm, so only adjacent ones, which are cheap to find, go.
             slots = np.concatenate([slots[:1], slots[1:][slots[1:] != slots[:-1]]])
             masses = level[slots] @ _ONES
+        self._root[slots] = masses
 
     def find(self, quantiles: Array) -> Array:
         """Return the slots [B] at `quantiles` [B] of the cumulative mass.
 
         A slot whose mass is 0 is never returned.
         """
-        remaining = quantiles * self.total
-        nodes = np.zeros(len(quantiles), np.int64)
+        edges = np.zeros(1 + len(self._root))
+        self._root.cumsum(out=edges[1:])
+        remaining = np.minimum(quantiles * edges[-1], np.nextafter(edges[-1], 0))
+        nodes = edges.searchsorted(remaining, side="right") - 1
+        remaining -= edges[nodes]
         batch_index = np.arange(len(quantiles))
         edges = np.zeros((len(quantiles), 1 + _FAN_OUT))
         for level in reversed(self._levels):

@@ -145,7 +145,7 @@ def test_every_sample_is_a_sequence_that_really_happened(
         check_against_twin(envs, twin.sample().batch, n, stack, may_break_off=loses)
 
 
-@given(st.integers(1, 3000), st.data())
+@given(st.integers(1, 3000) | st.integers(130_000, 133_000), st.data())  # One level, and two.
 def test_the_tree_finds_what_a_search_of_running_sums_does(size, data):
     tree, masses = SumTree(size), np.zeros(size)
     changes = st.dictionaries(st.integers(0, size - 1), st.integers(0, 2**30), min_size=1)
