@@ -27,13 +27,14 @@ class _NoNumpyFormError(Exception):
 
 
 class NumpyStep:
-    """Does what `Network.step` does, in NumPy where it can. Make a new one when weights change."""
+    """Does what `Network.step` does, in NumPy where it can. It shares the network's weights."""
 
     def __init__(self, network: Network) -> None:
         self._network, self._most_envs = network, 0
         is_plain = not (network.cores or network.gives_features or network.spaces.actions.masked)
         on_cpu = network.hardware.device.type == "cpu" and network.hardware.dtype == torch.float32
-        if not (is_plain and on_cpu and len(network.inputs) == 1):
+        is_patched = any("forward" in vars(module) for module in network.modules())
+        if is_patched or not (is_plain and on_cpu and len(network.inputs) == 1):
             return
         try:
             self._input = _numpy_form(network.inputs[0])
@@ -43,11 +44,22 @@ class NumpyStep:
             return
         (self._name,) = network.input_shapes
         self._most_envs = _MOST_PRODUCTS // max(one.numel() for one in network.parameters())
+        # These dicts also show the hooks that are registered later.
+        self._hooks = [
+            hooks
+            for module in network.modules()
+            for hooks in (module._forward_hooks, module._forward_pre_hooks)
+        ]
+
+    def read_statistics(self) -> None:
+        """Take up the input's statistics, after weights were loaded into the network."""
+        if self._most_envs:
+            self._input = _numpy_form(self._network.inputs[0])
 
     def __call__(
         self, obs: Arrays, state: Arrays, heads: Collection[str] | None = None
     ) -> tuple[dict[str, Tensor], Arrays]:
-        if not self._most_envs or len(obs[self._name]) > self._most_envs:
+        if not self._most_envs or len(obs[self._name]) > self._most_envs or any(self._hooks):
             return self._network.step(obs, state, heads)
         features, outputs = {}, {}
         with np.errstate(all="ignore"):  # As in torch, an overflow shows in the outputs.
@@ -61,8 +73,7 @@ class NumpyStep:
 
 def _numpy_form(module: nn.Module) -> _Function:
     """Return a module's `forward` as a function of arrays [E, ...]."""
-    is_altered = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-    if is_altered or type(module) not in _FORMS:  # A subclass may compute anything.
+    if type(module) not in _FORMS:  # A subclass may compute anything.
         raise _NoNumpyFormError
     return _FORMS[type(module)](module)
 

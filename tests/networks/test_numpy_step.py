@@ -1,4 +1,5 @@
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -36,15 +37,14 @@ def network_of(heads=HEADS, dtype="float32", masked=False, **settings):
 
 
 @torch.inference_mode()
-def ran_in_torch(network, obs, heads=None):
+def ran_in_torch(network, obs, heads=None, step=None):
     """Check the step against the network's own, and return whether it called that."""
     expected, _ = network.step(obs, {}, heads)
-    calls = []
-    network.register_forward_hook(lambda *_: calls.append(1))
-    found, state = NumpyStep(network)(obs, {}, heads)
+    with mock.patch.object(network, "step", wraps=network.step) as torch_step:
+        found, state = (step or NumpyStep(network))(obs, {}, heads)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
     assert state == {}
-    return bool(calls)
+    return torch_step.called
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
@@ -95,6 +95,33 @@ def test_layers_that_a_user_has_changed_run_in_torch(change):
     change(network.torso.hidden)
 
     assert ran_in_torch(network, obs)
+
+
+def test_a_hook_on_any_module_takes_effect_whenever_it_is_registered():
+    network, obs = network_of()
+    step = NumpyStep(network)
+
+    for module in network.modules():
+        with module.register_forward_hook(lambda *_: None):
+            assert ran_in_torch(network, obs, step=step)
+        assert not ran_in_torch(network, obs, step=step)
+
+
+def test_a_patched_network_runs_in_torch():
+    network, obs = network_of()
+    network.forward = partial(Network.forward, network)
+
+    assert ran_in_torch(network, obs)
+
+
+@pytest.mark.parametrize("normalise", ["running", "min_max"])
+def test_loaded_weights_and_statistics_take_effect(normalise):
+    network, obs = network_of(normalise=normalise)
+    step = NumpyStep(network)
+    network.load_state_dict({name: 2 * one for name, one in network.state_dict().items()})
+    step.read_statistics()
+
+    assert not ran_in_torch(network, obs, step=step)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ class StochasticPolicy:
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(strip_prefix(self._hooks.load(weights, progress), "network"))
-        self._step = NumpyStep(self._network)
+        self._step.read_statistics()
         self._settings = current_settings(self._run_settings, progress)
         self._return_variance = weights["returns.variance"]
 

@@ -50,7 +50,7 @@ class QPolicy:
 
     def load(self, weights: Tensors, progress: Progress) -> None:
         self._network.load_state_dict(self._hooks.load(weights, progress))
-        self._step = NumpyStep(self._network)
+        self._step.read_statistics()
         self._progress, settings = progress, current_settings(self._run_settings, progress)
         self._rule = type(self._rule)(settings, self._extension.value_heads)
 
