@@ -4,13 +4,13 @@ Tensors are time-major, [T, B, ...], even where there is no LSTM.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import HIDDEN_STATE, MASK, Arrays, Hardware, Spaces, Tensors
+from rbi.interfaces import HIDDEN_STATE, MASK, Array, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder
 from rbi.networks.inputs import Input, interleaved
@@ -33,14 +33,15 @@ _HEADS_OVER_ACTIONS = ("q", "logits")
 _MASKED_VALUE = -1e9
 """The Q-value or logit of a masked action. It is finite, so that multiplying it by the action's
 probability of exactly 0 gives 0 and not NaN."""
+_Values = TypeVar("_Values", Tensor, Array)
 
 
-def head_parts(result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+def head_parts(result: _Values | dict[str, _Values]) -> dict[str, _Values]:
     """Return what a head returned as a dict, in which a lone tensor has the key ""."""
     return result if isinstance(result, dict) else {"": result}
 
 
-def named_outputs(head: str, result: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+def named_outputs(head: str, result: _Values | dict[str, _Values]) -> dict[str, _Values]:
     """Return a head's outputs under their full names, `head` and `head/key`."""
     parts = head_parts(result)
     return {f"{head}/{part}" if part else head: values for part, values in parts.items()}

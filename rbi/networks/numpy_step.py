@@ -15,9 +15,11 @@ from rbi.interfaces import Array, Arrays
 from rbi.networks.encoders import Encoder
 from rbi.networks.heads import DuelingHead, GaussianHead, Head
 from rbi.networks.inputs import CLIP, Input
-from rbi.networks.network import Network
+from rbi.networks.network import Network, named_outputs
+from rbi.networks.scaled_head import ScaledHead
 
-_Function = Callable[[Array], Array]
+_Function = Callable[[Array], Any]
+"""It returns an array, or for a head with several outputs a dict of them."""
 _MOST_PRODUCTS = 2**18
 """The multiply-adds of one layer up to which NumPy is the quicker, and starts no threads."""
 
@@ -67,8 +69,8 @@ class NumpyStep:
             for head in heads or self._heads:
                 if (torso := self._network.torso_of[head]) not in features:
                     features[torso] = self._torsos[torso](vector)
-                outputs[head] = torch.from_numpy(self._heads[head](features[torso]))
-        return outputs, {}
+                outputs |= named_outputs(head, self._heads[head](features[torso]))
+        return {name: torch.from_numpy(values) for name, values in outputs.items()}, {}
 
 
 def _numpy_form(module: nn.Module) -> _Function:
@@ -147,6 +149,18 @@ def _gaussian(head: GaussianHead) -> _Function:
     return lambda values: np.concatenate([mean_of(values), log_std.repeat(len(values), 0)], axis=1)
 
 
+def _scaled(head: ScaledHead) -> _Function:
+    if head.transform.eps:
+        raise _NoNumpyFormError
+    body, scale = _numpy_form(head.body), _array(head.scale)
+
+    def forward(features: Array) -> Arrays:
+        values = body(features)
+        return {"": scale * values, "scale": scale.repeat(len(values)), "unscaled": values}
+
+    return forward
+
+
 _FORMS: dict[type, Callable[[Any], _Function]] = {
     Input: _input,
     Encoder: _encoder,
@@ -158,4 +172,5 @@ _FORMS: dict[type, Callable[[Any], _Function]] = {
     Head: lambda head: _in_turn(head.hidden, head.output),
     DuelingHead: _dueling,
     GaussianHead: _gaussian,
+    ScaledHead: _scaled,
 }

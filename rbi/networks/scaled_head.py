@@ -28,7 +28,7 @@ class ScaledHead(nn.Module):
 
     def __init__(self, body: nn.Module, transform: ValueTransform) -> None:
         super().__init__()
-        self.body, self._transform = body, transform
+        self.body, self.transform = body, transform
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("log_size", torch.zeros(()))
         self.register_buffer("largest", torch.zeros(()))
@@ -44,7 +44,7 @@ class ScaledHead(nn.Module):
         torch.maximum(self.log_size.exp(), self.largest / _LARGEST_SCALED_REWARD, out=self.scale)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
-        outputs, h = head_parts(self.body(features)), self._transform
+        outputs, h = head_parts(self.body(features)), self.transform
         scaled = {
             name: h.forward(self.scale * h.inverse(outputs[name]))
             for name in ("", "atoms")

@@ -126,6 +126,11 @@ def _add_value_scale(config: Values) -> Values:
     return {"value.scale": "none"} | config if "value.atoms" in config else config
 
 
+def _add_reanalyse(config: Values) -> Values:
+    """Version 10: add `rbi.reanalyse`."""
+    return {"rbi.reanalyse": 0.0} | config if "rbi.policy_weighting" in config else config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -136,6 +141,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_neighbouring_steps,
     _add_self_play,
     _add_value_scale,
+    _add_reanalyse,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -10,12 +10,22 @@ from rbi.interfaces import MASK, ActionSpec, Hardware, ObservationSpec, Spaces
 from rbi.networks.heads import DuelingHead, GaussianHead, Head
 from rbi.networks.network import Network
 from rbi.networks.numpy_step import NumpyStep
+from rbi.networks.scaled_head import ScaledHead
 from rbi.networks.settings import NetworkSettings
+from rbi.ops.values import ValueTransform
+
+
+def scaled_head(size, settings, eps=0.0):
+    head = ScaledHead(DuelingHead(size, settings, 3), ValueTransform(eps))
+    head.observe(torch.tensor([3.0]))
+    return head
+
 
 HEADS = {
     "logits": partial(Head, outputs=3),
     "q": partial(DuelingHead, outputs=3),
     "atoms": partial(DuelingHead, outputs=3, atoms=2),
+    "scaled": scaled_head,
     "gaussian": partial(GaussianHead, outputs=2, log_std=-0.5),
 }
 STACK = 2
@@ -129,8 +139,9 @@ def test_loaded_weights_and_statistics_take_effect(normalise):
     [
         {"masked": True},
         {"heads": {"q": partial(Head, outputs=3, noise=0.5)}},
+        {"heads": {"q": partial(scaled_head, eps=1e-3)}},
         {"hidden": (300, 300), "normalise": "running"},
     ],
 )
-def test_masks_noise_and_large_layers_run_in_torch(arguments):
+def test_masks_noise_value_rescaling_and_large_layers_run_in_torch(arguments):
     assert ran_in_torch(*network_of(**arguments))

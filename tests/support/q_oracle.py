@@ -158,14 +158,16 @@ class Oracle:
             priority = (terms["loss/q"] if is_loss else error).item() + floor
             if self.is_rbi:
                 pi = torch.tensor(self.batch["pi"][t, b]).double()
-                terms["loss/policy"] = (pi * (pi / beta).log()).sum()
+                returns, now = self.h_inverse(q.detach()), beta.detach().numpy()
+                newest, share = self.reroute(returns, now), config["rbi.reanalyse"]
+                goal = (1 - share) * pi + share * torch.tensor(newest)
+                terms["loss/policy"] = (goal * (goal / beta).log()).sum()
                 size = abs((pi @ q).item())
                 divisors = {"td": 1, "relative": size + floor, "smaller": max(size, 1)}
                 priority /= divisors[config["rbi.priority"]]
                 terms["gap"] = ((q * (beta - pi)).abs().sum().item() + floor) / max(size, 1)
-                returns, beta = self.h_inverse(q.detach()), beta.detach().numpy()
-                moved = self.reroute(returns, beta) - beta
-                terms["policy/beta_entropy"] = -beta @ np.log(beta)
+                moved = newest - now
+                terms["policy/beta_entropy"] = -now @ np.log(now)
                 terms["step/distance"] = moved.clip(min=0).sum()
                 terms["step/predicted_gain"] = moved @ returns
             yield terms | {"priority": priority, "window": b}

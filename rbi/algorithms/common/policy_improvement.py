@@ -83,9 +83,9 @@ def improved_policy(outputs: Tensors, mode: str, settings: ImprovementSettings) 
 
 
 @torch.no_grad()
-def improvement_metrics(outputs: Tensors, settings: ImprovementSettings) -> dict[str, Tensor]:
+def improvement_metrics(outputs: Tensors, pi: Tensor) -> dict[str, Tensor]:
     """Return beta's entropy, its distance from pi, and the gain that Q predicts, each [...]."""
-    pi, beta = (improved_policy(outputs, mode, settings) for mode in settings.eval_modes)
+    beta = outputs["logits"].softmax(dim=-1)
     return {
         "policy/beta_entropy": entropy(beta),
         "step/distance": (pi - beta).abs().sum(dim=-1) / 2,

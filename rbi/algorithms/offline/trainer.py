@@ -12,7 +12,7 @@ from rbi.algorithms.common.schedules import scheduled_values, with_values
 from rbi.algorithms.common.tensor_dict import slice_time
 from rbi.algorithms.common.trainer import BaseTrainer
 from rbi.algorithms.offline.settings import OfflineSettings
-from rbi.interfaces import BEHAVIOURAL, Arrays, Batch, Progress, Tensors, Update, never
+from rbi.interfaces import BEHAVIOURAL, EXPLORE, Arrays, Batch, Progress, Tensors, Update, never
 from rbi.networks.counts import CountingNetwork
 from rbi.networks.joint_actions import JointActions
 from rbi.networks.network import Network
@@ -78,13 +78,15 @@ class OfflineTrainer(BaseTrainer):
         """Return the losses and metrics [1, B] of a batch."""
         outputs, action = self._network(slice_time(inputs, 0, 1)), self._joint.index(batch.action)
         taken = of_action(outputs["q"], action)
+        with torch.no_grad():
+            pi = improved_policy(outputs, EXPLORE, settings.rbi)
         return {
             "loss/policy": -of_action(outputs["logits"].log_softmax(dim=-1), action),
             "loss/q": 0.5 * (taken - self._target(inputs, batch, settings)).square(),
             "loss/cql": outputs["q"].logsumexp(dim=-1) - taken,
             "policy/accuracy": (outputs["logits"].argmax(dim=-1) == action).float(),
             "value/q": taken,
-            **improvement_metrics(outputs, settings.rbi),
+            **improvement_metrics(outputs, pi),
         }
 
     @torch.no_grad()

@@ -9,6 +9,8 @@ Q⁻ the target network and w the importance weight:
     TD target   y = R + Γ·Σ π(a|s')·Q⁻(s', a)
     loss        w·[½(Q(s, a) - y)² + policy_weight·KL(π‖β(s))]
     priority    |y - Q(s, a)|
+
+In the loss, π is the stored one. `rbi.reanalyse` mixes in the π that the newest networks give.
 """
 
 from functools import partial
@@ -56,11 +58,14 @@ class Rbi(QRule):
         self, outputs: Tensors, batch: QBatch, weight: Tensor
     ) -> tuple[Tensor, Tensors]:
         """Return the weighted KL(π‖β) [L, B], and metrics of the improvement step."""
-        rbi = self.settings.rbi
-        kl = losses.rbi_policy_loss(batch.extras["pi"], outputs["logits"])
+        rbi, estimates = self.settings.rbi, self._in_reward_units(outputs)
+        with torch.no_grad():
+            newest_pi = improved_policy(estimates, EXPLORE, rbi)
+        pi = batch.extras["pi"].lerp(newest_pi, rbi.reanalyse)
+        kl = losses.rbi_policy_loss(pi, outputs["logits"])
         if rbi.policy_weighting == "value_gap":
             weight = self._value_gap_weight(outputs, batch)
-        metrics = improvement_metrics(self._in_reward_units(outputs), rbi)
+        metrics = improvement_metrics(estimates, newest_pi)
         return rbi.policy_weight * weight * kl, {"loss/policy": kl, **metrics}
 
     def policy(self, outputs: Tensors, mode: str) -> Tensor:

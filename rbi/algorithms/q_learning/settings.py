@@ -90,6 +90,8 @@ class RbiRuleSettings(ImprovementSettings):
 
     policy_weight: Annotated[NonNegative, SCHEDULED] = 1.0
     """The weight of the policy loss, relative to the Q loss."""
+    reanalyse: Annotated[Fraction, SCHEDULED] = 0.0
+    """The weight in beta's target of a pi computed from the newest networks, and not stored."""
     target_policy: Literal["network", "stored", "rerouted"] = "network"
     """The policy in the TD target: the target network's beta, the actor's pi, or the target's."""
     priority: Literal["td", "relative", "smaller"] = "td"

@@ -5,7 +5,6 @@ Torch's own loader would hold Python's global lock, and so stop the threads that
 
 import ctypes
 import weakref
-from collections.abc import Sequence
 from ctypes import c_char_p, c_size_t, c_void_p, py_object
 from pathlib import Path
 
@@ -21,11 +20,11 @@ _capsule_of = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(
 
 
 class Library:
-    """A compiled function from tensors to `outputs` tensors. `state` follows its own arguments."""
+    """A compiled function from tensors to `outputs` tensors."""
 
-    def __init__(self, path: Path, state: Sequence[Tensor], outputs: int) -> None:
+    def __init__(self, path: Path, outputs: int) -> None:
         library, self._model = ctypes.CDLL(str(path)), c_void_p()
-        self._state, self._outputs = list(state), outputs
+        self._outputs = outputs
         create = library.AOTInductorModelContainerCreateWithDevice
         if create(ctypes.byref(self._model), c_size_t(1), b"cpu", None):
             raise OSError(f"{path} does not load")
@@ -35,7 +34,7 @@ class Library:
 
     def __call__(self, arguments: list[Tensor]) -> list[Tensor]:
         # The library frees these handles, and the tensors that are returned free the others.
-        capsules = _aoti.unsafe_alloc_void_ptrs_from_tensors(arguments + self._state)
+        capsules = _aoti.unsafe_alloc_void_ptrs_from_tensors(arguments)
         inputs = (c_void_p * len(capsules))(*[_pointer_of(one, None) for one in capsules])
         outputs = (c_void_p * self._outputs)()
         if self._run(self._model, inputs, len(inputs), outputs, len(outputs), None, None):

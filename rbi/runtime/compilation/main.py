@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from rbi.runtime.compilation.builds import LIBRARY, PROBLEM, REQUEST
-from rbi.runtime.compilation.rewrites import rewrites
+from rbi.runtime.compilation.rewrites import keep_order_of_writes, rewrites
 from rbi.runtime.compilation.tracing import function_of
 from rbi.runtime.system.process import exit_with_parent
 
@@ -26,6 +26,7 @@ def build(folder: Path, code: str, inputs: list[Any], is_parallel: bool) -> None
         for shape, strides, dtype in inputs
     )
     torch.set_num_threads(2 if is_parallel else 1)
+    keep_order_of_writes()
     options = {
         "fallback_random": True,  # So that it samples what the eager step would.
         "cpp.dynamic_threads": is_parallel,

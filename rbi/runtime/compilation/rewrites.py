@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor import decomposition, ir, lowering, mkldnn_ir
+from torch._inductor.scheduler import SchedulerNode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from rbi.runtime.system.devices import CPU, processor
@@ -39,6 +40,22 @@ def rewrites() -> dict[Any, Callable[..., Any]]:
         aten.view.default: _view,
         aten._unsafe_view.default: _view,
     }
+
+
+def keep_order_of_writes() -> None:
+    """Mend inductor, which can otherwise read a tensor before a scatter has written to it.
+
+    When it reshapes a loop to fuse it, it forgets which in-place writes that loop waits for.
+    """
+    recompute = SchedulerNode.recompute_size_and_body
+
+    def mended(node: SchedulerNode, *args: Any, **kwargs: Any) -> None:
+        renames, node.mutation_renames = node.mutation_renames, {}
+        recompute(node, *args, **kwargs)
+        node.mutation_renames = renames
+        node.set_read_writes(node.read_writes.rename(renames))
+
+    SchedulerNode.recompute_size_and_body = mended  # type: ignore[method-assign,assignment]
 
 
 def _padded_with_edges(images: Tensor, padding: list[int]) -> Any:

@@ -96,6 +96,8 @@ class Compiler:
         except TypeError:
             self._give_up("one of its arguments has a gradient, or is no tensor or constant")
             return step(*args, **kwargs)
+        if variant and not variant.check(leaves):
+            self._give_up("the compiler's result differs from PyTorch's own")
         if variant and variant.is_compiled:
             self.compiled_calls += 1
             return variant.run(leaves)

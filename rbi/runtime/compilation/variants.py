@@ -11,10 +11,11 @@ from torch import Tensor
 from rbi.networks.capture import cannot_capture, capturing
 from rbi.runtime.compilation.arguments import Leaf, flatten, unflatten
 from rbi.runtime.compilation.builds import Build, BuildError, require_compiler
+from rbi.runtime.compilation.check import agrees
 from rbi.runtime.compilation.cuda_graphs import CudaGraph
 from rbi.runtime.compilation.library import Library
 from rbi.runtime.compilation.obstacles import watching
-from rbi.runtime.compilation.tracing import trace
+from rbi.runtime.compilation.tracing import Graph, trace
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ class Variant:
         self._results: list[Any] = []  # That of the call being captured, once it has returned.
         self._result_structure: Hashable = None
         self._outputs = 0
-        self._state: list[Tensor] = []
+        self._graph: Graph | None = None
+        self._unchecked: Library | None = None
         self.calls = self.operations = 0
         self.obstacles: list[str] = []
         self.build: Build | None = None
@@ -63,8 +65,8 @@ class Variant:
         """On a GPU, capture a CUDA graph. On a CPU, trace the step and prepare its `build`."""
         with self._capture(leaves) as inputs:
             if self._device.type == "cpu":
-                graph = trace(self._flat_step, inputs)
-                self.build, self._state = Build(graph.code, [*inputs, *graph.state]), graph.state
+                self._graph = graph = trace(self._flat_step, inputs)
+                self.build = Build(graph.code, [*inputs, *graph.state])
             else:
                 try:
                     self._compiled = CudaGraph(self._flat_step, inputs, self._device)
@@ -73,11 +75,20 @@ class Variant:
         return self._results.pop() if self._results else self.run(leaves)
 
     def load(self) -> None:
-        """Run the finished `build` from now on."""
+        """Load the finished `build`, which is run once it has passed `check`."""
         assert self.build
-        library = Library(self.build.path, self._state, self._outputs)
-        self._compiled = lambda leaves: library([self._tensor(leaf) for leaf in leaves])
+        self._unchecked = Library(self.build.path, self._outputs)
         _log.debug("A compiled gradient step was loaded from %s.", self.build.path)
+
+    def check(self, leaves: Sequence[Leaf]) -> bool:
+        """Try a newly loaded build on these arguments, and return False if it proves wrong."""
+        library, graph, self._unchecked = self._unchecked, self._graph, None
+        if library is None or graph is None:
+            return True
+        arguments = [self._tensor(leaf) for leaf in leaves]
+        if agrees(graph, lambda state: library(arguments + state), arguments):
+            self._compiled = lambda leaves: library([*map(self._tensor, leaves), *graph.state])
+        return self.is_compiled
 
     @contextmanager
     def _capture(self, leaves: Sequence[Leaf]) -> Iterator[list[Tensor]]:

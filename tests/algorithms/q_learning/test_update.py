@@ -23,6 +23,7 @@ CASES = {
     "rbi": ("rbi", RBI | {"rbi.target_policy": "network"}),
     "rbi-rerouted": ("rbi", RBI | {"rbi.target_policy": "rerouted", "rbi.beta_floor": 0.3}),
     "rbi-stored": ("rbi", STORED),
+    "rbi-reanalysed": ("rbi", RBI | {"rbi.reanalyse": 0.3}),
     "rbi-relative": ("rbi", RBI | {"rbi.priority": "relative"}),
     "rbi-smaller": ("rbi", RBI | {"rbi.priority": "smaller"}),
     "rbi-value-gap": ("rbi", VALUE_GAP),
@@ -32,6 +33,7 @@ CASES = {
     "r2d2-no-burn-in": ("r2d2", SEQUENCES | {"sequence.burn_in": 0, "double": False}),
     "r2d2-no-lstm": ("r2d2", SEQUENCES | {"network.lstm": 0}),
     "rbi_rnn": ("rbi_rnn", SEQUENCES | RBI | {"network.shared_torso": False}),
+    "rbi_rnn-reanalysed": ("rbi_rnn", SEQUENCES | RBI | {"rbi.reanalyse": 1.0}),
     "rbi_rnn-as-coded": ("rbi_rnn", SEQUENCES | STORED | VALUE_GAP | {"rbi.priority": "smaller"}),
 }
 

@@ -24,6 +24,9 @@ from tests.support.hooks import subclass
 from tests.support.learners import small_bench, update
 
 SEEN, RNG, WEIGHT = [], np.random.default_rng(0), 0.5
+# Unless it is mended, inductor reads this step's rerouted policy before a scatter has filled it.
+SCATTERED = {"batch": 128, "value.scale": "auto", "network.head_hidden": [], "rbi.reanalyse": 0.5}
+SCATTERED |= {f"schedule.rbi.{key}": [[1.0, 1.0]] for key in ("reanalyse", "c_greedy", "c_max")}
 
 
 @pytest.fixture
@@ -37,8 +40,8 @@ def interpreted(monkeypatch):
             close=lambda: None,
         )
 
-    def library(path, state, _):
-        return torch.no_grad()(lambda arguments: path.forward(None, *arguments, *state))
+    def library(path, _):
+        return torch.no_grad()(lambda arguments: path.forward(None, *arguments))
 
     monkeypatch.setattr(variants, "Build", build)
     monkeypatch.setattr(variants, "Library", library)
@@ -108,6 +111,7 @@ def test_a_recorded_graph_on_images_equals_its_eager_step(interpreted, algorithm
     "algorithm, values, images",
     [
         ("sac", {"batch": 128, "network.hidden": [256, 256], "optimiser.weight_decay": 0.1}, False),
+        ("rbi", SCATTERED, False),
         ("drq", {"average_over": 5, "network.head_hidden": [8], "network.pooling": [2]}, True),
     ],
 )
@@ -117,6 +121,35 @@ def test_the_compiled_step_equals_the_eager_one_and_is_cached(algorithm, values,
         assert assert_equals_eager(algorithm, values, images=images) == 7
         assert caplog.text.count("is being compiled") == builds_so_far
     assert [path.suffix for path in builds.cache_directory().iterdir()] == [".so"]
+
+
+def halve_a_result(results, _):
+    results[0] *= 0.5
+
+
+def spoil_a_bias(_, arguments):
+    next(one for one in reversed(arguments) if one.shape == (4,) and one.is_floating_point()).add_(
+        1
+    )
+
+
+@pytest.mark.parametrize("fault", [halve_a_result, spoil_a_bias])
+def test_a_build_that_computes_something_else_is_never_used(
+    interpreted, fault, monkeypatch, caplog
+):
+    sound = variants.Library
+
+    def faulty(*path_and_outputs):
+        def run(arguments):
+            results = sound(*path_and_outputs)(arguments)
+            fault(results, arguments)
+            return results
+
+        return run
+
+    monkeypatch.setattr(variants, "Library", faulty)
+    assert assert_equals_eager("ape", (), 6) == 0
+    assert caplog.text.count("the compiler's result differs") == 1
 
 
 @pytest.mark.slow
