@@ -34,7 +34,9 @@ class Task(NamedTuple):
 
 SEEDS = (0, 1, 2)
 EPISODES, LONGEST_EPISODE = 100, 5000
-_Q_STEPS = {name: 100_000 for name in Q_LEARNERS if name not in ("drq", "spr", "btr")}
+_ELSEWHERE = ("rbi", "ape", "drq", "spr", "btr")
+"""The Q-learners that have studies of their own."""
+_Q_STEPS = {name: 100_000 for name in Q_LEARNERS if name not in _ELSEWHERE}
 RANDOM_GAIL = "gail, of random play"
 NO_HINDSIGHT = "sac, without hindsight"
 CONTROLS = (RANDOM_GAIL, NO_HINDSIGHT)
@@ -59,13 +61,13 @@ _GOALS = {"discount": 0.9, "n_step": 1, "entropy.temperature": 0.01}
 TASKS = {
     "CartPole-v1": Task(
         475,
-        _Q_STEPS | {"ppo": 100_000, "a2c": 500_000, "a3c": 500_000, "reinforce": 500_000},
-        {"dqn": "500 at 50k", "qr": "500 at 50k", "a2c": "500 at 500k", "ppo": "500 at 100k"},
+        _Q_STEPS | {"a2c": 500_000, "a3c": 500_000, "reinforce": 500_000},
+        {"dqn": "500 at 50k", "qr": "500 at 50k", "a2c": "500 at 500k"},
     ),
     "Acrobot-v1": Task(
         -100,
-        _Q_STEPS | {"ppo": 200_000, "a2c": 500_000},
-        {"dqn": "-77 at 100k", "qr": "-69 at 100k", "a2c": "-83 at 500k", "ppo": "-74 at 1M"},
+        _Q_STEPS | {"a2c": 500_000},
+        {"dqn": "-77 at 100k", "qr": "-69 at 100k", "a2c": "-83 at 500k"},
     ),
     "Acrobot-v1, imitated": Task(-110, dict.fromkeys(("gail", RANDOM_GAIL), 200_000), {}),
     "minatar/breakout": Task(
@@ -77,11 +79,9 @@ TASKS = {
     ),
     "Pendulum-v1": Task(
         -200,
-        dict.fromkeys(ACTOR_CRITICS, 20_000) | {"ppo": 200_000},
-        {"ddpg": "-152 at 20k", "td3": "-152 at 20k", "sac": "-157 at 20k", "tqc": "-151 at 20k"}
-        | {"ppo": "-172 at 100k"},
+        dict.fromkeys(ACTOR_CRITICS, 20_000),
+        {"ddpg": "-152 at 20k", "td3": "-152 at 20k", "sac": "-157 at 20k", "tqc": "-151 at 20k"},
     ),
-    "LunarLander-v3": Task(200, {"ppo": 1_000_000}, {"ppo": "242 at 1M, on v2"}),
     "LunarLanderContinuous-v3": Task(
         200,
         dict.fromkeys(("td3", "sac", "tqc"), 200_000),
@@ -123,6 +123,7 @@ def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
     steps = 10 if is_random else 200_000
     source, data = folder / "source", folder / "data"
     config = {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
+    config |= {"optimiser.lr": 1e-3, "gae_lambda": 0.95, "entropy_weight": 0.0}
     train(game, "ppo", config, float("inf"), source)
     shutil.rmtree(data, ignore_errors=True)
     record = ["record", str(source), "--episodes=20", f"--seed={seed}", f"--out={data}"]

@@ -20,6 +20,8 @@ _BY_ID: dict[str, dict[str, Any]] = {"CarRacing-v*": _ATARI | {"env.grey": True}
 _ATARI_ONLY = ("sticky_actions", "noop_max", "fire_reset", "full_action_space")
 _IMAGES_ONLY = ("height", "width", "grey")
 _FRAMES = ("frame_skip", "max_frames")
+_LATER_KEYS = ("value.scale", "rbi.reanalyse")
+"""Keys that rbi 0.3 lacked, and that the presets of its algorithms now set."""
 
 _SMALL_SIDE = 36
 """The presets' convolutions need images of at least this height and width."""
@@ -59,6 +61,12 @@ def frame_defaults(game: Game, overrides: Sequence[Override]) -> dict[str, Any]:
         values = next((one for ids, one in _BY_ID.items() if fnmatchcase(game.id, ids)), {})
     sticky = {} if game.sticky_actions is None else {"env.sticky_actions": game.sticky_actions}
     return values | sticky
+
+
+def without_later_keys(preset: Mapping[str, Any], settings: EnvSettings) -> dict[str, Any]:
+    """Return a preset's values, less those that would change what a config of rbi 0.3 means."""
+    later = _LATER_KEYS if settings.version == 1 else ()
+    return {key: value for key, value in preset.items() if key not in later}
 
 
 def self_play_values(games: MultiAgentEnvs, overrides: Sequence[Override]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from rbi.config.env_defaults import (
     self_play_values,
     small_image_values,
     warn_of_unused,
+    without_later_keys,
 )
 from rbi.config.keys import split_open_table
 from rbi.config.overrides import Override
@@ -55,8 +56,8 @@ def new_config(
                 env_defaults |= self_play_values(envs.games, overrides)
     has_images = spaces is None or spaces.has_images
     protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
-    values = {"preset": name, **presets[name].values(game.id, has_images), **protocol}
-    values |= env_defaults
+    preset = without_later_keys(presets[name].values(game.id, has_images), env)
+    values = {"preset": name, **preset, **protocol, **env_defaults}
     has_own_encoder = any(_replaces_convolutions(one) for one in overrides)
     if game.is_minatar or has_own_encoder:
         values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}

@@ -63,7 +63,7 @@ class NumpyStep:
     ) -> tuple[dict[str, Tensor], Arrays]:
         if not self._most_envs or len(obs[self._name]) > self._most_envs or any(self._hooks):
             return self._network.step(obs, state, heads)
-        features, outputs = {}, {}
+        features, outputs = {}, dict[str, Array]()
         with np.errstate(all="ignore"):  # As in torch, an overflow shows in the outputs.
             vector = self._input(obs[self._name])
             for head in heads or self._heads:

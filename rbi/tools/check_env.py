@@ -222,8 +222,8 @@ def _advice(
         )
     elif not _SMALL_REWARD < largest < _LARGE_REWARD:
         advice.append(
-            f"Rewards reach {largest:.4g}, but the presets suit rewards of about 1. With a "
-            "Q-learner or an actor-critic, set value.scale=auto."
+            f"Rewards reach {largest:.4g}, but most presets suit rewards of about 1. With a "
+            "Q-learner or an actor-critic, make sure that value.scale is auto."
         )
     if all(episode.ending == "not ended" for episode in played):
         advice.append(

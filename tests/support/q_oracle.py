@@ -23,6 +23,7 @@ PLAIN = SGD | {
     "reward.clip": 1.0,
     "rescale_eps": 0.05,
     "average_over": 1,
+    "value.scale": "none",
     "network.normalise": "warmup",
     "replay.warmup": 0,
     "replay.priority_floor": 0.03,
@@ -39,6 +40,7 @@ SEQUENCES = {
     "sequence.priority_mix": 0.8,
 }
 RBI = {"rbi.policy_weight": 0.7, "rbi.c_min": 0.2, "rbi.c_max": 1.6, "rbi.c_greedy": 0.15}
+RBI |= {"rbi.reanalyse": 0.0}
 
 
 class Oracle:

@@ -105,7 +105,7 @@ class TrainingHooks:
         """
         heads = [one for net in networks for one in net.modules() if isinstance(one, ScaledHead)]
         if heads and self.changes("change_rewards", "change_target"):
-            _log.warning("value.scale has no effect on a method that changes rewards or targets.")
+            _log.info("This method changes rewards or targets, so value.scale has no effect.")
             return []
         return heads
 

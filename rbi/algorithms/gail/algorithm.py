@@ -64,7 +64,7 @@ _SPEC = AlgorithmSpec(
     build=Gail,
     presets={
         "paper": ppo.PRESETS["paper"].override(_ALWAYS | _PAPER),
-        "quick": ppo.PRESETS["quick"].override(_ALWAYS | _QUICK),
+        "quick": ppo.QUICK.override(_ALWAYS | _QUICK),
     },
     action_kinds=ON_POLICY["ppo"].action_kinds,
 )

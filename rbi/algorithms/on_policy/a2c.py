@@ -27,7 +27,7 @@ _A2C_QUICK = {"batch": 128, "actors.num_envs": 16, "actors.chunk_steps": 8}
 _A2C_QUICK_VECTORS = {"steps": 300_000, "optimiser.lr": 2e-3, "eval.every": 30_000}
 A2C = {
     "paper": ppo.PRESETS["paper"].override(_A2C | _A2C_PAPER),
-    "quick": ppo.PRESETS["quick"].override(_A2C | _A2C_QUICK, vectors=_A2C_QUICK_VECTORS),
+    "quick": ppo.QUICK.override(_A2C | _A2C_QUICK, vectors=_A2C_QUICK_VECTORS),
 }
 
 _A3C = {"v_trace": True, "max_policy_lag": 8, "actors.count": "auto"}

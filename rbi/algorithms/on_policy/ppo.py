@@ -156,7 +156,16 @@ _QUICK_VECTORS = _VECTORS | {
     "eval.every": 20_000,
 }
 
+QUICK = Preset(_QUICK_IMAGES, _QUICK_VECTORS)
+"""What the `quick` presets of all on-policy algorithms start from."""
+_OWN_QUICK_VECTORS = {
+    "steps": 500_000,
+    "gae_lambda": 0.98,
+    "entropy_weight": 0.01,
+    "optimiser.lr": 2e-3,
+}
+
 PRESETS = {
     "paper": Preset(_PAPER_IMAGES, _PAPER_VECTORS),
-    "quick": Preset(_QUICK_IMAGES, _QUICK_VECTORS),
+    "quick": QUICK.override(vectors=_OWN_QUICK_VECTORS),
 }

@@ -92,3 +92,15 @@ QUICK_VECTORS: dict[str, Any] = {
     "eval.every": 10_000,
     "log.every": 2000,
 }
+
+QUICK_FEED_FORWARD_VECTORS = QUICK_VECTORS | {
+    "steps": 200_000,
+    "loss": "squared",
+    "target_every": 25,
+    "average_over": 100,
+    "value.scale": "auto",
+    "network.normalise": "running",
+    "optimiser.lr": 5e-3,
+    "exploration.longest_repeat": 32,
+}
+"""For `rbi` and `ape`. docs/algorithms/presets.md gives the reasons."""

@@ -127,15 +127,13 @@ _PAPER = {
     "exploration.random_updates": 2500,
 }
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
-# Beta learns from the stored pi, so it improves by one bounded step each time that the replay
-# buffer is refilled. So a short run needs a small buffer.
-QUICK_RULE = {
-    "rbi.policy_weight": 0.05,
-    "rbi.target_policy": "rerouted",
-    "replay.capacity": 30_000,
-}
+_QUICK = {"rbi.policy_weight": 0.05, "rbi.target_policy": "rerouted"}
+# From the stored pi alone, beta improves by one bounded step each time that the replay buffer is
+# refilled. So a short run needs either a small buffer, or a pi from the newest networks.
+QUICK_RULE = _QUICK | {"replay.capacity": 30_000}
+_QUICK_VECTORS = shared.QUICK_FEED_FORWARD_VECTORS | _QUICK | {"rbi.reanalyse": 1.0}
 
 PRESETS = {
     "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
-    "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, shared.QUICK_VECTORS | QUICK_RULE),
+    "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, _QUICK_VECTORS),
 }

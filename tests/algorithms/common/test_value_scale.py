@@ -87,12 +87,13 @@ def test_without_the_setting_the_units_matter(algorithm):
     assert losses[1] > 10 * losses[0]
 
 
-def test_a_method_that_changes_rewards_keeps_a_scale_of_one_and_is_warned(caplog):
+def test_a_method_that_changes_rewards_keeps_a_scale_of_one_and_is_told(caplog):
+    caplog.set_level("INFO")
     method = subclass("ape", change_rewards=lambda self, steps: steps.reward + 100)
     bench = small_bench(f"{method.__module__}:{method.__name__}", AUTO, base="ape")
     update(bench)
     assert set(scales_of(bench.learner.trainer)) == {1}
-    assert "value.scale has no effect on a method" in caplog.text
+    assert "so value.scale has no effect" in caplog.text
 
 
 def test_a_categorical_q_is_warned_that_it_keeps_its_range(caplog):
@@ -100,3 +101,9 @@ def test_a_categorical_q_is_warned_that_it_keeps_its_range(caplog):
     assert not caplog.messages
     config_of("c51", AUTO)
     assert "value.scale has no effect on a categorical Q" in caplog.text
+
+
+@pytest.mark.parametrize("version, scale, reanalyse", [(1, "none", 0), (2, "auto", 1)])
+def test_a_config_of_release_0_3_gets_no_later_option(version, scale, reanalyse):
+    values = config_of("rbi", {"env.version": version}).values()
+    assert (values["value.scale"], values["rbi.reanalyse"]) == (scale, reanalyse)

@@ -64,7 +64,8 @@ def test_loaded_weights_and_observations_reach_the_base_and_the_class():
 @pytest.mark.parametrize("hook, is_early", [("loss", True), ("after_update", False)])
 def test_a_batch_is_prepared_early_only_if_no_hook_could_change_the_result(hook, is_early):
     own = reference_to(subclass("ape", **{hook: lambda self, _: None}))
-    trainer = Bench(own, images=True).learner.trainer
+    without_statistics = {"value.scale": "none", "network.normalise": "warmup"}
+    trainer = Bench(own, without_statistics, images=True).learner.trainer
     assert (trainer.preprocessor(Progress(updates=1), ahead=1) is not None) == is_early
 
 

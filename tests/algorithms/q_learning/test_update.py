@@ -109,7 +109,7 @@ def test_value_gap_weights_are_finite_where_nothing_is_at_stake():
 )
 def test_the_highest_epsilons_wait_for_the_highest_scores(is_on, high_score, thresholds):
     values = {"rbi.explore_above_score": is_on, "exploration.epsilon": 1, "rbi.c_greedy": 1}
-    bench = Bench("rbi", values | {"exploration.decay_steps": 0})
+    bench = Bench("rbi", values | {"exploration.decay_steps": 0, "exploration.longest_repeat": 1})
     bench.policy.load(bench.learner.trainer.weights(), Progress(high_score=high_score))
     rank, threshold = np.repeat([0.1, 0.5, 0.9], 50), np.repeat(thresholds, 50).clip(min=-1e3)
     obs = {"observation": np.ones((150, 1, 1), np.float32), "first": np.zeros(150, bool)}
@@ -143,7 +143,8 @@ def test_loaded_weights_go_to_the_target_network_and_the_average_too():
 @pytest.mark.parametrize("algorithm", ["ape", "td3"])
 def test_the_normaliser_sees_the_warm_up_and_maybe_all_steps(algorithm, normalise, keeps_on):
     actions = ActionSpec(1, "Box") if algorithm == "td3" else ActionSpec(4)
-    trainer = Bench(algorithm, {"network.normalise": normalise}, actions=actions).learner.trainer
+    values = {"network.normalise": normalise, "value.scale": "none"}
+    trainer = Bench(algorithm, values, actions=actions).learner.trainer
     for updates, rows in [(0, 2), (1, 3)]:
         trainer.observe({"observation": np.ones((rows, 1))}, Progress(updates=updates))
     (count,) = (values for name, values in trainer.weights().items() if name.endswith("count"))
