@@ -57,6 +57,7 @@ def new_config(
     has_images = spaces is None or spaces.has_images
     protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
     preset = without_later_keys(presets[name].values(game.id, has_images), env)
+    preset |= presets[name].with_data if last_value(overrides, "data.path", "") else {}
     values = {"preset": name, **preset, **protocol, **env_defaults}
     has_own_encoder = any(_replaces_convolutions(one) for one in overrides)
     if game.is_minatar or has_own_encoder:

@@ -144,7 +144,7 @@ def test_a_users_setting_counts_whatever_its_name(name):
 @pytest.mark.parametrize("game", ["pong", "CartPole-v1"])
 def test_new_seeds_pool_with_those_of_release_0_3(game):
     for seed, version in enumerate([1, 2]):
-        values = config_of("ape", {"env.version": version}, game).values()
+        values = config_of("ape", {"env.version": version, "value.scale": "none"}, game).values()
         add_run(game, "ape", seed, [1], **{k: v for k, v in values.items() if k != "seed"})
     assert methods() == {"ape": 2}
 

@@ -71,7 +71,7 @@ def test_steps_extend_a_finished_run_that_was_moved(tmp_path, capsys):
     moved = RunDirectory(shutil.move(runs()[0].path, tmp_path / "élan vital"))
     assert rbi(f"resume '{moved.path}' --serial --steps 900 --set optimiser.lr=0.5") == 0
     assert "Resumed at 600 steps, with 600 steps of replay" in capsys.readouterr().out
-    assert moved.record().launches[1].changes["optimiser.lr"] == (0.001, 0.5)
+    assert moved.record().launches[1].changes["optimiser.lr"] == (0.005, 0.5)
     assert Checkpoints(moved).newest_manifest().moment[:2] == (900, (900 - 128) * 2 // 16)
     assert read_table(moved, "evaluations")["step"].tolist() == [600, 600, 900, 900]
 

@@ -84,7 +84,7 @@ def test_the_update_of_ppo_is_that_of_the_equations():
     values = {"batch": 20, "epochs": 1, "minibatches": 1, "discount": 0.9, "gae_lambda": 0.7}
     values |= {"value_weight": 0.6, "normalise_rewards": False, "normalise_advantages": False}
     values |= {"network.normalise": "never", "network.shared_torso": True, "objective": "plain"}
-    bench = Bench("ppo", SGD | ON | values)
+    bench = Bench("ppo", SGD | ON | values | {"entropy_weight": 0.0})
     trainer = bench.learner.trainer
     state = randomised(trainer, scale=0.3)
     bench.policy.load(trainer.weights(), Progress())

@@ -50,7 +50,7 @@ def test_an_interrupted_study_resumes_and_then_skips_what_has_finished(study, sh
     ]
     rows = rbi.load_runs(config=True)[["identifier", "seed", "config.optimiser.lr", "config.batch"]]
     rows = rows.drop_duplicates()
-    assert rows.values.tolist() == [["lr-plain", 4, 1e-3, 128], ["lr-slow", 4, 1e-5, 128]]
+    assert rows.values.tolist() == [["lr-plain", 4, 2e-3, 128], ["lr-slow", 4, 1e-5, 128]]
 
     study.write_text(STUDY.replace("128", "64"))
     assert commands.rbi(f"sweep {study}") == 0

@@ -43,7 +43,8 @@ def test_a_mix_holds_true_whole_episodes_in_equal_shares(tmp_path, capsys):
 
 
 def test_random_actions_follow_the_actors_range_of_epsilons(tmp_path):
-    assert train("--set exploration.decay_steps=0 --set optimiser.lr=0.02", game=DOORS) == 0
+    plain = "--set exploration.decay_steps=0 --set exploration.longest_repeat=1"
+    assert train(f"{plain} --set optimiser.lr=0.02", game=DOORS) == 0
     assert rbi(f"record demo --episodes 3000 --out {tmp_path}/data") == 0
     scores = np.array([entry.score for entry in DataSet(tmp_path / "data").contents.episodes])
     mean_epsilon = (0.4 - 0.4**8) / (7 * np.log(1 / 0.4))

@@ -80,7 +80,8 @@ def test_periodic_snapshots_stay_and_can_be_scored(capsys):
 
 
 def test_a_new_run_starts_from_another_ones_weights(tmp_path, capsys):
-    train("ape", options="--set network.head_hidden=[5]")
+    no_statistics = "--set network.normalise=never --set value.scale=none"
+    train("ape", options=f"--set network.head_hidden=[5] {no_statistics}")
     assert commands.rbi(f"export demo --out {tmp_path}/agent") == 0
     assert train("ape", options=f"--init-from {tmp_path}/agent --steps 1 --seed 9") == 0
     source, started = (Checkpoints(run).weights("last").arrays for run in runs())

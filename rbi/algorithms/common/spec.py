@@ -23,6 +23,8 @@ class Preset:
     """Values on top of `vectors`, for the environments whose ids match these shell patterns."""
     grids: Mapping[str, Any] = field(default_factory=dict)
     """For small images, such as MinAtar's, on top of `images` and of the network that those get."""
+    with_data: Mapping[str, Any] = field(default_factory=dict)
+    """Values on top of the others, for a run whose replay buffer gets `--data`."""
 
     def values(self, env_id: str, has_images: bool) -> dict[str, Any]:
         """Return the values that apply to an environment."""
@@ -43,7 +45,11 @@ class Preset:
         for pattern in {**self.envs, **other.envs}:
             merged = merged.for_envs([pattern], {**other.vectors, **other.envs.get(pattern, {})})
         grids = {key: value for key, value in self.grids.items() if key not in other.images}
-        return replace(merged, grids={**grids, **other.grids})
+        changed = {*other.images, *other.vectors}
+        with_data = {key: value for key, value in self.with_data.items() if key not in changed}
+        return replace(
+            merged, grids={**grids, **other.grids}, with_data={**with_data, **other.with_data}
+        )
 
     def override(
         self,

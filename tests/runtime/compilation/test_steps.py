@@ -154,7 +154,7 @@ def test_a_build_that_computes_something_else_is_never_used(
 
 @pytest.mark.slow
 def test_a_recorded_step_skips_an_overflow(interpreted):
-    bench = small_bench("ape", {"learner.compile": True, "replay.lookahead": 0})
+    bench = small_bench("ape", {"learner.compile": True, "replay.lookahead": 0, "average_over": 1})
     for _ in range(4):
         update(bench)
     before = {name: one.clone() for name, one in bench.learner.trainer.weights().items()}

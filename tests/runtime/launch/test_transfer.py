@@ -60,7 +60,8 @@ def test_the_same_network_is_loaded_whole_and_without_a_note(old, new):
 
 
 def test_the_target_network_and_the_average_start_from_the_loaded_weights():
-    weights, trainer, notes = transfer("rbi", "ape", new_values={"average_over": 10})
+    plain = {"value.scale": "none", "network.normalise": "never"}  # Statistics have no average.
+    weights, trainer, notes = transfer("rbi", "ape", plain, plain | {"average_over": 10})
     assert notes == (
         "Loaded: q head, q encoder.",
         "Not taken from the source: logits head, logits encoder.",
@@ -69,6 +70,10 @@ def test_the_target_network_and_the_average_start_from_the_loaded_weights():
     for name in trainer.weights():
         copies = [v for key, v in state.items() if key.partition(".")[2] == name]
         np.testing.assert_equal(copies, [weights[name]] * 3)
+
+
+def test_rbi_takes_a_q_that_was_fitted_offline_in_its_own_units():
+    assert loaded("offline", "rbi") == "logits head, q head, logits encoder, q encoder"
 
 
 C51 = {"value.atoms": 11, "dueling": False}
@@ -87,7 +92,7 @@ C51 = {"value.atoms": 11, "dueling": False}
         (("ape", "ape", {}, {"noisy": True}), {}, "part of q head, q encoder"),
         (("rbi", "ape", {}, {"rescale_values": True}), {}, "q encoder"),
         (("rbi", "ape", {"value.scale": "auto"}), {}, "q head, q encoder"),
-        (("rbi", "ape", {}, {"value.scale": "auto"}), {}, "q encoder"),
+        (("rbi", "ape", {"value.scale": "none"}, {"value.scale": "auto"}), {}, "q encoder"),
         (("c51", "qr", C51, C51), {}, "q encoder"),
         (("c51", "rainbow", C51, C51 | {"value.max": 7.0}), {}, "q encoder"),
         (("ddpg", "td3"), {}, "gaussian head, gaussian encoder, noise_gain"),

@@ -96,6 +96,7 @@ def test_prefetching_changes_no_update(algorithm, values):
 
 def test_only_batches_that_no_target_copy_precedes_are_preprocessed_early():
     values = {"replay.lookahead": 2, "target_every": 5, "learner.prefetch": True}
+    values |= {"value.scale": "none", "network.normalise": "warmup"}
     bench = Bench("ape", PACED | values, images=True)
     for chunk in bench.chunks(2):
         bench.learner.add_chunk(chunk)
@@ -142,7 +143,7 @@ def test_without_its_replay_a_resumed_learner_warms_up_again(caplog):
 
 
 def test_updates_that_keep_overflowing_end_the_run():
-    bench = Bench("ape", PACED | {"reward.per_step": 1e30, "loss": "squared"})
+    bench = Bench("ape", PACED | {"reward.per_step": 1e30, "value.scale": "none"})
     with pytest.raises(RbiError, match="keep giving NaN or infinity"):
         feed(bench.learner, bench.chunks(5))
     assert all(tensor.isfinite().all() for tensor in bench.learner.trainer.state_dict().values())

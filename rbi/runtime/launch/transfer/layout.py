@@ -17,13 +17,15 @@ _OWN = "own."
 _IN_NETWORK = re.compile(r"(|.*?\.)(inputs(?=\.\d+\.moments\.)|torsos|cores|heads)\.([^.]+)\.")
 _WORDS = {"torsos": "encoder", "cores": "LSTM", "heads": "head"}
 _VALUE_DEFAULTS = {"value.kind": "scalar", "rescale_values": False, "normalise_rewards": False}
+UNSCALED: dict[str, Any] = {"value.scale": "none"}
+"""What holds for an algorithm that lacks this setting."""
 
 
 class Layout:
     """The names and shapes of an algorithm's weights, with the settings that they belong to."""
 
     def __init__(self, shapes: Shapes, settings: Mapping[str, Any]) -> None:
-        self.shapes, self._settings = shapes, _VALUE_DEFAULTS | {"value.scale": "none", **settings}
+        self.shapes, self._settings = shapes, {**_VALUE_DEFAULTS, **UNSCALED, **settings}
         self._places = {name: found for name in shapes if (found := _IN_NETWORK.match(name))}
         with_heads = {found[1] for found in self._places.values() if found[2] == "heads"}
         self.networks = sorted(prefix for prefix in with_heads if not prefix.startswith(_OWN))

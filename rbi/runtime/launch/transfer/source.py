@@ -13,7 +13,7 @@ from rbi.runs.packing import Packed
 from rbi.runtime.launch.request import LaunchOptions
 from rbi.runtime.launch.saved_agent import SavedAgent
 from rbi.runtime.launch.setup import ResolvedConfig
-from rbi.runtime.launch.transfer.layout import Layout
+from rbi.runtime.launch.transfer.layout import UNSCALED, Layout
 from rbi.runtime.launch.transfer.matching import Matcher
 from rbi.runtime.system.devices import actor_hardware
 
@@ -67,10 +67,10 @@ class TransferSource:
         if not self.encoder_only:
             prefixes += _OF_HEADS
             prefixes += _OF_ALGORITHM if self.agent.config.algorithm == algorithm else ()
-        known = all_keys(algorithm)
+        known, values = all_keys(algorithm), UNSCALED | self.agent.config.values()
         return [
             Override(key, value, "--init-from")
-            for key, value in self.agent.config.values().items()
+            for key, value in values.items()
             if key in known and key.startswith(prefixes)
         ]
 
