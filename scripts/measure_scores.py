@@ -122,8 +122,8 @@ def demonstrations(game: str, seed: int, is_random: bool, folder: Path) -> Path:
     """Record 20 episodes of a `ppo` agent, trained or (`is_random`) not, and return the path."""
     steps = 10 if is_random else 200_000
     source, data = folder / "source", folder / "data"
-    config = {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
-    config |= {"optimiser.lr": 1e-3, "gae_lambda": 0.95, "entropy_weight": 0.0}
+    config = {"optimiser.lr": 1e-3, "gae_lambda": 0.95, "entropy_weight": 0.0}
+    config |= {"seed": seed, "steps": steps, "eval.every": steps, "eval.episodes": 1}
     train(game, "ppo", config, float("inf"), source)
     shutil.rmtree(data, ignore_errors=True)
     record = ["record", str(source), "--episodes=20", f"--seed={seed}", f"--out={data}"]
