@@ -50,10 +50,22 @@ def environments(game: str, count: int, seed: int = 0) -> Any:
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    if game == "CliffWalking-v1":  # It has no time limit of its own.
+        return make_vec_env(game, count, seed, env_kwargs={"max_episode_steps": 1000})
+    if game.startswith("minigrid:"):
+        return make_vec_env(game, count, seed, wrapper_class=_flat_view)
     if game != "pong":
         return make_vec_env(game, count, seed)
     importlib.import_module("ale_py")
     return VecFrameStack(make_atari_env("PongNoFrameskip-v4", count, seed=seed), 4)
+
+
+def _flat_view(env: Any) -> Any:
+    """Keep only MiniGrid's image, as a vector. It is too small for the default CNN."""
+    from gymnasium.wrappers import FlattenObservation
+    from minigrid.wrappers import ImgObsWrapper
+
+    return FlattenObservation(ImgObsWrapper(env))
 
 
 def model_of(

@@ -66,6 +66,26 @@ def scores(name: str, minutes: float) -> Iterator[tuple[list[float], int]]:
     yield list(map(float, episode_scores)), model.num_timesteps
 
 
+def default_score(
+    game: str, algorithm: str, seed: int, seconds: float
+) -> Iterator[tuple[float, int]]:
+    """Train with the defaults for `seconds`, and yield the mean of 100 episodes and the steps."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(1)
+    model = model_of("stable_baselines3", algorithm, game, 1, {}, seed)
+    deadline = time.monotonic() + seconds
+
+    def follow_the_clock(*_: int) -> None:
+        model._current_progress_remaining = (deadline - time.monotonic()) / seconds
+
+    # DQN's epsilon decays over a tenth of the run, whose steps are not known in advance.
+    model._update_current_progress_remaining = follow_the_clock
+    model.learn(10**9, callback=lambda *_: time.monotonic() < deadline)
+    mean, _ = evaluate_policy(model, environments(game, 20, seed + 1000), 100)
+    yield float(mean), model.num_timesteps
+
+
 def cpprb(capacity: int, batch: int) -> Iterator[float]:
     """Yield the bytes per step and then the sampling rates of cpprb's most compact setup.
 
