@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rbi.config.overrides import Override
+from rbi.algorithms.common.spec import Preset
+from rbi.config.overrides import Override, last_value
 from rbi.envs.games import Game, make_envs
 from rbi.envs.multi_agent.batch import MultiAgentEnvs
 from rbi.envs.multi_agent.one_agent import has_opposite_rewards
@@ -20,11 +21,13 @@ _BY_ID: dict[str, dict[str, Any]] = {"CarRacing-v*": _ATARI | {"env.grey": True}
 _ATARI_ONLY = ("sticky_actions", "noop_max", "fire_reset", "full_action_space")
 _IMAGES_ONLY = ("height", "width", "grey")
 _FRAMES = ("frame_skip", "max_frames")
-_LATER_KEYS = ("value.scale", "rbi.reanalyse")
+_LATER_KEYS = ("value.scale", "rbi.reanalyse", "sequence.trace_decay")
 """Keys that rbi 0.3 lacked, and that the presets of its algorithms now set."""
 
 _SMALL_SIDE = 36
 """The presets' convolutions need images of at least this height and width."""
+_GRID_SIDES = range(5, 17)
+"""The heights and widths that a preset's convolutions for small images are meant for."""
 _LARGEST_SYMBOL = 31
 """A small image whose first observation has no higher value holds symbols, and not light."""
 _SMALL_IMAGES: dict[str, Any] = {
@@ -69,14 +72,20 @@ def without_later_keys(preset: Mapping[str, Any], settings: EnvSettings) -> dict
     return {key: value for key, value in preset.items() if key not in later}
 
 
-def self_play_values(games: MultiAgentEnvs, overrides: Sequence[Override]) -> dict[str, Any]:
+def self_play_values(
+    preset: Preset, games: MultiAgentEnvs, overrides: Sequence[Override]
+) -> dict[str, Any]:
     """Return the values for self-play, if the user asks for it or the rewards are opposite."""
-    asked = [one.value for one in overrides if one.key == "self_play.enabled"]
-    return _SELF_PLAY if (asked[-1] if asked else has_opposite_rewards(games)) else {}
+    is_on = last_value(overrides, "self_play.enabled", None)
+    is_on = has_opposite_rewards(games) if is_on is None else is_on
+    own = {} if games.spaces.has_images else dict(preset.self_play)
+    return _SELF_PLAY | own if is_on else {}
 
 
-def small_image_values(game: Game, settings: EnvSettings, spaces: Spaces) -> dict[str, Any]:
-    """Return an encoder that fits images too small for the presets' own, if there are any."""
+def small_image_values(
+    preset: Preset, game: Game, settings: EnvSettings, spaces: Spaces
+) -> dict[str, Any]:
+    """Return the values for images that are too small for a preset's encoder, if there are any."""
     images = {name: spec for name, spec in spaces.observations.items() if spec.is_image}
     side = min((min(spec.shape[:2]) for spec in images.values()), default=_SMALL_SIDE)
     if side >= _SMALL_SIDE or settings.version == 1:
@@ -89,7 +98,9 @@ def small_image_values(game: Game, settings: EnvSettings, spaces: Spaces) -> dic
         first = envs.reset(np.zeros(1, np.int32))
     is_symbolic = 0 < max(first[name].max() for name in images) <= _LARGEST_SYMBOL
     scale = {"network.pixel_gain": 64.0} if is_symbolic else {}
-    return _SMALL_IMAGES | {"network.convolutions": layers} | scale
+    network, own = _SMALL_IMAGES | {"network.convolutions": layers} | scale, dict(preset.grids)
+    keeps_network = "network.convolutions" in own and side not in _GRID_SIDES
+    return own | network if keeps_network else network | own
 
 
 def warn_of_unused(

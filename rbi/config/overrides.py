@@ -148,3 +148,8 @@ def _read_text(path: Path, extended_by: Sequence[Path]) -> str:
             f"{path} is not text, or is UTF-16 with no byte-order mark. Save it as UTF-8."
         )
     return re.sub(r"\r\n?", "\n", text)
+
+
+def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
+    """Return the value that the last override of `key` gives, or `default`."""
+    return next((one.value for one in reversed(overrides) if one.key == key), default)

@@ -16,7 +16,7 @@ from rbi.config.env_defaults import (
     without_later_keys,
 )
 from rbi.config.keys import split_open_table
-from rbi.config.overrides import Override
+from rbi.config.overrides import Override, last_value
 from rbi.config.protocols import protocol_values, require_protocol
 from rbi.envs.games import Game, make_envs
 from rbi.envs.multi_agent.one_agent import OneAgentEnvs
@@ -46,26 +46,25 @@ def new_config(
     bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
     early = [one for one in overrides if one.key.startswith("env.") or one.key == "protocol"]
     bare_run = overridden(bare, early).run
-    env, spaces = bare_run.env, None
+    env, spaces, self_play = bare_run.env, None, {}
     if not game.is_atari:
         with closing(make_envs(game.id, 1, env)) as envs:
             spaces = envs.spaces
             if envs.simulator and envs.simulator.is_fixed:
                 env_defaults["actors.num_envs"] = envs.simulator.count
             if isinstance(envs, OneAgentEnvs):
-                env_defaults |= self_play_values(envs.games, overrides)
+                self_play = self_play_values(presets[name], envs.games, overrides)
     has_images = spaces is None or spaces.has_images
     protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
-    preset = without_later_keys(presets[name].values(game.id, has_images), env)
-    preset |= presets[name].with_data if last_value(overrides, "data.path", "") else {}
-    values = {"preset": name, **preset, **protocol, **env_defaults}
-    has_own_encoder = any(_replaces_convolutions(one) for one in overrides)
-    if game.is_minatar or has_own_encoder:
-        values = {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
+    preset, has_own_encoder = presets[name], any(map(_replaces_convolutions, overrides))
+    values = preset.values(game.id, has_images)
     if game.is_minatar:
-        values |= MINATAR | dict(presets[name].grids)
-    elif spaces and not has_own_encoder and (small := small_image_values(game, env, spaces)):
-        values |= small | dict(presets[name].grids)
+        values = _without_pooling(values) | MINATAR | dict(preset.grids)
+    elif spaces and not has_own_encoder:
+        values |= small_image_values(preset, game, env, spaces)
+    values |= preset.with_data if last_value(overrides, "data.path", "") else {}
+    values = without_later_keys(_without_pooling(values) if has_own_encoder else values, env)
+    values |= {"preset": name, **self_play, **protocol, **env_defaults}
     defaults = Config.from_values(algorithm, game.id, values)
     config = overridden(defaults, overrides)
     require_protocol(config.run.protocol, config.values())
@@ -74,12 +73,19 @@ def new_config(
     return config
 
 
+def _without_pooling(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in _AFTER_CONVOLUTIONS}
+
+
 def _warn_of_switched_off(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
     """Warn of each value that differs between two configs, but that another one switches off."""
     if after.get("value.kind") == "categorical" and after["value.scale"] != before["value.scale"]:
         _log.warning("value.scale has no effect on a categorical Q. Set value.min and value.max.")
     if after.get("q_target") == "return" and after["target_rate"] != before["target_rate"]:
         _log.warning('target_rate has no effect without q_target = "td".')
+    has_transitions = after.get("sequence.length") == 1 and after["replay.draw"] != "fresh"
+    if has_transitions and after["sequence.trace_decay"] != before["sequence.trace_decay"]:
+        _log.warning("sequence.trace_decay has no effect on single steps. Raise sequence.length.")
     for key, value in after.items():
         switch = switch_of(key)
         if after.get(switch) is False and key != switch and value != before[key]:
@@ -111,11 +117,6 @@ def resumed_config(
     require_protocol(after.run.protocol, after.values())
     _warn_of_switched_off(old, after.values())
     return after, changes
-
-
-def last_value(overrides: Sequence[Override], key: str, default: Any) -> Any:
-    """Return the value that the last override of `key` gives, or `default`."""
-    return next((one.value for one in reversed(overrides) if one.key == key), default)
 
 
 def overridden(base: Config, overrides: Sequence[Override]) -> Config:

@@ -64,8 +64,23 @@ def vtrace(
     return advantage, value[:-1] + rho * advantage
 
 
+def tree_backup(target: Tensor, next_q: Tensor, trace: Tensor) -> Tensor:
+    """Return what tree backup (Precup et al. 2000) adds to n-step TD targets: [L, B].
+
+    The result is G - target, with G[t] = target[t] + trace[t] * (G[t + n] - next_q[t]).
+
+    Args:
+        target: [L, B].
+        next_q: [L - n, B], the value of the action that was taken n steps later.
+        trace: [L - n, B], that action's probability under the policy, times lambda and gamma**n.
+    """
+    n = len(target) - len(trace)
+    terms = torch.cat([trace * (target[n:] - next_q), torch.zeros_like(target[:n])])
+    return _backward_sums(terms, trace)
+
+
 def _backward_sums(terms: Tensor, carry: Tensor) -> Tensor:
-    """Return x [T, B] with x[t] = terms[t] + carry[t] * x[t + 1], for `carry` [T - 1, B].
+    """Return x [T, B] with x[t] = terms[t] + carry[t] * x[t + n], for `carry` [T - n, B].
 
     Each pass doubles the number of terms that every sum holds, so there are log₂ T passes.
     """

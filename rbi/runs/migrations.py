@@ -131,6 +131,11 @@ def _add_reanalyse(config: Values) -> Values:
     return {"rbi.reanalyse": 0.0} | config if "rbi.policy_weighting" in config else config
 
 
+def _add_trace_decay(config: Values) -> Values:
+    """Version 11: add `sequence.trace_decay`."""
+    return {"sequence.trace_decay": 0.0} | config if "sequence.length" in config else config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -142,6 +147,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_self_play,
     _add_value_scale,
     _add_reanalyse,
+    _add_trace_decay,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

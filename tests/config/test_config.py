@@ -36,7 +36,8 @@ def test_a_presets_pooling_goes_with_its_convolutions():
 
     own = {"network.convolutions": [[8, 4, 4], [8, 3, 1]]}
     assert after_convolutions() == ((1, 2), (1, 2))
-    assert after_convolutions(own) == after_convolutions(game="minatar/breakout") == ((), (0,))
+    assert after_convolutions(own) == after_convolutions(own, "minatar/breakout") == ((), (0,))
+    assert after_convolutions(game="minatar/breakout") == ((), (1, 2))
     assert after_convolutions({"network.grids": [3]} | own) == ((), (3,))
 
 

@@ -150,10 +150,25 @@ def test_the_atari_keys_that_release_0_3_wrote_stay_without_effect(caplog):
 
 
 def test_a_small_grid_of_symbols_gets_an_encoder_that_fits():
-    values = config_of("rbi", {}, f"{FLAWED}:Symbols").values()
+    values = config_of("ppo", {}, f"{FLAWED}:Symbols").values()
     assert values["network.convolutions"] == [[16, 2, 1], [32, 2, 1]]
     assert (values["env.stack"], values["network.pixel_gain"]) == (1, 64)
     assert config_of("rbi", {}, f"{FLAWED}:Colours").values()["env.stack"] == 4
+
+
+@pytest.mark.parametrize(
+    "game, first_layer, grids",
+    [
+        ("TinyImage", [16, 2, 1], [0]),
+        ("Symbols", [16, 3, 1], [1, 2]),
+        ("MiddlingImage", [16, 4, 2], [0]),
+    ],
+)
+def test_a_presets_network_for_small_images_is_used_where_it_fits(game, first_layer, grids):
+    values = config_of("rbi", {}, f"{FLAWED}:{game}").values()
+    assert (values["network.convolutions"][0], values["network.grids"]) == (first_layer, grids)
+    assert values["rbi.reanalyse"] == 1
+    assert commands.train("", "rbi", f"{FLAWED}:{game}", 128) == 0
 
 
 @pytest.mark.parametrize(

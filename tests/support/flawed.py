@@ -62,6 +62,10 @@ Symbols = variant(
     observation_space=spaces.Box(0, 255, (5, 5, 3), np.uint8),
     observe=lambda e: np.full((5, 5, 3), 1 + e.time, np.uint8),
 )
+TinyImage, MiddlingImage = (
+    variant(observation_space=space, observe=lambda _, space=space: space.high)
+    for space in (spaces.Box(0, 255, (side, side, 3), np.uint8) for side in (4, 17))
+)
 
 
 class Words(spaces.Space):

@@ -38,6 +38,7 @@ SEQUENCES = {
     "sequence.overlap": 2,
     "sequence.burn_in": 3,
     "sequence.priority_mix": 0.8,
+    "sequence.trace_decay": 0.0,
 }
 RBI = {"rbi.policy_weight": 0.7, "rbi.c_min": 0.2, "rbi.c_max": 1.6, "rbi.c_greedy": 0.15}
 RBI |= {"rbi.reanalyse": 0.0}
@@ -127,20 +128,30 @@ class Oracle:
             discount, t = 0 if ends else discount * config["discount"], t + 1
         return total, discount, t
 
-    def next_value(self, online, target, t, b):
-        q = self.h_inverse(target[0].detach())
+    def next_policy(self, online, target, t, b):
         if not self.is_rbi:
-            return q[(online if self.config["double"] else target)[0].argmax()]
+            return np.eye(4)[(online if self.config["double"] else target)[0].argmax()]
         beta, source = target[1].detach().numpy(), self.config["rbi.target_policy"]
         if source == "stored" and t < len(self.batch["valid"]) and self.batch["valid"][t, b]:
-            return self.batch["pi"][t, b] @ q
-        return (beta if source == "network" else self.reroute(q, beta)) @ q
+            return self.batch["pi"][t, b]
+        return (
+            beta if source == "network" else self.reroute(self.h_inverse(target[0].detach()), beta)
+        )
+
+    def next_value(self, online, target, t, b):
+        return self.next_policy(online, target, t, b) @ self.h_inverse(target[0].detach())
 
     def td_target(self, online, target, t, b):
         """From each network's outputs at each observation, and before the rescaling."""
         total, discount, end = self.n_step(t, b)
-        at = self.observation_at(end)
-        return total + discount * self.next_value(online[at], target[at], end, b)
+        at, decay = self.observation_at(end), self.config["sequence.trace_decay"]
+        value = self.next_value(online[at], target[at], end, b)
+        if decay and end < self.length and self.batch["valid"][end, b]:
+            action = self.batch["action"][end, b]
+            probability = self.next_policy(online[at], target[at], end, b)[action]
+            q = self.h_inverse(target[at][0].detach())[action]
+            value += decay * probability * (self.td_target(online, target, end, b) - q)
+        return total + discount * value
 
     def observation_at(self, end):
         return end if len(self.batch["observation"]) > 2 else 1

@@ -56,6 +56,7 @@ _QUICK = {
     "eval.every": 20_000,
     "log.every": 2000,
 }
+_QUICK_VECTORS = {"value.scale": "auto", "network.normalise": "running"}
 
 PENDULUM, LANDER, HARDCORE = "Pendulum-v*", "LunarLander*", "BipedalWalkerHardcore-v*"
 WALKERS = ("BipedalWalker-v*", "*BulletEnv-v*")
@@ -82,7 +83,7 @@ PAPER = (
     .for_envs(WALKERS, _ZOO_WALKER)
 )
 QUICK = (
-    Preset(_ALWAYS | _QUICK | _IMAGES, _ALWAYS | _QUICK, _RETURNS)
+    Preset(_ALWAYS | _QUICK | _IMAGES, _ALWAYS | _QUICK | _QUICK_VECTORS, _RETURNS)
     .for_envs([PENDULUM], _SHORT | {"network.hidden": [64, 64], "optimiser.lr": 2e-3})
     .for_envs(WALKERS, {"steps": 300_000, "discount": 0.98, "eval.every": 30_000})
     .for_envs([HARDCORE, *MUJOCO], {"steps": 1_000_000, "eval.every": 50_000})

@@ -10,7 +10,7 @@ In the notation of ddpg.py, with a' sampled from the newest policy and τ the le
 
 from typing import Any
 
-from rbi.algorithms.actor_critic.presets import WALKERS, presets_of
+from rbi.algorithms.actor_critic.presets import PENDULUM, WALKERS, presets_of
 
 _SAC: dict[str, Any] = {"policy.kind": "gaussian", "critics.count": 2}
 _TQC = _SAC | {
@@ -31,3 +31,15 @@ PRESETS = {
     }
     for algorithm, rule in RULES.items()
 }
+
+# Few steps go further with these, but each step takes about five times as long.
+_SAMPLE_EFFICIENT = {
+    "replay_ratio": 128.0,
+    "n_step": 2,
+    "policy.update_every": 2,
+    "network.hidden": [256, 256],
+}
+_LIGHT = {"replay_ratio": 32.0, "n_step": 3, "policy.update_every": 1}
+PRESETS["sac"]["quick"] = (
+    PRESETS["sac"]["quick"].override(vectors=_SAMPLE_EFFICIENT).for_envs([PENDULUM], _LIGHT)
+)

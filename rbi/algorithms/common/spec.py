@@ -22,9 +22,12 @@ class Preset:
     envs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Values on top of `vectors`, for the environments whose ids match these shell patterns."""
     grids: Mapping[str, Any] = field(default_factory=dict)
-    """For small images, such as MinAtar's, on top of `images` and of the network that those get."""
+    """For small images, such as MinAtar's, on top of `images` and of the network that those get.
+    Convolutions among these values are used for images of 5 to 16 pixels a side."""
     with_data: Mapping[str, Any] = field(default_factory=dict)
     """Values on top of the others, for a run whose replay buffer gets `--data`."""
+    self_play: Mapping[str, Any] = field(default_factory=dict)
+    """Values on top of `vectors`, for a run with self-play."""
 
     def values(self, env_id: str, has_images: bool) -> dict[str, Any]:
         """Return the values that apply to an environment."""
@@ -44,12 +47,14 @@ class Preset:
         merged = self.override(images=other.images, vectors=other.vectors)
         for pattern in {**self.envs, **other.envs}:
             merged = merged.for_envs([pattern], {**other.vectors, **other.envs.get(pattern, {})})
-        grids = {key: value for key, value in self.grids.items() if key not in other.images}
-        changed = {*other.images, *other.vectors}
-        with_data = {key: value for key, value in self.with_data.items() if key not in changed}
-        return replace(
-            merged, grids={**grids, **other.grids}, with_data={**with_data, **other.with_data}
-        )
+        both = {**other.images, **other.vectors}
+        outdated = {"grids": other.images, "with_data": both, "self_play": other.vectors}
+        layers: dict[str, Any] = {
+            name: {key: value for key, value in getattr(self, name).items() if key not in keys}
+            | dict(getattr(other, name))
+            for name, keys in outdated.items()
+        }
+        return replace(merged, **layers)
 
     def override(
         self,

@@ -164,8 +164,18 @@ _OWN_QUICK_VECTORS = {
     "entropy_weight": 0.01,
     "optimiser.lr": 2e-3,
 }
+_SELF_PLAY = {
+    "epochs": 4,
+    "gae_lambda": 0.5,
+    "entropy_weight": 0.3,
+    "normalise_rewards": False,
+    "network.hidden": [128, 128],
+    "network.activation": "relu",
+    "network.layer_norm": True,
+    "network.normalise": "never",
+}
 
 PRESETS = {
     "paper": Preset(_PAPER_IMAGES, _PAPER_VECTORS),
-    "quick": QUICK.override(vectors=_OWN_QUICK_VECTORS),
+    "quick": replace(QUICK.override(vectors=_OWN_QUICK_VECTORS), self_play=_SELF_PLAY),
 }

@@ -73,5 +73,10 @@ _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 100}  # That i
 
 PRESETS = {
     "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
-    "quick": Preset(shared.QUICK_FEED_FORWARD, shared.QUICK_FEED_FORWARD_VECTORS),
+    "quick": Preset(
+        shared.QUICK_FEED_FORWARD,
+        shared.QUICK_FEED_FORWARD_VECTORS,
+        grids=shared.QUICK_GRIDS,
+        self_play=shared.QUICK_SELF_PLAY,
+    ),
 }

@@ -104,7 +104,5 @@ _IQN_LSTM_PAPER_IMAGES = _CLIPPED | {
 }
 IQN_LSTM = {
     "paper": r2d2.PRESETS["paper"].override(_IQN_LSTM | _IQN_LSTM_PAPER, _IQN_LSTM_PAPER_IMAGES),
-    "quick": r2d2.PRESETS["quick"].override(
-        _IQN_LSTM | {"value.atoms": 8}, _CLIPPED, {"average_over": 50}
-    ),
+    "quick": r2d2.QUICK.override(_IQN_LSTM | {"value.atoms": 8}, _CLIPPED, {"average_over": 50}),
 }

@@ -104,3 +104,40 @@ QUICK_FEED_FORWARD_VECTORS = QUICK_VECTORS | {
     "exploration.longest_repeat": 32,
 }
 """For `rbi` and `ape`. docs/algorithms/presets.md gives the reasons."""
+
+QUICK_GRIDS: dict[str, Any] = {
+    "batch": 128,
+    "replay_ratio": 4.0,
+    "discount": 0.99,
+    "n_step": 3,
+    "loss": "squared",
+    "target_every": 25,
+    "average_over": 100,
+    "value.scale": "auto",
+    "network.convolutions": [[16, 3, 1], [32, 3, 1]],
+    "network.grids": [1, 2],
+    "optimiser.lr": 3e-3,
+    "optimiser.final_lr_share": 0.0,
+    "optimiser.max_grad_norm": 10.0,
+    "reward.clip": 0.0,
+    "replay.warmup": 2000,
+    "replay.capacity": 100_000,
+    "replay.lookahead": 0,
+    "exploration.decay_steps": 20_000,
+    "exploration.longest_repeat": 32,
+    "actors.num_envs": 32,
+    "actors.chunk_steps": 8,
+    "learner.publish_every": 10,
+    "learner.prefetch": False,
+}
+"""For `rbi` and `ape` on small images."""
+
+QUICK_SELF_PLAY: dict[str, Any] = {
+    "n_step": 1,
+    "network.normalise": "never",
+    "optimiser.lr": 3e-3,
+    "exploration.epsilon": 0.5,
+    "exploration.spread": 2.0,
+    "exploration.longest_repeat": 1,
+}
+"""For `rbi` and `ape` in self-play."""

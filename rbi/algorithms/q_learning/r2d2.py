@@ -6,6 +6,8 @@ network each burn in from that state, without a gradient. Then, in the notation 
     TD target   y = h(R + Γ·h⁻¹(Q⁻(s', argmax Q(s')))), with h(x) = sign(x)(√(|x| + 1) - 1) + εx
     loss        w·Σₜ ½(Q(sₜ, aₜ) - yₜ)²
     priority    η·maxₜ|δₜ| + (1 - η)·meanₜ|δₜ|, with δ = y - Q(s, a)
+
+With `sequence.trace_decay`, `QRule.with_traces` extends the return inside h.
 """
 
 from torch import Tensor
@@ -24,8 +26,8 @@ class R2D2(ApeX):
     def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         hidden_state = burn_in(online, batch)
         outputs, next_outputs = unroll(online, batch, hidden_state, self.settings.double)
-        td_target = self.td_target(batch, next_outputs)  # This applies h⁻¹,
-        q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
+        td_target = self.with_traces(self.td_target(batch, next_outputs), batch, next_outputs)
+        q_loss = self.values.loss(outputs, batch.action, td_target)  # This applies h.
         return QLoss(outputs, next_outputs, td_target, q_loss)
 
 
@@ -80,13 +82,29 @@ _QUICK_VECTORS = {
     "learner.publish_every": 8,
 }
 
+QUICK = Preset(
+    shared.QUICK_IMAGES | _QUICK | _QUICK_IMAGES, shared.QUICK_VECTORS | _QUICK | _QUICK_VECTORS
+)
+"""What the `quick` presets of all recurrent Q-learners start from."""
+_OWN_QUICK_VECTORS = {
+    "steps": 200_000,
+    "batch": 8,
+    "n_step": 1,
+    "target_every": 10,
+    "average_over": 30,
+    "value.scale": "auto",
+    "network.normalise": "running",
+    "optimiser.lr": 2e-3,
+    "sequence.length": 64,
+    "sequence.overlap": 0,
+    "sequence.burn_in": 0,
+    "sequence.trace_decay": 0.9,
+}
+
 PRESETS = {
     "paper": Preset(
         shared.PAPER_IMAGES | _PAPER | _PAPER_IMAGES,
         shared.PAPER_VECTORS | _PAPER | _PAPER_VECTORS,
     ),
-    "quick": Preset(
-        shared.QUICK_IMAGES | _QUICK | _QUICK_IMAGES,
-        shared.QUICK_VECTORS | _QUICK | _QUICK_VECTORS,
-    ),
+    "quick": QUICK.override(vectors=_OWN_QUICK_VECTORS),
 }

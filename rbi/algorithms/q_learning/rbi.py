@@ -130,12 +130,17 @@ _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
 _QUICK = {"rbi.policy_weight": 0.05, "rbi.target_policy": "rerouted"}
 # From the stored pi alone, beta improves by one bounded step each time that the replay buffer is
 # refilled. So a short run needs either a small buffer, or a pi from the newest networks.
-_FROM_STORED_PI = {"rbi.reanalyse": 0.0, "replay.capacity": 30_000}
-QUICK_RULE = _QUICK | _FROM_STORED_PI
-_QUICK_VECTORS = shared.QUICK_FEED_FORWARD_VECTORS | _QUICK | {"rbi.reanalyse": 1.0}
+FROM_STORED_PI = {"rbi.reanalyse": 0.0, "replay.capacity": 30_000}
+QUICK_RULE = _QUICK | FROM_STORED_PI
+REANALYSED = _QUICK | {"rbi.reanalyse": 1.0}
 
 PRESETS = {
     "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
-    # Only the stored pi lets beta learn the actions of a data set.
-    "quick": Preset(shared.QUICK_IMAGES | QUICK_RULE, _QUICK_VECTORS, with_data=_FROM_STORED_PI),
+    "quick": Preset(
+        shared.QUICK_IMAGES | QUICK_RULE,
+        shared.QUICK_FEED_FORWARD_VECTORS | REANALYSED,
+        grids=shared.QUICK_GRIDS | REANALYSED,
+        with_data=FROM_STORED_PI,  # Only the stored pi lets beta learn the actions of a data set.
+        self_play=shared.QUICK_SELF_PLAY,
+    ),
 }

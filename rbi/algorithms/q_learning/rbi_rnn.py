@@ -9,11 +9,13 @@ The policy and the Q network burn in from the actor's stored hidden states. Then
 The mean over actions is taken in the units of the rewards, since h is not linear.
 """
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from rbi.algorithms.q_learning import r2d2
 from rbi.algorithms.q_learning.batch import QBatch, burn_in, unroll
-from rbi.algorithms.q_learning.rbi import QUICK_RULE, Rbi
+from rbi.algorithms.q_learning.rbi import FROM_STORED_PI, QUICK_RULE, REANALYSED, Rbi
 from rbi.algorithms.q_learning.rule import QLoss
 from rbi.networks.network import Network
 
@@ -24,8 +26,8 @@ class RecurrentRbi(Rbi):
     def loss(self, online: Network, batch: QBatch, weight: Tensor) -> QLoss:
         hidden_state = burn_in(online, batch)
         outputs, _ = unroll(online, batch, hidden_state, with_next=False)
-        td_target = self.td_target(batch)  # This applies h⁻¹,
-        q_loss = self.values.loss(outputs, batch.action, td_target)  # and this applies h.
+        td_target = self.with_traces(self.td_target(batch), batch, {})
+        q_loss = self.values.loss(outputs, batch.action, td_target)  # This applies h.
         policy_loss, metrics = self.policy_loss(outputs, batch, weight)
         return QLoss(outputs, {}, td_target, q_loss, policy_loss, metrics)
 
@@ -42,5 +44,8 @@ _PAPER_IMAGES = {
 
 PRESETS = {
     "paper": r2d2.PRESETS["paper"].override(images=_PAPER_IMAGES),
-    "quick": r2d2.PRESETS["quick"].override(QUICK_RULE),
+    "quick": replace(
+        r2d2.PRESETS["quick"].override(images=QUICK_RULE, vectors=REANALYSED),
+        with_data=FROM_STORED_PI,
+    ),
 }

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from rbi.algorithms.common.value_losses import VALUE_KINDS
@@ -16,7 +17,8 @@ from rbi.networks.network import HeadFactory, Network
 from rbi.networks.settings import NetworkSettings
 from rbi.ops.distributional import ValueDistribution
 from rbi.ops.losses import sequence_priority
-from rbi.ops.values import ValueTransform
+from rbi.ops.returns import tree_backup
+from rbi.ops.values import ValueTransform, of_action
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,24 @@ class QRule(ABC):
         for name, head in self.value_heads.items():
             q = q + head.weight * outputs[name]
         return q
+
+    def with_traces(
+        self, target: ValueDistribution, batch: QBatch, next_outputs: Tensors
+    ) -> ValueDistribution:
+        """Extend the n-step TD targets [L, B, N] of sequences by tree backup, if it is on."""
+        decay, n = self.settings.sequence.trace_decay, self.settings.n_step
+        if not decay or len(batch.valid) <= n:
+            return target
+        action, later = (
+            batch.action[n:],
+            torch.arange(n, len(batch.valid), device=batch.valid.device),
+        )
+        probability = of_action(self.next_policy(batch, next_outputs)[:-n], action)
+        next_q = of_action(self.values.distribution(batch.next_target_outputs).mean[:-n], action)
+        in_episode = batch.valid[n:] & (batch.bootstrap_index[:-n] == later[:, None])
+        trace = decay * batch.discount[:-n] * probability * in_episode
+        correction = tree_backup(target.mean, next_q, trace)
+        return target._replace(atoms=target.atoms + correction[..., None])
 
     def priority(self, td_error: Tensor, value: Tensor, valid: Tensor) -> Tensor:
         """Return the replay priority [B] of windows, from their valid steps [L, B]."""

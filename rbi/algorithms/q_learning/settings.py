@@ -45,6 +45,8 @@ class SequenceSettings:
     """Steps before the trained ones, which only bring the stored hidden state up to date."""
     priority_mix: Fraction = 0.9
     """Eta: a sequence's priority is eta * max + (1 - eta) * mean of its steps' priorities."""
+    trace_decay: Fraction = 0.0
+    """Lambda of tree backup, which extends a TD target as far as the actions follow the policy."""
 
     def __post_init__(self) -> None:
         if self.overlap >= self.length:

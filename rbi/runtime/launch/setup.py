@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbi.config.config import Config
-from rbi.config.overrides import Override
-from rbi.config.resolve import last_value, new_config
+from rbi.config.overrides import Override, last_value
+from rbi.config.resolve import new_config
 from rbi.config.settings import RunSettings
 from rbi.envs.base import Envs
 from rbi.envs.games import Game, find_game, make_envs, probe_spaces

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rbi.config.resolve import last_value
+from rbi.config.overrides import last_value
 from rbi.errors import FailedError, MisfitError, RbiError, StoppedError
 from rbi.runs.directory import RunDirectory
 from rbi.runs.manifest import Counters, EvalState

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rbi.algorithms.registry import OFFLINE
-from rbi.config.overrides import Override
-from rbi.config.resolve import last_value, new_config
+from rbi.config.overrides import Override, last_value
+from rbi.config.resolve import new_config
 from rbi.envs.conversion.actions import ActionCodec
 from rbi.envs.conversion.observations import ObservationCodec
 from rbi.envs.conversion.steps import checked_flags, checked_rewards

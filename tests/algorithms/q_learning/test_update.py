@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from rbi.interfaces import ActionSpec, Progress
-from tests.support.building import Bench, batch_of
+from tests.support.building import Bench, batch_of, config_of
 from tests.support.q_oracle import PLAIN, RBI, SEQUENCES, Oracle, assert_update, filled
 
 STORED = RBI | {"rbi.target_policy": "stored"}
 VALUE_GAP = RBI | {"rbi.policy_weighting": "value_gap"}
 SHAPED = {"reward.clip": 0.0, "reward.log_shape": True, "reward.per_step": 0.2, "reward.at_end": -2}
+TRACES = SEQUENCES | {"sequence.trace_decay": 0.8, "sequence.length": 11}
 CASES = {
     "ape": ("ape", {}),
     "ape-huber": ("ape", {"loss": "huber"}),
@@ -32,6 +33,14 @@ CASES = {
     "r2d2": ("r2d2", SEQUENCES),
     "r2d2-no-burn-in": ("r2d2", SEQUENCES | {"sequence.burn_in": 0, "double": False}),
     "r2d2-no-lstm": ("r2d2", SEQUENCES | {"network.lstm": 0}),
+    "r2d2-traces": ("r2d2", TRACES | {"n_step": 1}),
+    "r2d2-traces-of-two-steps": ("r2d2", TRACES | {"n_step": 2}),
+    "r2d2-traces-past-the-end": ("r2d2", TRACES | {"sequence.length": 3, "n_step": 3}),
+    "dqn-on-policy-traces": (
+        "dqn",
+        {"replay.draw": "fresh", "sequence.trace_decay": 1.0, "n_step": 1},
+    ),
+    "rbi_rnn-traces": ("rbi_rnn", TRACES | RBI | {"n_step": 3}),
     "rbi_rnn": ("rbi_rnn", SEQUENCES | RBI | {"network.shared_torso": False}),
     "rbi_rnn-reanalysed": ("rbi_rnn", SEQUENCES | RBI | {"rbi.reanalyse": 1.0}),
     "rbi_rnn-as-coded": ("rbi_rnn", SEQUENCES | STORED | VALUE_GAP | {"rbi.priority": "smaller"}),
@@ -176,3 +185,10 @@ def test_actors_get_the_moving_average_of_the_weights_and_a_resume_keeps_it():
         resumed = Bench("ape", PLAIN | {"average_over": span}).learner.trainer
         resumed.load_state_dict(saved)
         np.testing.assert_allclose(resumed.weights()[name], wanted, atol=1e-6)
+
+
+def test_traces_without_sequences_get_a_warning(caplog):
+    config_of("ape", {"sequence.trace_decay": 0.5, "sequence.length": 4})
+    assert not caplog.messages
+    config_of("ape", {"sequence.trace_decay": 0.5})
+    assert "sequence.trace_decay has no effect on single steps" in caplog.text
