@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rbi.algorithms.common.spec import AlgorithmSpec
 from rbi.algorithms.extension import own_state
 from rbi.algorithms.registry import find_algorithm
 from rbi.api import train
@@ -39,7 +40,7 @@ _SMALL = {
     "eval.max_frames": 200,
     "learner.device": "cpu",
 }
-_SMALL_REPLAY = {"batch": 16, "replay_ratio": 1.0, "replay.warmup": 256}
+_SMALL_REPLAY = {"batch": 16, "replay.warmup": 256}
 
 
 def check_algorithm(
@@ -59,8 +60,11 @@ def check_algorithm(
         RbiError: The run failed, or a check did. The message names each fault.
     """
     name = absolute_reference(reference_to(algorithm))
-    keys, is_discrete = all_keys(name), "Discrete" in find_algorithm(name).action_kinds
-    small = _SMALL | (_SMALL_REPLAY if "replay.warmup" in keys else {})
+    keys, spec = all_keys(name), find_algorithm(name)
+    is_discrete, length = "Discrete" in spec.action_kinds, _sequence_length(spec)
+    # The ratio counts steps, so long sequences need a higher one for as many updates.
+    small_replay = _SMALL_REPLAY | {"replay_ratio": max(1.0, length / 16)}
+    small = _SMALL | (small_replay if "replay.warmup" in keys else {})
     values = {"preset": "quick"} | {key: value for key, value in small.items() if key in keys}
     values |= dict(flatten(config or {}))
     game = game or ("CartPole-v1" if is_discrete else "Pendulum-v1")
@@ -76,6 +80,10 @@ def check_algorithm(
     if faults:
         lines = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults))
         raise RbiError(f"{short_reference(name)} does not pass the check:{lines}")
+
+
+def _sequence_length(spec: AlgorithmSpec) -> int:
+    return spec.presets["quick"].vectors.get("sequence.length", 1)
 
 
 class _FirstLaunch(Callback):

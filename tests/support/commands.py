@@ -39,6 +39,8 @@ ONE_WORKER = "--n-actors 1 --set eval.workers=0"
 def small(algorithm):
     """Return the options for a run that makes a few updates in a few hundred steps."""
     on_policy = f"{_ALL} --set batch=128 --set actors.chunk_steps=16 --set epochs=2"
+    if algorithm in ("r2d2", "rbi_rnn"):
+        return f"{SMALL} --set sequence.length=16"
     return on_policy if algorithm in (*ON_POLICY, "gail", "pqn") else SMALL
 
 

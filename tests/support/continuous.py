@@ -28,7 +28,9 @@ def steps(reward, terminated=False, action=0.0):
 class Bare:
     def __init__(self, algorithm, values=()):
         torch.manual_seed(0)
-        values = {"network.hidden": [32, 32], "n_step": 1, **dict(values)}
+        plain = {"value.scale": "none", "network.normalise": "never"}
+        plain |= {"policy.update_every": 1} if algorithm == "sac" else {}
+        values = {"network.hidden": [32, 32], "n_step": 1, **plain, **dict(values)}
         config = config_of(algorithm, values)
         self.settings, self.algorithm = config.agent, config.build(SPACES)
         self.trainer = self.algorithm.trainer(FLOAT32)

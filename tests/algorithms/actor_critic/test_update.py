@@ -21,6 +21,7 @@ PLAIN = SGD | {
     "entropy.temperature": 0.4,
     "entropy.target": -0.7,
     "network.normalise": "warmup",
+    "value.scale": "none",
     "replay.warmup": 0,
     "replay.draw": "prioritised",
     "replay.priority_floor": 0.03,

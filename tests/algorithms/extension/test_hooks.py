@@ -175,7 +175,7 @@ def test_hooks_run_before_and_after_an_update(base):
         for parameter in context.network.parameters():
             parameter.clamp_(-0.1, 0.1)
 
-    unaveraged = {"average_over": 1} if base == "ape" else {}
+    unaveraged = {"average_over": 1} if base in ("ape", "r2d2") else {}
     bench = bench_of(subclass(base, before_update=note, after_update=note), unaveraged)
     bench.learner.step()
     assert not torch.equal(seen[0].clamp(-0.1, 0.1), seen[1])

@@ -16,6 +16,7 @@ def recorded(algorithm, burn_in, values=(), end_probability=0.08):
     """A filled learner, and the action values that the actor computed for each observation."""
     sequence = {"sequence.length": 6, "sequence.overlap": 2, "sequence.burn_in": burn_in}
     others = {"batch": 200, "n_step": 2, "env.stack": 2, "discount": 0.9, "loss": "squared"}
+    others |= {"value.scale": "none", "network.normalise": "never"}
     bench = Bench(algorithm, sequence | others | dict(values), images=True)
     bench.envs.end_probability, q_at, act = end_probability, {}, bench.policy.act
 
