@@ -173,8 +173,8 @@ def test_ppo_trains_on_the_actions_as_they_were_taken(actions, dtype):
         ("dqn", {}, 1),
         ("rbi", {}, 1),
         (f"{OWN}:Doubled", {}, 1),
-        ("r2d2", {"sequence.burn_in": 0}, 2),
-        ("rbi_rnn", {"sequence.burn_in": 0}, 1),
+        ("r2d2", {"sequence.length": 16}, 2),
+        ("rbi_rnn", {"sequence.length": 16}, 1),
     ],
 )
 def test_the_online_network_values_the_next_state_only_if_that_is_read(algorithm, values, passes):
