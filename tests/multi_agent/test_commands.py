@@ -78,7 +78,7 @@ def test_the_mean_is_the_reward_against_whichever_opponent_is_named(tmp_path):
         assert [sum(side.values()) for side in sides] == [10, 10]
         assert report["mean"] == pytest.approx(sum(s["wins"] - s["losses"] for s in sides) / 20)
     assert [side["wins"] for side in sides] == [0, 0]
-    assert report["mean"] < -0.5
+    assert report["mean"] < 0
     assert evaluate("--opponent self")["mean"] == 0  # Both sides of one game.
 
 

@@ -24,6 +24,7 @@ from tests.support.hooks import subclass
 from tests.support.learners import small_bench, update
 
 SEEN, RNG, WEIGHT = [], np.random.default_rng(0), 0.5
+WIDE = {"batch": 128, "network.hidden": [256, 256]}
 # Unless it is mended, inductor reads this step's rerouted policy before a scatter has filled it.
 SCATTERED = {"batch": 128, "value.scale": "auto", "network.head_hidden": [], "rbi.reanalyse": 0.5}
 SCATTERED |= {f"schedule.rbi.{key}": [[1.0, 1.0]] for key in ("reanalyse", "c_greedy", "c_max")}
@@ -110,7 +111,7 @@ def test_a_recorded_graph_on_images_equals_its_eager_step(interpreted, algorithm
 @pytest.mark.parametrize(
     "algorithm, values, images",
     [
-        ("sac", {"batch": 128, "network.hidden": [256, 256], "optimiser.weight_decay": 0.1}, False),
+        ("sac", WIDE | {"policy.update_every": 1, "optimiser.weight_decay": 0.1}, False),
         ("rbi", SCATTERED, False),
         ("drq", {"average_over": 5, "network.head_hidden": [8], "network.pooling": [2]}, True),
     ],

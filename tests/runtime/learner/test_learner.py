@@ -12,6 +12,7 @@ from rbi.runtime.common.seeds import env_seeds, generator
 from tests.support.building import Bench
 
 PACED = {"batch": 8, "replay_ratio": 2.0, "replay.warmup": 45}
+SHORT_SEQUENCES = {"sequence.length": 16, "sequence.overlap": 8, "sequence.burn_in": 4}
 
 
 def feed(learner, chunks):
@@ -40,6 +41,7 @@ def test_after_a_resume_the_next_updates_are_those_of_an_unstopped_learner(
     values = {"replay.capacity": 250, "target_every": 7, "env.stack": 3, "steps": 1000}
     values |= {"optimiser.kind": optimiser, "network.normalise": "warmup"}
     values |= {"replay.lookahead": 3, "learner.prefetch": True} if images else {}
+    values |= SHORT_SEQUENCES if algorithm in ("r2d2", "rbi_rnn") else {}
     assert_resumes_exactly(Bench(algorithm, PACED | values, images))
 
 
@@ -77,7 +79,7 @@ def test_a_resume_with_another_batch_size_drops_the_pending_batches():
     "algorithm, values",
     [
         ("rbi", {}),
-        ("r2d2", {}),
+        ("r2d2", SHORT_SEQUENCES),
         ("rainbow", {"random_shift": 2}),
         ("iqn", {"target_every": 1}),
         ("ape", {"network.normalise": "running"}),
