@@ -12,9 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.peers import Peers
-from rbi.runtime.system.devices import processor
+from result_rows import RESULTS, processor_label
 
-RESULTS = Path(__file__).parent / "results"
 _COUNTERPART = {"rbi": "dqn", "ape": "dqn", "ppo": "ppo"}
 _RUN = ["game", "algorithm", "seed"]
 
@@ -32,7 +31,7 @@ def main() -> None:
     parser.add_argument("--game", nargs="+")
     parser.add_argument("--peers", type=Path, default=RESULTS.parents[1] / ".venv-peers")
     arguments = parser.parse_args()
-    file, name = RESULTS / "classic-sb3.csv", processor().name
+    file, name = RESULTS / "classic-sb3.csv", processor_label()
     theirs = pd.read_csv(file) if file.exists() else pd.DataFrame(columns=_RUN)
     wanted = budgets(pd.read_csv(RESULTS / "classic.csv"), theirs, name)
     for column in ("seed", "game"):

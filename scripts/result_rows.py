@@ -39,7 +39,7 @@ def save(study: Path, base_dir: Path | None, file: Path) -> list[int]:
             record = run.record()
             labels = dict(zip(_RUN, _key(job), strict=True))
             labels |= {key: record.latest.config[key] for key in ("preset", "protocol")}
-            labels |= {FRAMES_PER_STEP: record.frames_per_step, "processor": processor().name}
+            labels |= {FRAMES_PER_STEP: record.frames_per_step, "processor": processor_label()}
             means = means.round({"updates": 0, "seconds": 1, "score": 4}).astype({"updates": int})
             rows[_key(job)] = pd.DataFrame(labels, means.index).join(means)
     if rows:
@@ -56,6 +56,13 @@ def load(file: Path) -> pd.DataFrame:
     ]
     settings = {key: CONFIG + key for key in ("preset", "protocol", "steps")}
     return pd.concat(runs).rename(columns=settings).replace({"variant": {"": None}})
+
+
+def processor_label() -> str:
+    """Return the processor's name and widest instructions. Virtual machines often share a name."""
+    name, features = processor()
+    widest = [one for one in ("avx512_bf16", "avx512f", "avx2") if one in features.split()][:1]
+    return " ".join([name, *widest])
 
 
 def _key(job: Job) -> tuple[str, str, str, int]:
