@@ -14,6 +14,8 @@ from tests.support.experience import FOUR_ACTIONS, ScriptedEnvs, play
 ATARI_FRAMES = {"frame_skip": 4, "height": 84, "width": 84}
 FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
 
+SHORT_SEQUENCES = {"sequence.length": 4, "sequence.overlap": 2, "sequence.burn_in": 2}
+
 
 def config_of(algorithm, values=(), game="CartPole-v1", preset="quick"):
     overrides = [Override(key, value, "test") for key, value in {"seed": 0, **dict(values)}.items()]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import rbi
 from rbi.interfaces import ActionSpec, Progress
 from rbi.runtime.launch.objects import reference_to
-from tests.support.building import Bench
+from tests.support.building import SHORT_SEQUENCES, Bench
 from tests.support.oracle import SGD, randomised
 
 FAMILIES = ("ape", "r2d2", "ppo", "sac")
@@ -27,11 +27,7 @@ def bench_of(algorithm, values=()):
         family = family.base
     own = {"epochs": 1, "minibatches": 1} if family == "ppo" else {"replay.warmup": 0}
     own |= {"normalise_rewards": False} if family == "ppo" else {"replay.lookahead": 0}
-    own |= (
-        {"sequence.length": 4, "sequence.overlap": 2, "sequence.burn_in": 2}
-        if family == "r2d2"
-        else {}
-    )
+    own |= SHORT_SEQUENCES if family == "r2d2" else {}
     values = SGD | own | {"batch": 24, "network.normalise": "never"} | dict(values)
     actions = ActionSpec(1, "Box") if family in ("sac", "ddpg") else ActionSpec(4)
     bench = Bench(reference_to(algorithm), values, actions=actions)

@@ -4,11 +4,11 @@ import time
 
 from rbi.algorithms.registry import CONTINUOUS, ON_POLICY
 from rbi.interfaces import ActionSpec
-from tests.support.building import Bench
+from tests.support.building import SHORT_SEQUENCES, Bench
 
 _REPLAY = {"batch": 8, "replay_ratio": 8.0, "replay.warmup": 0, "learner.prefetch": False}
 _FRESH = {"batch": 30, "epochs": 2, "minibatches": 2}
-_SEQUENCES = {"sequence.length": 4, "sequence.overlap": 2, "sequence.burn_in": 2, "n_step": 2}
+_SEQUENCES = SHORT_SEQUENCES | {"n_step": 2}
 
 
 def small_bench(algorithm, values=(), images=False, base=None, **more):

@@ -9,10 +9,9 @@ from rbi.interfaces import ActionSpec
 from rbi.runs.packing import unpack
 from rbi.runtime.actor.actor import exploration_ranks
 from rbi.runtime.common.seeds import env_seeds, generator
-from tests.support.building import Bench
+from tests.support.building import SHORT_SEQUENCES, Bench
 
 PACED = {"batch": 8, "replay_ratio": 2.0, "replay.warmup": 45}
-SHORT_SEQUENCES = {"sequence.length": 16, "sequence.overlap": 8, "sequence.burn_in": 4}
 
 
 def feed(learner, chunks):
