@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 import gymnasium
 import torch
 
-from rbi.config.keys import canonical
-from rbi.config.overrides import Override, read_file
+from rbi.config.overrides import from_argument
 from rbi.errors import RbiError, StoppedError, empty_argument
 from rbi.imports import importing
 from rbi.runs.directory import RunDirectory
@@ -26,7 +25,6 @@ from rbi.runtime.learner.hooks import Hooks
 from rbi.runtime.metrics.status import Status
 from rbi.runtime.system.log_handlers import messages_on_terminal
 from rbi.runtime.system.signals import StopRequest
-from rbi.settings import flatten
 from rbi.tools.callbacks import Callback, CallbackRunner, Training
 from rbi.tools.check_env import KEYS, EnvReport, check
 
@@ -84,7 +82,7 @@ def train(
             raise empty_argument(name)
     named = {"preset": preset, "steps": steps, "seed": seed, "data.path": data}
     given = {key: value for key, value in named.items() if value is not None}
-    overrides = [*_overrides(config), *_overrides(given)]
+    overrides = [*from_argument(config), *from_argument(given)]
     algorithm, game = reference_to(algorithm), reference_to(game)
     selector = RunSelector(algorithm, identifier, game, "new", _path(base_dir), _path(run_dir))
     if not isinstance(callbacks, Sequence):
@@ -138,7 +136,7 @@ def check_env(
     Raises:
         RbiError: rbi can't train on the environment. The message says why.
     """
-    overrides = _overrides(config)
+    overrides = from_argument(config)
     if isinstance(config, str | os.PathLike):
         overrides = [one for one in overrides if one.key.startswith(KEYS)]
     return check(reference_to(game), overrides, episodes, max_steps)
@@ -179,28 +177,6 @@ def _pass_on_signal(stop: StopRequest) -> None:
     """Raise the signal that stopped the run once more, now for the caller's own handler."""
     if stop.reason and stop.reason in signal.Signals.__members__:
         signal.raise_signal(signal.Signals[stop.reason])
-
-
-def _overrides(config: Mapping[str, Any] | PathLike | None) -> list[Override]:
-    """Return the `config` argument of `train` as overrides."""
-    if isinstance(config, str | os.PathLike):
-        return read_file(Path(config))
-    given = {key.replace("-", "_"): _plain(value) for key, value in flatten(config or {})}
-    for key, value in given.items():
-        # `Run.config` has both names of a renamed key, and a program that changes one may know
-        # only the former. So that one wins.
-        if given.get(name := canonical(key), value) != value:
-            message = "config: %s = %s is used, and not %s = %s, which is the same setting."
-            _log.warning(message, key, value, name, given[name])
-    former_last = sorted(given, key=lambda key: canonical(key) != key)
-    return [Override(canonical(key), given[key], "config") for key in former_last]
-
-
-def _plain(value: Any) -> Any:
-    """Convert a path to text, and numpy's numbers and arrays to Python's."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _path(path: PathLike | None) -> Path | None:

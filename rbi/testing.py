@@ -14,11 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rbi.algorithms.common.spec import AlgorithmSpec
 from rbi.algorithms.extension import own_state
 from rbi.algorithms.registry import find_algorithm
 from rbi.api import train
 from rbi.config.config import all_keys
+from rbi.config.overrides import from_argument
+from rbi.config.resolve import new_config
+from rbi.envs.games import find_game
 from rbi.errors import RbiError
 from rbi.imports import absolute_reference, short_reference
 from rbi.interfaces import Batch, Update
@@ -61,13 +63,15 @@ def check_algorithm(
     """
     name = absolute_reference(reference_to(algorithm))
     keys, spec = all_keys(name), find_algorithm(name)
-    is_discrete, length = "Discrete" in spec.action_kinds, _sequence_length(spec)
-    # The ratio counts steps, so long sequences need a higher one for as many updates.
-    small_replay = _SMALL_REPLAY | {"replay_ratio": max(1.0, length / 16)}
-    small = _SMALL | (small_replay if "replay.warmup" in keys else {})
+    game = game or ("CartPole-v1" if "Discrete" in spec.action_kinds else "Pendulum-v1")
+    small = _SMALL | (_SMALL_REPLAY if "replay.warmup" in keys else {})
     values = {"preset": "quick"} | {key: value for key, value in small.items() if key in keys}
     values |= dict(flatten(config or {}))
-    game = game or ("CartPole-v1" if is_discrete else "Pendulum-v1")
+    if "replay.warmup" in keys and "replay_ratio" in keys:
+        resolved = new_config(name, find_game(reference_to(game)), "quick", from_argument(values))
+        # The ratio counts steps, so long sequences need a higher one for as many updates.
+        length = resolved.values().get("sequence.length", 1)
+        values = {"replay_ratio": max(1.0, length / 16)} | values
     with tempfile.TemporaryDirectory() as folder, _state_warnings() as warnings:
         options: dict[str, Any] = {"run_dir": Path(folder, "run"), "serial": True, "quiet": True}
         first = _FirstLaunch()
@@ -80,10 +84,6 @@ def check_algorithm(
     if faults:
         lines = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults))
         raise RbiError(f"{short_reference(name)} does not pass the check:{lines}")
-
-
-def _sequence_length(spec: AlgorithmSpec) -> int:
-    return spec.presets["quick"].vectors.get("sequence.length", 1)
 
 
 class _FirstLaunch(Callback):

@@ -17,12 +17,11 @@ STEPS = 200_000
 
 def train(algorithm: str, steps: int, config: dict[str, Any], run: Path) -> float:
     """Train on Acrobot, and return the mean of 100 episodes at the end."""
-    evaluations: list[rbi.Evaluation] = []
     config = config | {"steps": steps, "eval.every": steps, "eval.at_start": False}
     config |= {"eval.episodes": 100, "eval.workers": 0, "learner.device": "cpu"}
     how: dict[str, Any] = {"preset": "quick", "run_dir": run, "serial": True, "quiet": True}
-    rbi.train(algorithm, "Acrobot-v1", config, evaluations.append, **how)
-    return evaluations[-1].score
+    episodes = rbi.train(algorithm, "Acrobot-v1", config, **how).evaluations()
+    return float(episodes.query("step == step.max()")["score"].mean())
 
 
 def imitate(teacher_steps: int, seed: int, folder: Path) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import logging
 import os
 import re
 import tomllib
@@ -16,6 +17,7 @@ from rbi.settings import flatten
 _MAX_FILE_BYTES = 2**20
 _MAX_FILES = 100
 _MAX_DEPTH = 32
+_log = logging.getLogger(__name__)
 
 
 class Override(NamedTuple):
@@ -40,6 +42,28 @@ def parse_assignment(text: str) -> Override:
     except ValueError:
         parsed = _number_or_text(value.strip())
     return Override(canonical(key), parsed, f"--set {text}")
+
+
+def from_argument(config: Mapping[str, Any] | str | os.PathLike[str] | None) -> list[Override]:
+    """Return the `config` argument of `rbi.train` as overrides."""
+    if isinstance(config, str | os.PathLike):
+        return read_file(Path(config))
+    given = {key.replace("-", "_"): _plain(value) for key, value in flatten(config or {})}
+    for key, value in given.items():
+        # `Run.config` has both names of a renamed key, and a program that changes one may know
+        # only the former. So that one wins.
+        if given.get(name := canonical(key), value) != value:
+            message = "config: %s = %s is used, and not %s = %s, which is the same setting."
+            _log.warning(message, key, value, name, given[name])
+    former_last = sorted(given, key=lambda key: canonical(key) != key)
+    return [Override(canonical(key), given[key], "config") for key in former_last]
+
+
+def _plain(value: Any) -> Any:
+    """Convert a path to text, and numpy's numbers and arrays to Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def read_file(path: Path) -> list[Override]:

@@ -152,6 +152,13 @@ def test_the_check_names_each_fault(members, messages):
     assert all(any(message in fault for fault in faults) for message in messages)
 
 
+def test_the_check_makes_enough_updates_with_the_long_sequences_of_a_config(monkeypatch):
+    runs = []
+    monkeypatch.setattr(rbi.testing, "train", lambda *a, **k: runs.append(a) or rbi.train(*a, **k))
+    rbi.testing.check_algorithm("r2d2", config={"sequence": {"length": 96}, "steps": 2048})
+    assert runs[0][2]["replay_ratio"] == 6
+
+
 def test_the_check_needs_an_update():
     with pytest.raises(RbiError, match="no update in 64 steps"):
         rbi.testing.check_algorithm("dqn", config={"steps": 64})
