@@ -194,15 +194,19 @@ class Network(nn.Module):
             for name, torso in torso_of_head.items():
                 outputs |= named_outputs(name, self.heads[name](features[torso]))
         if MASK in inputs:
-            allowed = inputs[MASK][..., -1]
-            allowed = self._joint.mask(allowed) if self._joint else allowed
-            # Padding has a mask of all zeros. Allow every action there.
-            outputs[MASK] = allowed = allowed | ~allowed.any(dim=-1, keepdim=True)
-            for name in filter(outputs.__contains__, _HEADS_OVER_ACTIONS):
-                outputs[name] = outputs[name].masked_fill(~allowed, _MASKED_VALUE)
+            outputs = self.masked(outputs, inputs[MASK])
         if states:
             outputs[HIDDEN_STATE] = torch.stack(list(states.values()), dim=1)
         return outputs
+
+    def masked(self, outputs: Tensors, masks: Tensor) -> dict[str, Tensor]:
+        """Apply the newest of `masks` [..., choices, stack] to the outputs, and add it to them."""
+        allowed = self._joint.mask(masks[..., -1]) if self._joint else masks[..., -1]
+        # Padding has a mask of all zeros. Allow every action there.
+        allowed = allowed | ~allowed.any(dim=-1, keepdim=True)
+        names = filter(outputs.__contains__, _HEADS_OVER_ACTIONS)
+        changed = {name: outputs[name].masked_fill(~allowed, _MASKED_VALUE) for name in names}
+        return {**outputs, **changed, MASK: allowed}
 
     def run_step(self, obs: Tensors, hidden_state: Tensor | None) -> dict[str, Tensor]:
         """Return the outputs [E, ...] for raw observations [1, E, ...], and any next `state`."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.interfaces import Array, Arrays
+from rbi.interfaces import MASK, Array, Arrays
 from rbi.networks.encoders import Encoder
 from rbi.networks.heads import DuelingHead, GaussianHead, Head
 from rbi.networks.inputs import CLIP, Input
@@ -33,7 +33,7 @@ class NumpyStep:
 
     def __init__(self, network: Network) -> None:
         self._network, self._most_envs = network, 0
-        is_plain = not (network.cores or network.gives_features or network.spaces.actions.masked)
+        is_plain = not (network.cores or network.gives_features)
         on_cpu = network.hardware.device.type == "cpu" and network.hardware.dtype == torch.float32
         is_patched = any("forward" in vars(module) for module in network.modules())
         if is_patched or not (is_plain and on_cpu and len(network.inputs) == 1):
@@ -70,7 +70,10 @@ class NumpyStep:
                 if (torso := self._network.torso_of[head]) not in features:
                     features[torso] = self._torsos[torso](vector)
                 outputs |= named_outputs(head, self._heads[head](features[torso]))
-        return {name: torch.from_numpy(values) for name, values in outputs.items()}, {}
+        tensors = {name: torch.from_numpy(values) for name, values in outputs.items()}
+        if self._network.spaces.actions.masked:
+            tensors = self._network.masked(tensors, torch.from_numpy(obs[MASK]))
+        return tensors, {}
 
 
 def _numpy_form(module: nn.Module) -> _Function:

@@ -71,6 +71,13 @@ def test_an_mlp_gives_torchs_outputs_without_torch(settings, dtype):
     assert not ran_in_torch(*network_of(dtype=dtype, **settings))
 
 
+def test_masked_actions_need_no_torch_network_either():
+    network, obs = network_of(masked=True)
+    obs[MASK][0, :, -1] = False, True, True  # Only the newest mask of a stack counts.
+    assert not ran_in_torch(network, obs)
+    assert NumpyStep(network)(obs, {})[0]["q"][:2].argmin(dim=-1).tolist() == [0, 1]
+
+
 def test_only_the_heads_asked_for_are_run():
     assert not ran_in_torch(*network_of(), heads=["gaussian"])
 
@@ -137,11 +144,10 @@ def test_loaded_weights_and_statistics_take_effect(normalise):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"masked": True},
         {"heads": {"q": partial(Head, outputs=3, noise=0.5)}},
         {"heads": {"q": partial(scaled_head, eps=1e-3)}},
         {"hidden": (300, 300), "normalise": "running"},
     ],
 )
-def test_masks_noise_value_rescaling_and_large_layers_run_in_torch(arguments):
+def test_noise_value_rescaling_and_large_layers_run_in_torch(arguments):
     assert ran_in_torch(*network_of(**arguments))
