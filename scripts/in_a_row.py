@@ -1,7 +1,7 @@
 """Two games for tuning self-play, which no reported result uses, and an opponent for them.
 
-In both, four pieces in a line win. `small` has 4 x 4 cells into which pieces fall, and is a draw
-with perfect play. `large` has 5 x 5 cells, of which any free one may be taken.
+In both, pieces fall down their column, and four in a line win. `small` has 4 x 4 cells, and is a
+draw with perfect play. `large` has 6 x 6.
 
 Usage: rbi train rbi tune scripts/in_a_row.py:small --set eval.opponent=scripts/in_a_row.py:search
 """
@@ -22,9 +22,8 @@ _LINE = 4
 class Rules:
     """A square board. Each player's pieces are the bits of an integer."""
 
-    def __init__(self, side: int, falls: bool, depth: int) -> None:
-        self.side, self.falls, self.depth = side, falls, depth
-        self.actions = side if falls else side**2
+    def __init__(self, side: int, depth: int) -> None:
+        self.side, self.depth = side, depth
         ways = itertools.product(range(side), range(side), [(0, 1), (1, 0), (1, 1), (1, -1)])
         self._lines = [
             sum(1 << side * (row + n * down) + column + n * right for n in range(_LINE))
@@ -36,7 +35,7 @@ class Rules:
     def moves(self, taken: int) -> dict[int, int]:
         """Return the bit that each allowed action sets."""
         free = (cell for cell in range(self.side**2) if not taken >> cell & 1)
-        return {cell % self.actions: 1 << cell for cell in free}
+        return {cell % self.side: 1 << cell for cell in free}
 
     def has_won(self, pieces: int) -> bool:
         return any(pieces & line == line for line in self._lines)
@@ -49,7 +48,7 @@ class Rules:
         return max((-self.value(other, mover | bit, depth - 1) for bit in bits), default=0)
 
 
-_SMALL, _LARGE = Rules(4, falls=True, depth=16), Rules(5, falls=False, depth=2)
+_SMALL, _LARGE = Rules(4, depth=16), Rules(6, depth=2)
 
 
 class InARow(AECEnv):  # type: ignore[misc]
@@ -58,12 +57,12 @@ class InARow(AECEnv):  # type: ignore[misc]
     def __init__(self, rules: Rules) -> None:
         self.rules, self.possible_agents = rules, ["first", "second"]
         self.metadata, self.render_mode = {"name": "in_a_row"}, None
-        board, mask = (rules.side, rules.side, 2), (rules.actions,)
+        board, mask = (rules.side, rules.side, 2), (rules.side,)
         parts = {"observation": board, "action_mask": mask}
         seen = spaces.Dict(
             {name: spaces.Box(0, 1, shape, np.int8) for name, shape in parts.items()}
         )
-        self._spaces = seen, spaces.Discrete(rules.actions)
+        self._spaces = seen, spaces.Discrete(rules.side)
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self._spaces[0]
@@ -81,7 +80,7 @@ class InARow(AECEnv):  # type: ignore[misc]
     def observe(self, agent: str) -> dict[str, Array]:
         side, both = self.rules.side, np.array([self.pieces[agent], self.pieces[_other(agent)]])
         board = (both >> np.arange(side**2)[:, None] & 1).reshape(side, side, 2).astype(np.int8)
-        is_free = (board.sum(axis=-1) == 0).ravel()[: self.rules.actions]
+        is_free = board[0].sum(axis=-1) == 0
         return {"observation": board, "action_mask": is_free.astype(np.int8)}
 
     def step(self, action: int) -> None:

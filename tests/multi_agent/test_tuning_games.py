@@ -20,7 +20,7 @@ def returns(env, choose):
     [
         (in_a_row.small, [0, 1, 0, 1, 0, 1, 0], (1, -1)),
         (in_a_row.small, [0, 1, 1, 2, 3, 2, 2, 3, 0, 3, 3], (1, -1)),
-        (in_a_row.large, [3, 8, 4, 12, 5, 16, 6, 20], (-1, 1)),  # A row does not wrap around.
+        (in_a_row.large, [0, 4, 4, 5, 5, 3, 1, 2], (-1, 1)),  # A row does not wrap around.
     ],
 )
 def test_four_in_a_line_end_the_game(game, moves, expected):
