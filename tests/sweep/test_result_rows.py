@@ -3,6 +3,7 @@
 import pytest
 
 import rbi
+from rbi.sweep.study import read_study
 from scripts import result_rows
 from tests.support import commands
 
@@ -34,3 +35,11 @@ def test_rows_from_two_machines_give_the_table_that_the_runs_give(tmp_path):
     found = rbi.summarise_runs(result_rows.load(file), ["algorithm", "variant"])
     assert found[["method", "runs"]].values.tolist() == [["rbi", 2]]
     assert found[columns].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-3)
+
+
+def test_the_study_of_atari_100k_gives_both_rules_the_same_settings():
+    study = result_rows.RESULTS.parent / "studies" / "atari-100k.toml"
+    ours, greedy = (job.config.values() for job in read_study(study)[:2])
+    shared = ours.keys() & greedy.keys()
+    assert {"batch", "optimiser.lr", "network.convolutions"} <= shared
+    assert {key for key in shared if ours[key] != greedy[key]} == set()
