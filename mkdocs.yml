@@ -61,6 +61,7 @@ nav:
   - Results:
       - results/atari.md
       - results/small-tasks.md
+      - results/self-play.md
       - results/methods.md
       - results/packages.md
       - results/safety.md
