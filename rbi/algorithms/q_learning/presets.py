@@ -67,6 +67,21 @@ QUICK_FEED_FORWARD = QUICK_IMAGES | {
 }
 """For images without an LSTM. docs/algorithms/presets.md gives the reasons."""
 
+QUICK_RBI_IMAGES = QUICK_FEED_FORWARD | {
+    "batch": 32,
+    "n_step": 5,
+    "loss": "squared",
+    "target_every": 25,
+    "average_over": 100,
+    "optimiser.lr": 1e-3,
+    "optimiser.final_lr_share": 0.0,
+    "optimiser.max_grad_norm": 10.0,
+    "replay.warmup": 2000,
+    "exploration.decay_steps": 10_000,
+    "exploration.longest_repeat": 32,
+}
+"""For `rbi` on images."""
+
 QUICK_VECTORS: dict[str, Any] = {
     "steps": 100_000,
     "batch": 128,

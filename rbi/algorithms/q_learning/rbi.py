@@ -127,30 +127,16 @@ _PAPER = {
     "exploration.random_updates": 2500,
 }
 _PAPER_ACTORS = {"actors.chunk_steps": 50, "actors.reload_every": 1000}
-_QUICK = {"rbi.policy_weight": 0.05, "rbi.target_policy": "rerouted"}
+QUICK_RULE = {"rbi.policy_weight": 0.05, "rbi.target_policy": "rerouted"}
 # From the stored pi alone, beta improves by one bounded step each time that the replay buffer is
 # refilled. So a short run needs either a small buffer, or a pi from the newest networks.
 FROM_STORED_PI = {"rbi.reanalyse": 0.0, "replay.capacity": 30_000}
-QUICK_RULE = _QUICK | FROM_STORED_PI
-REANALYSED = _QUICK | {"rbi.reanalyse": 1.0}
-_QUICK_IMAGES = shared.QUICK_FEED_FORWARD | {
-    "batch": 32,
-    "n_step": 5,
-    "loss": "squared",
-    "target_every": 25,
-    "average_over": 100,
-    "optimiser.lr": 1e-3,
-    "optimiser.final_lr_share": 0.0,
-    "optimiser.max_grad_norm": 10.0,
-    "replay.warmup": 2000,
-    "exploration.decay_steps": 10_000,
-    "exploration.longest_repeat": 32,
-}
+REANALYSED = QUICK_RULE | {"rbi.reanalyse": 1.0}
 
 PRESETS = {
     "paper": Preset(_PAPER | shared.PAPER_IMAGES | _PAPER_ACTORS, _PAPER | shared.PAPER_VECTORS),
     "quick": Preset(
-        _QUICK_IMAGES | REANALYSED,
+        shared.QUICK_RBI_IMAGES | REANALYSED,
         shared.QUICK_FEED_FORWARD_VECTORS | REANALYSED,
         grids=shared.QUICK_GRIDS | REANALYSED,
         with_data=FROM_STORED_PI,  # Only the stored pi lets beta learn the actions of a data set.

@@ -45,7 +45,7 @@ _PAPER_IMAGES = {
 PRESETS = {
     "paper": r2d2.PRESETS["paper"].override(images=_PAPER_IMAGES),
     "quick": replace(
-        r2d2.PRESETS["quick"].override(images=QUICK_RULE, vectors=REANALYSED),
+        r2d2.PRESETS["quick"].override(images=QUICK_RULE | FROM_STORED_PI, vectors=REANALYSED),
         with_data=FROM_STORED_PI,
     ),
 }
