@@ -24,7 +24,6 @@ from benchmarks.peers import Peers
 _RBI = [sys.executable, "-m", "rbi"]
 _TASKS = {
     "dqn": ("CartPole-v1", "{shape=[4]}", "{choices=2}", 475, "--steps 100000"),
-    # An outside environment has no preset of its own, so these are Pendulum's.
     "td3": (
         *("Pendulum-v1", "{shape=[3]}", "{low=-2,high=2}", -200),
         "--steps 20000 --set replay.warmup=1000 --set network.hidden=[64,64] "

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbi
-from rbi.algorithms.registry import ALL_NAMES, NAMES, OFFLINE
+from rbi.algorithms.registry import ALL_NAMES, NAMES, OFFLINE, find_algorithm
 from rbi.runs.checkpoints import Checkpoints
 from tests.support import commands
 from tests.support.commands import game_for, runs, small
@@ -66,6 +66,13 @@ SMALL_ATARI = {"env.height": 36, "env.width": 36, "steps": 384, "learner.precisi
 )
 def test_it_passes_the_check_that_a_user_runs(algorithm, game, config):
     rbi.testing.check_algorithm(algorithm, game, config)
+
+
+@pytest.mark.parametrize("algorithm", ALL_NAMES)
+def test_its_quick_preset_is_not_tuned_for_any_one_environment(algorithm):
+    by_environment = find_algorithm(algorithm).presets["quick"].envs
+    length, range_of_returns = {"steps", "eval.every", "log.every"}, {"value.min", "value.max"}
+    assert set().union(*by_environment.values()) <= length | range_of_returns
 
 
 def test_the_listing_has_them_all_with_their_spaces_and_presets(capsys):

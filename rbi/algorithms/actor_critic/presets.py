@@ -69,7 +69,7 @@ _RETURNS = {
     "*BulletEnv-v*": {"value.min": -50.0, "value.max": 400.0},
     **{game: {"value.min": -100.0, "value.max": 1500.0} for game in MUJOCO},
 }
-_SHORT = {"steps": 20_000, "replay.warmup": 1000, "eval.every": 2000, "log.every": 1000}
+_SHORT = {"steps": 20_000, "eval.every": 2000, "log.every": 1000}
 
 # By environment, after RL Baselines3 Zoo.
 _ZOO = {"optimiser.lr": 7.3e-4, "network.hidden": [400, 300]}
@@ -77,15 +77,16 @@ _ZOO_WALKER = _ZOO | {"discount": 0.98, "target_rate": 0.02, "replay.capacity": 
 _ZOO_FALLING = _ZOO | {"optimiser.final_lr_share": 0.0, "target_rate": 0.01}
 PAPER = (
     Preset(_ALWAYS | _PAPER | _IMAGES, _ALWAYS | _PAPER, _RETURNS)
-    .for_envs([PENDULUM], _SHORT | {"optimiser.lr": 1e-3})
+    .for_envs([PENDULUM], _SHORT | {"replay.warmup": 1000, "optimiser.lr": 1e-3})
     .for_envs([LANDER], _ZOO_FALLING | {"steps": 500_000})
     .for_envs([HARDCORE], _ZOO_FALLING | {"steps": 2_000_000})
     .for_envs(WALKERS, _ZOO_WALKER)
 )
+# A known environment only sets the length of the run, so that scores there hold for others too.
 QUICK = (
     Preset(_ALWAYS | _QUICK | _IMAGES, _ALWAYS | _QUICK | _QUICK_VECTORS, _RETURNS)
-    .for_envs([PENDULUM], _SHORT | {"network.hidden": [64, 64], "optimiser.lr": 2e-3})
-    .for_envs(WALKERS, {"steps": 300_000, "discount": 0.98, "eval.every": 30_000})
+    .for_envs([PENDULUM], _SHORT)
+    .for_envs(WALKERS, {"steps": 300_000, "eval.every": 30_000})
     .for_envs([HARDCORE, *MUJOCO], {"steps": 1_000_000, "eval.every": 50_000})
 )
 

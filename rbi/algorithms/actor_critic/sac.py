@@ -10,7 +10,8 @@ In the notation of ddpg.py, with a' sampled from the newest policy and τ the le
 
 from typing import Any
 
-from rbi.algorithms.actor_critic.presets import PENDULUM, WALKERS, presets_of
+from rbi.algorithms.actor_critic.presets import WALKERS, presets_of
+from rbi.algorithms.common.spec import Preset
 
 _SAC: dict[str, Any] = {"policy.kind": "gaussian", "critics.count": 2}
 _TQC = _SAC | {
@@ -24,14 +25,6 @@ RULES = {"sac": _SAC, "tqc": _TQC}
 """The config values that define each algorithm."""
 
 _PAPER = {"optimiser.lr": 3e-4, "network.hidden": [256, 256]}
-PRESETS = {
-    algorithm: {
-        name: preset.for_envs(WALKERS, {"policy.kind": "sde"})
-        for name, preset in presets_of(rule, _PAPER).items()
-    }
-    for algorithm, rule in RULES.items()
-}
-
 # Few steps go further with these, but each step takes about five times as long.
 _SAMPLE_EFFICIENT = {
     "replay_ratio": 128.0,
@@ -39,7 +32,14 @@ _SAMPLE_EFFICIENT = {
     "policy.update_every": 2,
     "network.hidden": [256, 256],
 }
-_LIGHT = {"replay_ratio": 32.0, "n_step": 3, "policy.update_every": 1}
-PRESETS["sac"]["quick"] = (
-    PRESETS["sac"]["quick"].override(vectors=_SAMPLE_EFFICIENT).for_envs([PENDULUM], _LIGHT)
-)
+
+
+def _presets(rule: dict[str, Any], quick_vectors: dict[str, Any]) -> dict[str, Preset]:
+    shared = presets_of(rule, _PAPER)
+    return {
+        "paper": shared["paper"].for_envs(WALKERS, {"policy.kind": "sde"}),
+        "quick": shared["quick"].override(vectors=quick_vectors),
+    }
+
+
+PRESETS = {"sac": _presets(_SAC, _SAMPLE_EFFICIENT), "tqc": _presets(_TQC, {})}

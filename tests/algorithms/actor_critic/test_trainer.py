@@ -151,6 +151,8 @@ def test_a_game_has_presets_of_its_own():
 
     assert settings("Pendulum-v1") == (20_000, 1e-3)
     assert settings("MountainCarContinuous-v0") == (1_000_000, 3e-4)
+    walker = config_of("tqc", game="BipedalWalker-v3", preset="paper").values()
+    assert (walker["policy.kind"], walker["discount"]) == ("sde", 0.98)
 
 
 @pytest.mark.parametrize("cost, returns", [(0.1, True), (0.0, False)])
