@@ -9,6 +9,7 @@ from rbi.analysis.comparing import Comparison, scores_by_method
 from rbi.analysis.figures import estimates
 from rbi.analysis.figures.canvas import XAxis
 from rbi.analysis.figures.curves import draw_curves
+from rbi.analysis.figures.final_scores import draw_final_scores, would_overlap
 from rbi.errors import RbiError
 
 
@@ -33,8 +34,9 @@ def plot_runs(
         by: What makes a method, whose runs count as its seeds: "algorithm", "identifier",
             "experiment", "seed", "code", a config key such as "optimiser.lr", or a list of these.
         kind: "scores" has a panel for each environment, with each method's median over seeds in a
-            band between the quartiles. The others are over all environments: "aggregates" (median,
-            IQM, mean and more), "profile", "iqm" (over training) and "improvement".
+            band between the quartiles. Methods that have one evaluation each get rows of points
+            instead. The others are over all environments: "aggregates" (median, IQM, mean and
+            more), "profile", "iqm" (over training) and "improvement".
         x: The x axis: "frames", "steps", "updates" or "time". Outside Atari, frames are steps.
         mode: The evaluation mode to use, in the runs that have it. By default, each run's first.
             With "all", each mode is a method of its own, as an ensemble's members are by default.
@@ -74,6 +76,8 @@ def plot_runs(
 def plot_scores(scores: pd.DataFrame, how: Comparison, x: str = "frames") -> Figure:
     """Draw the figure of `plot_runs` from the result of `scores_by_method`."""
     match how.kind:
+        case "scores" if would_overlap(scores, XAxis.named(x)):
+            return draw_final_scores(scores, how)
         case "scores":
             return draw_curves(scores, how, XAxis.named(x))
         case "iqm":

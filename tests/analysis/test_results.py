@@ -66,6 +66,24 @@ def test_a_panel_for_each_game_shows_the_median_of_each_method(study, x, last):
     assert boxing.lines[0].get_color() == pong.lines[1].get_color()
 
 
+def test_methods_with_one_evaluation_get_a_row_each_and_a_point_for_each_run():
+    for seed, score in enumerate([1, 2, 9]):
+        add_run("pong", "rbi", seed, [score])
+    add_run("pong", "ape", 0, [5])
+    add_run("boxing", "rbi", 0, [7], every=50)
+    runs = rbi.load_runs(config=True)
+
+    boxing, pong = rbi.plot_runs(runs).axes
+
+    assert [label.get_text() for label in boxing.get_yticklabels()] == ["ape", "rbi"]
+    assert [line.get_xydata().tolist() for line in boxing.lines] == [[[7, 1]]]
+    ape, own = (sorted(line.get_xydata().tolist()) for line in pong.lines)
+    assert (ape, own) == ([[5, 0]], [[1, 1], [2, 1], [9, 1]])
+    assert [median.get_segments()[0][0, 0] for median in pong.collections] == [5, 2]
+    assert "after 50 to 100 steps" in pong.figure.legends[0].get_title().get_text()
+    assert rbi.plot_runs(runs, x="time").axes[0].get_xlabel() == "Minutes"
+
+
 def test_runs_with_other_settings_are_never_pooled_without_a_warning(caplog):
     for seed, lr in enumerate([0.1, 0.1, 0.5]):
         add_run("pong", "rbi", seed, [seed], lr=lr, **{"log.every": seed})

@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rbi.errors import RbiError
 from rbi.interfaces import Array
 
+LETTER_INCHES: Final = 0.08
 _STYLES: Final = ("-", "--", ":", "-.")
 _PUBLISHED_MARKERS: Final = "D^vsP*X<>h"
 
@@ -69,7 +70,7 @@ def method_styles(scores: pd.DataFrame) -> dict[str, Line2D]:
 def new_figure(width: float, height: float, styles: dict[str, Line2D], caption: str) -> Figure:
     """Return a figure with panels of this size in inches, above a legend and a caption."""
     longest = max(map(len, styles), default=0)
-    columns = max(1, min(len(styles), int(width / (0.68 + 0.08 * longest))))
+    columns = max(1, min(len(styles), int(width / (0.68 + LETTER_INCHES * longest))))
     height += 0.3 + 0.22 * (math.ceil(len(styles) / columns) + len(caption.splitlines()))
     figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
     legend = figure.legend(
@@ -88,6 +89,12 @@ def new_figure(width: float, height: float, styles: dict[str, Line2D], caption: 
     return figure
 
 
+def panel_grid(count: int) -> tuple[int, int]:
+    """Return the rows and columns of a grid for this many panels."""
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    return math.ceil(count / columns), columns
+
+
 def add_panel(figure: Figure, rows: int, columns: int, index: int) -> Axes:
     """Add the panel with this index, counted from 0, of a grid."""
     axes = figure.add_subplot(rows, columns, index + 1)
@@ -95,6 +102,15 @@ def add_panel(figure: Figure, rows: int, columns: int, index: int) -> Axes:
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
+
+
+def label_rows(axes: Axes, count: int, labels: list[str] | None) -> None:
+    """Set up a panel whose y values are the numbers of its rows, with the first at the top."""
+    axes.set_yticks(range(count), labels or [""] * count, parse_math=False)
+    axes.set_ylim(count - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.margins(x=0.1)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
 
 
 def draw_band(axes: Axes, x: Array, values: Iterable[Array], style: Line2D) -> None:

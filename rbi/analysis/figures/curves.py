@@ -1,6 +1,5 @@
 """Learning curves, with a panel for each environment and a curve for each method."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rbi.analysis.comparing import Comparison
-from rbi.analysis.figures.canvas import XAxis, add_panel, draw_band, method_styles, new_figure
+from rbi.analysis.figures.canvas import (
+    XAxis,
+    add_panel,
+    draw_band,
+    method_styles,
+    new_figure,
+    panel_grid,
+)
 from rbi.analysis.published import explain_marks
 from rbi.analysis.statistics import bin_starts, means_from
 from rbi.interfaces import Array
@@ -19,10 +25,9 @@ MAX_POINTS = 200
 def draw_curves(scores: pd.DataFrame, how: Comparison, x: XAxis) -> Figure:
     """Draw each method's median over its runs, and published scores where the runs end."""
     games, styles = scores.groupby("game"), method_styles(scores)
-    n_columns = len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games)))
-    n_rows, width = math.ceil(len(games) / n_columns), max(4.0 * n_columns, 6.4)
+    n_rows, n_columns = panel_grid(len(games))
     caption = f"{_caption(scores)}\n{explain_marks(styles)}".strip()
-    figure = new_figure(width, 3.2 * n_rows, styles, caption)
+    figure = new_figure(max(4.0 * n_columns, 6.4), 3.2 * n_rows, styles, caption)
     for index, (game, rows) in enumerate(games):
         axes = add_panel(figure, n_rows, n_columns, index)
         own = rows[rows["source"].isna()]

@@ -4,15 +4,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from rbi.analysis import aggregates
 from rbi.analysis.comparing import Comparison
-from rbi.analysis.figures.canvas import XAxis, add_panel, draw_band, method_styles, new_figure
+from rbi.analysis.figures.canvas import (
+    LETTER_INCHES,
+    XAxis,
+    add_panel,
+    draw_band,
+    label_rows,
+    method_styles,
+    new_figure,
+)
 from rbi.analysis.published import explain_marks
 from rbi.analysis.tables import STATISTICS
-
-_LETTER_INCHES = 0.08
 
 
 def draw_aggregates(scores: pd.DataFrame, how: Comparison) -> Figure:
@@ -21,7 +26,7 @@ def draw_aggregates(scores: pd.DataFrame, how: Comparison) -> Figure:
     styles = {method: style for method, style in styles.items() if method in set(table["method"])}
     names = [name for name in STATISTICS if name in set(table["statistic"])]
     caption = f"{_caption(table[table['source'].isna()], scores, 'Bars')}\n{explain_marks(styles)}"
-    width = 1.9 * len(names) + _LETTER_INCHES * max(map(len, styles)) + 0.4
+    width = 1.9 * len(names) + LETTER_INCHES * max(map(len, styles)) + 0.4
     figure = new_figure(width, 0.9 + 0.32 * len(styles), {}, caption.strip())
     for index, name in enumerate(names):
         axes = add_panel(figure, 1, len(names), index)
@@ -37,7 +42,7 @@ def draw_improvements(scores: pd.DataFrame, how: Comparison) -> Figure:
     """Draw a row for each pair of methods."""
     table, styles = aggregates.improvements(scores), method_styles(scores)
     labels = (table["method"] + " > " + table["other"]).tolist()
-    width = 4.8 + _LETTER_INCHES * max(map(len, labels))
+    width = 4.8 + LETTER_INCHES * max(map(len, labels))
     figure = new_figure(width, 0.7 + 0.32 * len(table), {}, _caption(table, scores, "Bars"))
     axes = add_panel(figure, 1, 1, 0)
     _draw_rows(axes, table, [styles[method] for method in table["method"]], labels)
@@ -87,11 +92,7 @@ def _draw_rows(
     for y, (row, style) in enumerate(zip(table.itertuples(), styles, strict=True)):
         axes.hlines(y, row.low, row.high, color=style.get_color(), alpha=0.4, linewidth=10)
         axes.plot(row.value, y, "o", color=style.get_color(), fillstyle=style.get_fillstyle())
-    axes.set_yticks(range(len(table)), labels or [""] * len(table), parse_math=False)
-    axes.set_ylim(len(table) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.margins(x=0.1)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    label_rows(axes, len(table), labels)
 
 
 def _caption(table: pd.DataFrame, scores: pd.DataFrame, marks: str) -> str:
