@@ -1,9 +1,10 @@
 """Train Stable-Baselines3 with its defaults, for as long as rbi's runs in the study `classic` took.
 
-Usage: taskset -c 0 python scripts/equal_time.py [--seed N ...] [--game GAME ...] [--peers DIR]
+Usage: taskset -c 0 python scripts/equal_time.py [--seed N ...] [--game GAME ...] [--slower NAME]
 
-Its DQN gets the longer time of `rbi` and `ape`, and its PPO that of `ppo`. Times compare on one
-processor only, so runs from any other are skipped. Each score is added to results/classic-sb3.csv.
+Its DQN gets the longer time of `rbi` and `ape`, and its PPO that of `ppo`. Runs from another
+processor are skipped, unless `--slower` names it: their times then favour Stable-Baselines3.
+Each score is added to results/classic-sb3.csv.
 """
 
 import argparse
@@ -18,9 +19,9 @@ _COUNTERPART = {"rbi": "dqn", "ape": "dqn", "ppo": "ppo"}
 _RUN = ["game", "algorithm", "seed"]
 
 
-def budgets(ours: pd.DataFrame, theirs: pd.DataFrame, processor_name: str) -> pd.DataFrame:
+def budgets(ours: pd.DataFrame, theirs: pd.DataFrame, processors: list[str]) -> pd.DataFrame:
     """Return the seconds of each run that `ours` calls for, and that `theirs` does not have yet."""
-    ours = ours[ours["processor"] == processor_name].replace({"algorithm": _COUNTERPART})
+    ours = ours[ours["processor"].isin(processors)].replace({"algorithm": _COUNTERPART})
     seconds = ours.groupby(_RUN)["seconds"].max()
     return seconds.drop(theirs.set_index(_RUN).index, errors="ignore").reset_index()
 
@@ -29,11 +30,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, nargs="+")
     parser.add_argument("--game", nargs="+")
+    parser.add_argument("--slower", nargs="+", default=[], help="Processors in classic.csv.")
     parser.add_argument("--peers", type=Path, default=RESULTS.parents[1] / ".venv-peers")
     arguments = parser.parse_args()
     file, name = RESULTS / "classic-sb3.csv", processor_label()
     theirs = pd.read_csv(file) if file.exists() else pd.DataFrame(columns=_RUN)
-    wanted = budgets(pd.read_csv(RESULTS / "classic.csv"), theirs, name)
+    wanted = budgets(pd.read_csv(RESULTS / "classic.csv"), theirs, [name, *arguments.slower])
     for column in ("seed", "game"):
         wanted = wanted[wanted[column].isin(getattr(arguments, column) or wanted[column])]
     if wanted.empty:
