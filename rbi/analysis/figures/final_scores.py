@@ -38,7 +38,8 @@ def draw_final_scores(scores: pd.DataFrame, how: Comparison) -> Figure:
             y, style, values = list(styles).index(method), styles[method], runs["score"]
             colour, is_own = style.get_color(), runs["source"].isna().all()
             marker, fill = "o" if is_own else style.get_marker(), style.get_fillstyle()
-            axes.plot(values, [y] * len(runs), marker, color=colour, fillstyle=fill, alpha=0.6)
+            ys = [y] * len(runs)
+            axes.plot(values, ys, ls="", marker=marker, color=colour, fillstyle=fill, alpha=0.6)
             if is_own:
                 axes.vlines(values.median(), y - 0.35, y + 0.35, color=colour)
         label_rows(axes, len(styles), list(styles) if index % n_columns == 0 else None)
