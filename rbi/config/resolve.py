@@ -62,6 +62,7 @@ def new_config(
         values = _without_pooling(values) | MINATAR | dict(preset.grids)
     elif spaces and not has_own_encoder:
         values |= small_image_values(preset, game, env, spaces)
+    values |= preset.atari100k if bare_run.protocol == "atari100k" else {}
     values |= preset.with_data if last_value(overrides, "data.path", "") else {}
     values = without_later_keys(_without_pooling(values) if has_own_encoder else values, env)
     values |= {"preset": name, **self_play, **protocol, **env_defaults}

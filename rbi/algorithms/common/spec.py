@@ -28,6 +28,8 @@ class Preset:
     """Values on top of the others, for a run whose replay buffer gets `--data`."""
     self_play: Mapping[str, Any] = field(default_factory=dict)
     """Values on top of `vectors`, for a run with self-play."""
+    atari100k: Mapping[str, Any] = field(default_factory=dict)
+    """Values on top of `images`, for a run with the protocol `atari100k`."""
 
     def values(self, env_id: str, has_images: bool) -> dict[str, Any]:
         """Return the values that apply to an environment."""
@@ -48,7 +50,12 @@ class Preset:
         for pattern in {**self.envs, **other.envs}:
             merged = merged.for_envs([pattern], {**other.vectors, **other.envs.get(pattern, {})})
         both = {**other.images, **other.vectors}
-        outdated = {"grids": other.images, "with_data": both, "self_play": other.vectors}
+        outdated = {
+            "grids": other.images,
+            "with_data": both,
+            "self_play": other.vectors,
+            "atari100k": other.images,
+        }
         layers: dict[str, Any] = {
             name: {key: value for key, value in getattr(self, name).items() if key not in keys}
             | dict(getattr(other, name))
