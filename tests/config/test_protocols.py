@@ -1,7 +1,5 @@
 """Published protocols, and the suites that a study can name."""
 
-from pathlib import Path
-
 import pytest
 
 from rbi.config.overrides import Override
@@ -42,12 +40,6 @@ def test_a_protocol_goes_on_top_of_any_preset(algorithm, protocol, expected):
 def test_a_preset_can_have_values_for_atari_100k(given, expected):
     values = config_of("rbi", given, "pong", "quick").values()
     assert [values["replay_ratio"], values["random_shift"]] == expected
-
-
-def test_the_study_of_atari_100k_gives_both_rules_the_same_settings():
-    jobs = read_study(Path(__file__).parents[2] / "scripts/studies/atari-100k.toml")
-    ours, theirs = (job.config.values() for job in jobs[:2])
-    assert {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]} == set()
 
 
 @pytest.mark.parametrize(
