@@ -44,7 +44,7 @@ INTERNAL: dict[type, tuple[str, ...]] = {
     core.Optimiser: ("forget",),
     core.Preset: ("values", "for_envs", "merged", "override"),
     core.TargetNetwork: ("pairs",),
-    networks.Network: ("parameter_groups",),
+    networks.Network: ("masked", "parameter_groups"),
 }
 """Members of public classes that only rbi's own modules use."""
 
@@ -108,6 +108,7 @@ def cli_page() -> Iterator[str]:
     yield "# Command line"
     yield (
         "`rbi COMMAND --help` prints the same text, and `--debug` adds the traceback to an error. "
+        "`rbi --version` prints the versions of rbi and of the packages that affect results. "
         "See also the [exit codes](reliability.md#exit-codes) and the "
         "[flags of eladsar/rbi](../coming-from.md#flags-of-eladsarrbi)."
     )

@@ -16,6 +16,7 @@ import pandas as pd
 import rbi
 from rbi.analysis.loading import CONFIG, FRAMES_PER_STEP, load_tables
 from rbi.analysis.tables import render, table_of
+from rbi.errors import RbiError
 from rbi.runs.catalogue import Catalogue
 from rbi.runtime.system.devices import processor
 from rbi.sweep.study import Job, read_study, runs_by_job
@@ -92,7 +93,10 @@ def main() -> None:
     arguments = parser.parse_args()
     file = RESULTS / f"{arguments.study.stem}.csv"
     if arguments.command == "save":
-        print(*save(arguments.study, arguments.base_dir, file))
+        try:
+            print(*save(arguments.study, arguments.base_dir, file))
+        except RbiError as error:
+            parser.error(str(error))
         return
     if not file.exists():
         parser.error(f"{file} does not exist. Run the study, and then `save` it.")

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Annotated
 
 import typer
 
@@ -25,6 +26,7 @@ from rbi.cli import (
 )
 from rbi.cli.options import Invocation
 from rbi.errors import ExitCode, FailedError, RbiError, StoppedError, empty_argument, in_command
+from rbi.runs.provenance import git_commit, package_versions
 from rbi.runtime.system.log_handlers import messages_on_terminal, say
 from rbi.runtime.system.orphans import end_orphans, marking_children
 from rbi.runtime.system.process import exit_with_parent
@@ -41,7 +43,28 @@ def _marking_simulators() -> Iterator[None]:
         yield
 
 
+def _print_versions(is_asked: bool) -> None:
+    if is_asked:
+        versions = package_versions() | {"commit": git_commit()}
+        print(*(f"{name} {value}" for name, value in versions.items() if value), sep="\n")
+        raise typer.Exit
+
+
+def _before_commands(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            help="Print the versions of rbi and of the packages that affect results.",
+            callback=_print_versions,
+        ),
+    ] = False,
+) -> None:
+    """Declare the options that need no command."""
+
+
 app = typer.Typer(
+    callback=_before_commands,
     help="Reinforcement learning with one learner and many actors.",
     epilog="Exit codes: 0 finished, 1 failed, 2 bad input, 3 stopped and saved.",
     no_args_is_help=True,
