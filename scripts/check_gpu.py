@@ -170,7 +170,8 @@ def _game(algorithm: str) -> str:
 
 
 def _all_weights(learner: Learner) -> Any:
-    return np.concatenate([one.ravel() for one in unpack(learner.weights()).arrays.values()])
+    arrays = unpack(learner.weights()).arrays  # In an order that varies.
+    return np.concatenate([arrays[name].ravel() for name in sorted(arrays)])
 
 
 def main() -> None:

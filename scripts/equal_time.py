@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.peers import Peers
-from result_rows import RESULTS, processor_label
+from result_rows import RESULTS, append, processor_label
 
 _COUNTERPART = {"rbi": "dqn", "ape": "dqn", "ppo": "ppo"}
 _RUN = ["game", "algorithm", "seed"]
@@ -43,7 +43,7 @@ def main() -> None:
     for run in wanted.to_dict("records"):
         score, step = Peers(arguments.peers).call("default_score", **run)
         row = run | {"processor": name, "step": step, "score": round(score, 4)}
-        pd.DataFrame([row]).to_csv(file, mode="a", header=not file.exists(), index=False)
+        append(pd.DataFrame([row]), file)
         print(row, flush=True)
 
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import rbi
 from rbi.interfaces import Array
-from result_rows import RESULTS
+from result_rows import RESULTS, append
 
 ACTIONS = ["rock", "paper", "scissors"]
 """Each beats the one before it."""
@@ -105,7 +105,7 @@ def main() -> None:
     done = pd.read_csv(file).groupby(["algorithm", "seed"]).groups if file.exists() else {}
     for seed, algorithm in itertools.product(_SEEDS, _ALGORITHMS):
         if (algorithm, seed) not in done:
-            train(algorithm, seed).to_csv(file, mode="a", header=not file.exists(), index=False)
+            append(train(algorithm, seed), file)
     rows = pd.read_csv(file)
     print(rows.groupby(["algorithm", "seed"]).apply(summarise).round(2).to_string())
     draw(rows).savefig(out, dpi=90)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import rbi
-from result_rows import RESULTS, processor_label
+from result_rows import RESULTS, append, processor_label
 
 _EPISODES = 2000
 
@@ -58,8 +58,8 @@ def main() -> None:
         path = Path(folder, "run")
         outcomes = measure(TASKS[given.game], given.algorithm, given.seed, given.serial, path)
     labels = vars(given) | {"processor": processor_label()}
-    rows, file = pd.DataFrame(labels, outcomes.index).join(outcomes), RESULTS / "board-games.csv"
-    rows.to_csv(file, mode="a", header=not file.exists(), index=False)
+    rows = pd.DataFrame(labels, outcomes.index).join(outcomes)
+    append(rows, RESULTS / "board-games.csv")
     print(rows.to_string(index=False))
 
 

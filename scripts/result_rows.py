@@ -59,6 +59,11 @@ def load(file: Path) -> pd.DataFrame:
     return pd.concat(runs).rename(columns=settings).replace({"variant": {"": None}})
 
 
+def append(rows: pd.DataFrame, file: Path) -> None:
+    """Add rows to a file of results, which may not exist yet."""
+    rows.to_csv(file, mode="a", header=not file.exists(), index=False)
+
+
 def processor_label() -> str:
     """Return the processor's name and widest instructions. Virtual machines often share a name."""
     name, features = processor()

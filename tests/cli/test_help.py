@@ -18,8 +18,7 @@ def test_every_flag_and_argument_says_more_than_its_default():
 
 
 def test_version_prints_the_release_and_the_packages_that_affect_results(capsys):
-    release = tomllib.loads((commands.CHECKOUT / "pyproject.toml").read_text())["project"][
-        "version"
-    ]
+    project = tomllib.loads((commands.CHECKOUT / "pyproject.toml").read_text())["project"]
+    release = project["version"]
     assert commands.rbi("--version") == 0
     assert {f"rbi {release}", f"numpy {np.__version__}"} <= set(capsys.readouterr().out.split("\n"))
