@@ -1,18 +1,18 @@
-"""Settle whether rbi works on this GPU, and how fast it is, in ten minutes and with no network.
+"""Check that rbi works on this GPU, and measure its speed. It needs no network.
 
-Usage: python scripts/check_gpu.py [--device cuda]
+Usage: python scripts/check_gpu.py [CHECK ...] [--device cuda]
 
 It prints the rows for docs/results/speed.md. A check that fails does not stop the others, but makes
-the exit status 1. With --device cpu it only shows that the script itself works.
+the exit status 1.
 """
 
 import argparse
+import itertools
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -20,20 +20,21 @@ import numpy as np
 import torch
 
 import rbi
-from benchmarks.figures import HEADER, Figure, rate
+from benchmarks.figures import HEADER, Figure, interleaved, rate
 from benchmarks.pong import actor_chunks, chunks_for, pong_config
 from rbi.algorithms.registry import CONTINUOUS, NAMES, ON_POLICY
 from rbi.errors import RbiError
 from rbi.experience.blocks import decoded
 from rbi.runs.packing import unpack
 from rbi.runtime.common.weights import to_arrays
+from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.learner.device_transfer import make_transfer
 from rbi.runtime.learner.learner import Learner
-from rbi.runtime.learner.replay_source import ReplaySource
 from rbi.runtime.system.devices import describe, find_device
 from rbi.runtime.system.resources import usable_cores
 
-TARGET_SPEED, TARGET_SECONDS, THRESHOLD = 150_000, 90, 18
+TARGET_SPEED, TARGET_SCORE, PONG_MINUTES = 150_000, 18, 1.5
+_LAUNCH_STEPS = 2048
 _NATURE = {"optimiser.kind": "adam", "replay.capacity": 50_000}
 
 
@@ -46,15 +47,16 @@ def learner_of(
     own = {"learner.device": device} | ({} if is_fresh else {"replay.warmup": 0})
     setup = pong_config(preset, own | dict(values), algorithm, game)
     is_nature = (algorithm, game, preset) == ("ape", "pong", "paper")
-    chunks = chunks_for("paper", 10_000) if is_nature else _first(actor_chunks(setup), 2000)
+    chunks = chunks_for("paper", 10_000) if is_nature else actor_chunks(setup)
     with closing(Learner(setup.config, setup.algorithm, setup.hardware)) as learner:
-        played, step = list(chunks), learner.step
+        step = learner.step
 
         def refilled_step(*_: object) -> dict[str, float]:
             while learner.is_compiling:
                 time.sleep(0.1)
-            for chunk in played if is_fresh or not learner.updates else ():
-                learner.source.add(chunk, lag=0)
+            if is_fresh or not learner.updates:
+                for chunk in chunks if is_nature else _first(chunks, 2000):
+                    learner.source.add(chunk, lag=0)
             return step()
 
         learner.step = refilled_step  # type: ignore[method-assign,assignment]
@@ -68,14 +70,17 @@ def _first(chunks: Iterator[Any], steps: int) -> Iterator[Any]:
 
 
 def batches_arrive_unchanged(device: str) -> None:
-    for algorithm in ("ape", "r2d2"):
+    for algorithm, keeps_frames in itertools.product(("ape", "r2d2"), (False, True)):
         with learner_of("cpu", algorithm, "pong", "quick") as learner:
             learner.step()
-            assert isinstance(learner.source, ReplaySource)
-            batches = [learner.source.replay.sample_compressed()[0] for _ in range(8)]
-        transfer = make_transfer(find_device(device), pong_config("paper").algorithm.batch_spec)
+            replay = learner.source.replay
+            assert replay
+            batches = [replay.sample_compressed()[0] for _ in range(8)]
+        spec = pong_config("paper").algorithm.batch_spec
+        transfer = make_transfer(find_device(device), spec, keeps_frames)
         # Send all the batches first, to expose a pinned buffer that is reused too soon.
-        for batch, wait in [(batch, transfer.to_device(batch)) for batch in batches]:
+        waits = [transfer.to_device(transfer.with_frames(one, replay.ring)) for one in batches]
+        for batch, wait in zip(batches, waits, strict=True):
             np.testing.assert_equal(to_arrays(wait()), decoded(batch))
 
 
@@ -93,15 +98,26 @@ def both_precisions_agree_with_the_cpu(device: str) -> None:
 
 
 def updates_never_wait_for_the_gpu(device: str) -> None:
-    for algorithm, kind in (("ape", "adam"), ("ape", "rmsprop"), ("r2d2", "adam")):
-        with learner_of(device, algorithm, "pong", "quick", {"optimiser.kind": kind}) as learner:
-            learner.step()
+    cases = ("ape", "adam"), ("ape", "rmsprop"), ("r2d2", "adam")
+    for (algorithm, kind), compiles in itertools.product(cases, (False, True)):
+        values = {"optimiser.kind": kind, "learner.compile": compiles}
+        with learner_of(device, algorithm, "pong", "quick", values) as learner:
+            for _ in range(4):
+                learner.step()
             torch.cuda.set_sync_debug_mode("error")
             try:
                 for _ in range(10):
                     learner.step()
             finally:
                 torch.cuda.set_sync_debug_mode("default")
+
+
+def a_step_that_waits_stays_eager(device: str) -> None:
+    """Capturing it would fail, and leave torch unable to draw random numbers on the GPU."""
+    compiler = Compiler("auto", gpu := find_device(device))
+    step = compiler(lambda one: torch.rand_like(one) + torch.tensor([1.0], device=gpu))
+    results = {step(torch.zeros(1, device=gpu)).item() for _ in range(5)}
+    assert len(results) == 5 and not compiler.compiled_calls
 
 
 def graphs_equal_eager_steps(device: str) -> None:
@@ -127,42 +143,49 @@ def runs_move_to_the_cpu_and_back(device: str) -> None:
         values |= {"batch": 128} if is_fresh else {"replay.warmup": 512, "replay_ratio": 2.0}
         with TemporaryDirectory() as folder:
             for launch, name in enumerate((device, "cpu", device), start=1):
-                steps = 1024 * launch
+                steps = _LAUNCH_STEPS * launch
                 values |= {"learner.device": name, "actors.device": name, "steps": steps}
                 options: dict[str, Any] = {"run_dir": folder, "serial": True, "quiet": True}
                 run = rbi.train(algorithm, _game(algorithm), values, preset="quick", **options)
-                names = run.metrics().query(f"step > {steps - 1024}")["name"]
+                names = run.metrics().query(f"step > {steps - _LAUNCH_STEPS}")["name"]
                 assert run.steps == steps and names.str.startswith("loss/total").any(), algorithm
 
 
-def samples_per_second(device: str, compiles: bool) -> Figure:
-    values = _NATURE | {"learner.compile": compiles}
-    with learner_of(device, "ape", "pong", "paper", values) as learner:
-        for _ in range(4):
-            learner.step()
-        speeds = [rate(learner.step, size=512, seconds=2)() for _ in range(3)]
-    assert bool(learner.compiler.compiled_calls) == compiles
-    measure = f"Samples a second, Nature network, {'CUDA graph' if compiles else 'eager'}"
-    return Figure(measure, "", speeds, TARGET_SPEED)
+def samples_per_second(device: str) -> list[Figure]:
+    """Time the learner of `ape` alone, with the Nature network and batches of 512."""
+    variants = {
+        "default settings": {},
+        "`learner.compile = false`": {"learner.compile": False},
+        "`learner.frames_on_gpu = false`": {"learner.frames_on_gpu": False},
+    }
+    with ExitStack() as stack:
+        timings = {}
+        for name, values in variants.items():
+            learner = stack.enter_context(
+                learner_of(device, "ape", "pong", "paper", _NATURE | values)
+            )
+            for _ in range(4):
+                learner.step()
+            assert bool(learner.compiler.compiled_calls) == values.get("learner.compile", True)
+            timings[name] = rate(learner.step, size=512, seconds=1)
+        speeds = interleaved(timings, rounds=5)
+    return [
+        Figure(f"Samples per second, {name}", "", found, None if variants[name] else TARGET_SPEED)
+        for name, found in speeds.items()
+    ]
 
 
-def seconds_to_learn_pong(device: str, minutes: float) -> Figure:
-    """Train `ape` until an evaluation reaches the threshold. Start-up is not counted."""
-    results = []
-
-    def on_evaluation(evaluation: rbi.Evaluation) -> bool:
-        results.append(evaluation)
-        return evaluation.score >= THRESHOLD
-
-    values = {"learner.device": device, "learner.compile": True, "eval.every": 25_000}
+def score_on_pong(device: str) -> list[Figure]:
+    """Train `ape` with its `quick` preset until the time is up, and evaluate the last weights."""
     with TemporaryDirectory() as folder:
-        options: dict[str, Any] = {"run_dir": folder, "max_minutes": minutes, "quiet": True}
-        rbi.train("ape", "pong", values, on_evaluation, preset="quick", seed=0, **options)
-    passed = [one for one in results if one.score >= THRESHOLD]
-    last = (passed or results[-1:])[0]
-    measure = f"Seconds to +{THRESHOLD} on Pong, `ape`, {usable_cores()} cores"
-    detail = f"{last.score:+.1f} at {last.step:,} steps and {last.seconds:.0f} s"
-    return Figure(measure, "", [last.seconds if passed else np.inf], TARGET_SECONDS, detail, True)
+        options: dict[str, Any] = {"run_dir": folder, "max_minutes": PONG_MINUTES, "quiet": True}
+        run = rbi.train(
+            "ape", "pong", {"learner.device": device}, preset="quick", seed=0, **options
+        )
+        last = run.evaluations().query(f"step == {run.steps}")
+        detail = f"{run.steps:,} steps in {last['seconds'].max():.0f} s, {usable_cores()} cores"
+    measure = f"Score on Pong within {60 * PONG_MINUTES:.0f} seconds"
+    return [Figure(measure, "", [last["score"].mean()], TARGET_SCORE, detail)]
 
 
 def _game(algorithm: str) -> str:
@@ -174,36 +197,43 @@ def _all_weights(learner: Learner) -> Any:
     return np.concatenate([arrays[name].ravel() for name in sorted(arrays)])
 
 
+_CHECKS: list[Callable[[str], list[Figure] | None]] = [
+    batches_arrive_unchanged,
+    both_precisions_agree_with_the_cpu,
+    updates_never_wait_for_the_gpu,
+    a_step_that_waits_stays_eager,
+    graphs_equal_eager_steps,
+    runs_move_to_the_cpu_and_back,
+    samples_per_second,
+    score_on_pong,
+]
+
+
 def main() -> None:
+    checks = {check.__name__: check for check in _CHECKS}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help=f"By default all: {', '.join(checks)}.")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--pong-minutes", type=float, default=4, help="The limit for Pong.")
     arguments = parser.parse_args()
+    if unknown := set(arguments.checks) - set(checks):
+        parser.error(f"There is no check {min(unknown)}. --help lists them.")
     try:
-        find_device(device := arguments.device)
+        if find_device(device := arguments.device).type != "cuda":
+            parser.error("--device must name a GPU, such as cuda or cuda:1.")
     except RbiError as error:
         parser.error(str(error))
     hardware = pong_config("paper", {"learner.device": device}).hardware
     print(f"{describe(hardware, 1)}, torch {torch.__version__}\n\n{HEADER}", flush=True)
-    checks: list[partial[Any]] = [
-        partial(batches_arrive_unchanged),
-        partial(both_precisions_agree_with_the_cpu),
-        *[partial(updates_never_wait_for_the_gpu)] * (device != "cpu"),
-        partial(graphs_equal_eager_steps),
-        partial(runs_move_to_the_cpu_and_back),
-        partial(samples_per_second, compiles=False),
-        partial(samples_per_second, compiles=True),
-        partial(seconds_to_learn_pong, minutes=arguments.pong_minutes),
-    ]
     has_failed = False
-    for check in checks:
-        name, outcome = check.func.__name__.replace("_", " ").capitalize(), "Passed"
+    for name in arguments.checks or checks:
         try:
-            figure = check(device)
+            figures, outcome = checks[name](device), "Passed"
         except Exception:
             traceback.print_exc()
-            figure, outcome, has_failed = None, "**Failed**", True
-        print(figure.as_row() if figure else f"| {name} | | | | | {outcome} |", flush=True)
+            figures, outcome, has_failed = None, "**Failed**", True
+        rows = [figure.as_row() for figure in figures or ()]
+        label = name.replace("_", " ").capitalize()
+        print("\n".join(rows) or f"| {label} | | | | | {outcome} |", flush=True)
     sys.exit(has_failed)
 
 

@@ -22,6 +22,7 @@ _IGNORED_SETTINGS = (
     *("seed", "log.*", "checkpoint.*", "env.info_keys", "env.version", "actors.timeout"),
     *("eval.every", "eval.at_start", "eval.episodes", "eval.workers"),
     *("learner.device", "learner.threads", "learner.prefetch", "learner.compile", "actors.device"),
+    "learner.frames_on_gpu",
 )
 """Patterns of the config keys that change neither what is learnt nor what a score means."""
 _VERSION_1: dict[bool, dict[str, Any]] = {

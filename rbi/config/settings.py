@@ -57,7 +57,9 @@ class LearnerSettings:
     prefetch: bool = True
     """Prepare the replay.lookahead next batches in other threads. This changes no result."""
     compile: bool | Literal["auto"] = "auto"
-    """Compile the gradient step; "auto" does so on a CPU, in a run that is long enough to gain."""
+    """Compile the gradient step; "auto" does so on a GPU, and on a CPU in a long enough run."""
+    frames_on_gpu: bool = True
+    """Copy the replay buffer's frames to the learner's GPU if they fit. This changes no result."""
 
 
 @settings

@@ -1,7 +1,7 @@
 """Large fields (frames, hidden states, long vectors) in a ring, and their copying into a batch."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import lz4.block
@@ -26,11 +26,13 @@ class CompressedStacks(NamedTuple):
     shape: tuple[int, ...]
     """The leading axes and the depth of the stack: [..., stack]."""
     blocks: list[memoryview]
-    copies: list[list[int]]
-    """One entry for each of `blocks`, in bytes: its decompressed size, the offset to copy from, the
-    offset to copy to, and the length to copy."""
+    copies: Array
+    """[blocks, 4], in bytes: a block's decompressed size, the offset to copy from, the offset to
+    copy to, and the length to copy."""
     frame_index: Array | None = None
     """[T, B, stack], for stacks that overlap. Then `shape` is (1, N, 1), for N distinct frames."""
+    slots: Array | None = None
+    """[..., stack], where the frames lay when they were sampled, if that was in one ring."""
 
     def decode(self, allocate: Allocate) -> Array:
         """Decompress the stacks into an array [..., *shape, stack].
@@ -48,7 +50,7 @@ class CompressedStacks(NamedTuple):
         stacks = allocate((*self.shape, *spec.shape), spec.dtype)
         out = stacks.reshape(-1).view(np.uint8).data
         last_block, rows = None, memoryview(b"")
-        for block, (size, start, target, length) in zip(self.blocks, self.copies, strict=True):
+        for block, (size, start, target, length) in self._block_copies():
             if block is not last_block:
                 last_block, rows = block, memoryview(spec.decompress(block, size))
             out[target : target + length] = rows[start : start + length]
@@ -61,7 +63,7 @@ class CompressedStacks(NamedTuple):
         blocks, copies = [], []
         for part, first in (self, 0), (other, own):
             line = part.shape[1] * stack_bytes  # What the part has for each of the T times.
-            for block, (size, start, target, length) in zip(part.blocks, part.copies, strict=True):
+            for block, (size, start, target, length) in part._block_copies():
                 while length:  # A copy that runs on into the next time is split.
                     t, offset = divmod(target, line)
                     count = min(length, line - offset)
@@ -72,7 +74,11 @@ class CompressedStacks(NamedTuple):
         index = None
         if self.frame_index is not None and other.frame_index is not None:
             index = np.concatenate([self.frame_index, own + other.frame_index], axis=1)
-        return CompressedStacks(self.spec, (time, own + others, stack), blocks, copies, index)
+        shape = (time, own + others, stack)
+        return CompressedStacks(self.spec, shape, blocks, np.array(copies), index)
+
+    def _block_copies(self) -> Iterator[tuple[memoryview, list[int]]]:
+        return zip(self.blocks, self.copies.tolist(), strict=True)
 
 
 def decoded(
@@ -120,7 +126,7 @@ class Blocks:
         if slots.ndim == 3 and len(slots) > 2 and slots.shape[2] > 1:  # Sequences of stacks.
             distinct, index = np.unique(slots, return_inverse=True)
             frames = self.gather(distinct[None, :, None])
-            return frames._replace(frame_index=index.reshape(slots.shape))
+            return frames._replace(frame_index=index.reshape(slots.shape), slots=slots)
         flat = slots.ravel()
         block_slots = self._block_slots[flat]
         # Consecutive rows of one block form a run, which takes one copy.
@@ -134,5 +140,5 @@ class Blocks:
         copies = np.stack([self._rows[block_slots], row_in_block, starts, ends - starts], axis=1)
         views = self._views[block_slots].tolist()
         return CompressedStacks(
-            self._spec, slots.shape, views, (copies * self._spec.row_bytes).tolist()
+            self._spec, slots.shape, views, copies * self._spec.row_bytes, slots=slots
         )

@@ -136,6 +136,11 @@ def _add_trace_decay(config: Values) -> Values:
     return {"sequence.trace_decay": 0.0} | config if "sequence.length" in config else config
 
 
+def _add_frames_on_gpu(config: Values) -> Values:
+    """Version 12: add `learner.frames_on_gpu`. It changes no result, so older runs get it too."""
+    return {"learner.frames_on_gpu": True} | config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -148,6 +153,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_value_scale,
     _add_reanalyse,
     _add_trace_decay,
+    _add_frames_on_gpu,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -5,6 +5,7 @@ raise where CUDA's would, and whatever would make the host wait is counted by it
 """
 
 import inspect
+import warnings
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -70,6 +71,7 @@ class PretendGpu(TorchFunctionMode):
         self.waits = Counter()
         """By function, how often it has made the host wait."""
         self.is_capturing = False
+        self.sync_debug_mode, self.free_bytes = "default", 2**40
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
@@ -138,6 +140,8 @@ class PretendGpu(TorchFunctionMode):
         if self.is_capturing:
             raise DeviceError(f"{_caller()} waits for the GPU within a CUDA graph")
         self.waits[_caller()] += 1
+        if self.sync_debug_mode == "warn":
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
 
 class _Graph(TorchDispatchMode):
@@ -201,6 +205,9 @@ def pretend_gpu():
         "device": lambda _: nullcontext(),
         "get_rng_state": lambda _: torch.zeros(16, dtype=torch.uint8),
         "set_rng_state": lambda *_: None,
+        "mem_get_info": lambda _: (gpu.free_bytes, 2**40),
+        "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
+        "set_sync_debug_mode": lambda mode: setattr(gpu, "sync_debug_mode", mode),
         "CUDAGraph": _Graph,
         "graph": lambda graph, **_: graph.capture(gpu),
     }

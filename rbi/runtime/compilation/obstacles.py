@@ -7,8 +7,9 @@ and a user's part of it must do the same at every call.
 import itertools
 import sys
 import traceback
+import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -36,7 +37,8 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Oper
             if is_users(frame) and (problem := next(problems(frame, scheduled), None)):
                 cannot_capture(f"{frame.f_code.co_qualname} {problem}")
 
-    with Operations() as operations, _Methods(device):
+    waits = _reporting_waits() if device.type == "cuda" else nullcontext()
+    with waits, Operations() as operations, _Methods(device):
         # The first operation in a mode imports modules, which are not the user's.
         torch.zeros((), device=device)
         sys.settrace(on_call)
@@ -44,6 +46,27 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Oper
             yield operations
         finally:
             sys.settrace(debugger)
+
+
+@contextmanager
+def _reporting_waits() -> Iterator[None]:
+    """Report what makes the host wait for the GPU, which would break off a CUDA graph's capture.
+
+    Other warnings are dropped, since the step's first call has shown them.
+    """
+
+    def on_warning(message: object, *_: object) -> None:
+        if "synchronizing CUDA operation" in str(message):
+            cannot_capture(f"{_place()} waits for the GPU")
+
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = on_warning  # type: ignore[assignment]
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
 
 
 class Operations(TorchDispatchMode):

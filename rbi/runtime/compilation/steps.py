@@ -39,11 +39,11 @@ class Compiler:
         is_serial: bool = False,
     ) -> None:
         """`setting` is learner.compile, and `scheduled` are the config keys with a schedule."""
-        # CUDA graphs have not been run on a GPU, so they have to be asked for.
-        self._setting = False if setting == "auto" and device.type == "cuda" else setting
+        self._setting = setting
         self._device, self._scheduled, self._is_serial = device, scheduled, is_serial
         self._waits = setting is True or is_serial
-        self.is_recording = setting is True
+        # A CUDA graph takes a moment to capture, so it pays in any run.
+        self.is_recording = bool(setting) if device.type == "cuda" else setting is True
         """Whether steps are compiled as they come, so that their shapes should vary little."""
         self._building: list[tuple[Variant, Build]] = []
         self._eager_seconds = self._first_fraction = 0.0
@@ -119,9 +119,10 @@ class Compiler:
 
     def _follow_up(self, variant: Variant) -> None:
         """Act on what watching or recording a variant has shown."""
+        is_large = self._device.type == "cpu" and variant.operations > _MOST_OPERATIONS
         if variant.obstacles:
             self._give_up(variant.obstacles[0])
-        elif self._setting == "auto" and variant.operations > _MOST_OPERATIONS:
+        elif self._setting == "auto" and is_large:
             self._give_up("it is so large that only learner.compile = true compiles it")
         elif variant.build:
             if not variant.build.path.exists() and not self._building:

@@ -70,7 +70,8 @@ class Learner:
         is_serial: bool = False,
     ) -> None:
         self._run, self._agent_settings, self._device = config.run, config.agent, hardware.device
-        self._transfer = make_transfer(hardware.device, algorithm.batch_spec)
+        keeps_frames = config.run.learner.frames_on_gpu
+        self._transfer = make_transfer(hardware.device, algorithm.batch_spec, keeps_frames)
         self._pending: deque[_PendingUpdate] = deque()
         rng, torch_seed = learner_generator(config.seed)
         torch.manual_seed(torch_seed)

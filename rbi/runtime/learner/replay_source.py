@@ -156,15 +156,14 @@ class ReplaySource(BatchSource):
 
     def _enqueue(self, fields: CompressedBatch, keys: Array, preprocess: Preprocess | None) -> None:
         """Queue a sampled batch. If there are threads, one of them starts to prepare it."""
-        get: Callable[[], Batch] = partial(self._transfer.load, fields)
-        # With nothing to decompress or copy, handing a batch over would cost more than loading it.
-        is_work = self._transfer.lag or any(
-            isinstance(v, CompressedStacks) for v in fields.values()
-        )
+        gathered = self._transfer.with_frames(fields, self.replay.ring)
+        get: Callable[[], Batch] = partial(self._transfer.load, gathered)
+        # With nothing to decompress, handing a batch over would cost more than loading it.
+        is_work = any(isinstance(values, CompressedStacks) for values in gathered.values())
         if self._threads and preprocess:
-            get = self._threads.submit(lambda: preprocess(self._transfer.load(fields))).result
+            get = self._threads.submit(lambda: preprocess(self._transfer.load(gathered))).result
         elif self._threads and is_work:
-            copying = self._threads.submit(self._transfer.to_device, fields)
+            copying = self._threads.submit(self._transfer.to_device, gathered)
             get = lambda: Batch.from_fields(copying.result()())  # noqa: E731
         self._pending.append(_PendingBatch(fields, keys, get))
 
@@ -177,7 +176,7 @@ class ReplaySource(BatchSource):
             spec=self.replay.ring.specs[name],
             shape=tuple(arrays[f"shape.{name}"].tolist()),
             blocks=[data[start:end] for start, end in itertools.pairwise(edges)],
-            copies=arrays[f"copies.{name}"].tolist(),
+            copies=arrays[f"copies.{name}"],
             frame_index=arrays.get(f"index.{name}"),
         )
 
@@ -193,7 +192,7 @@ def _to_arrays(fields: CompressedBatch) -> dict[str, Array]:
             arrays[f"bytes.{name}"] = np.frombuffer(b"".join(values.blocks), np.uint8)
             arrays[f"sizes.{name}"] = np.array([len(block) for block in values.blocks])
             arrays[f"shape.{name}"] = np.array(values.shape)
-            arrays[f"copies.{name}"] = np.array(values.copies)
+            arrays[f"copies.{name}"] = values.copies
             if values.frame_index is not None:
                 arrays[f"index.{name}"] = values.frame_index
         else:

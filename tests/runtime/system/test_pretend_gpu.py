@@ -1,12 +1,14 @@
 """Every algorithm on a pretended GPU. scripts/check_gpu.py does the same on a real one."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 
 from rbi.algorithms.registry import NAMES, ON_POLICY
 from rbi.envs.games import probe_spaces
-from rbi.experience.blocks import decoded
+from rbi.experience.blocks import CompressedStacks, decoded
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import ActionSpec, Hardware
 from rbi.runs.packing import unpack
@@ -104,7 +106,7 @@ def test_batches_arrive_unchanged(gpu, algorithm):
     bench = small_bench(algorithm, images=True)
     update(bench)
     batch, _ = bench.learner.source.replay.sample_compressed()
-    arrived = make_transfer(CUDA, bench.algorithm.batch_spec).to_device(batch)()
+    arrived = make_transfer(CUDA, bench.algorithm.batch_spec, False).to_device(batch)()
     assert all(values.is_cuda for values in arrived.values())
     np.testing.assert_equal(to_arrays(arrived), decoded(batch))
 
@@ -121,11 +123,56 @@ def test_a_cuda_graph_gives_the_eager_updates(gpu, algorithm):
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
 
 
-def test_cuda_graphs_have_to_be_asked_for(gpu):
-    def step():
-        pass
+def test_a_step_becomes_a_cuda_graph_by_default(gpu):
+    bench = small_bench("ape", device=CUDA)
+    for _ in range(5):
+        update(bench)
+    assert bench.learner.compiler.compiled_calls == 2
 
-    assert small_bench("ape", device=CUDA).learner.compiler(step) is step
+
+def test_a_step_that_waits_for_the_gpu_is_never_captured(gpu, caplog):
+    def loss(self, steps):
+        return steps.loss * torch.tensor([2.0], device=steps.loss.device)
+
+    caplog.set_level("INFO")
+    bench = small_bench(reference_to(subclass("ape", loss=loss)), base="ape", device=CUDA)
+    assert [update(bench) for _ in range(5)][-1]
+    assert "waits for the GPU." in caplog.text and "recording it failed" not in caplog.text
+    assert gpu.sync_debug_mode == "default"
+
+
+def trained_on_frames(algorithm, frames_on_gpu):
+    """Train while a small replay buffer turns over, with a resume on the way."""
+    values = {"learner.frames_on_gpu": frames_on_gpu, "replay.capacity": 150}
+    bench = small_bench(algorithm, values | {"replay_ratio": 0.5}, images=True, device=CUDA)
+    for _ in range(12):
+        update(bench)
+    state, stored = unpack(bench.learner.state()), bench.learner.source.chunks
+    bench.learner = bench.new_learner()
+    bench.learner.restore(state, [(one.number, Chunk(one.data)) for one in stored])
+    for _ in range(12):
+        update(bench)
+    assert bench.learner.source.replay.ring.next_row > 2 * 150
+    return unpack(bench.learner.state()).arrays
+
+
+@pytest.mark.parametrize("algorithm", ["ape", "r2d2"])
+def test_frames_on_the_gpu_change_no_result(gpu, algorithm):
+    np.testing.assert_equal(*(trained_on_frames(algorithm, keeps) for keeps in (True, False)))
+
+
+@pytest.mark.parametrize("spare, decodes", [(0, False), (-1, True)])
+def test_batches_are_decompressed_only_if_the_frames_need_over_half_of_the_free_memory(
+    gpu, caplog, spare, decodes
+):
+    bench = small_bench("ape", {"replay.capacity": 999}, images=True, device=CUDA)
+    gpu.free_bytes = 2 * 1000 * next(bench.chunks(100)).specs["observation"].row_bytes + spare
+    original = CompressedStacks.frames
+    with mock.patch.object(CompressedStacks, "frames", autospec=True) as frames:
+        frames.side_effect = original
+        assert [update(bench) for _ in range(3)][-1]
+    assert frames.called == decodes
+    assert caplog.text.count("Lower replay.capacity") == decodes
 
 
 @pytest.mark.parametrize(
