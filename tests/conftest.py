@@ -1,9 +1,12 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from tests.support.commands import Shell
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A GPU would change the default device and preset.
 torch.set_num_threads(1)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck

@@ -10,6 +10,8 @@ _CORES_BESIDE_A_GPU = 2
 """One issues the updates, and one decodes frames."""
 _MOST_PACED_ACTORS = 4
 """Where a replay ratio paces the run, more than these start only once the learner waits."""
+_GPU_ACTOR_FACTOR = 2
+"""A GPU trains on images fast enough for this many times as many."""
 _ACTOR_BYTES = 250 * 2**20
 """About what an actor takes. The first ones get half of the free memory at most."""
 _WAITS_TOO_LONG = 0.15
@@ -41,6 +43,7 @@ class CoreAllocation:
             return self.settings.actors.count
         if self.replay_ratio:
             wanted = min(self.cores // 4, _MOST_PACED_ACTORS) if self.has_images else 1
+            wanted *= _GPU_ACTOR_FACTOR if self.has_images and self.on_gpu else 1
         else:
             wanted = self.cores - _CORES_BESIDE_A_GPU if self.on_gpu else self.cores // 4
         return max(1, min(wanted, self._most_actors, self.free_memory // (2 * _ACTOR_BYTES)))

@@ -47,9 +47,9 @@ def test_a_busy_learner_keeps_its_cores_and_given_numbers_stand(divide):
     assert divide(16, has_images=False).actors(4, 0.5) == 8
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
-def test_a_run_that_a_replay_ratio_paces_starts_few_actors(divide, on_gpu):
-    assert divide(128, on_gpu=on_gpu).first_actors == 4
+@pytest.mark.parametrize("on_gpu, on_images", [(False, 4), (True, 8)])
+def test_a_run_that_a_replay_ratio_paces_starts_few_actors(divide, on_gpu, on_images):
+    assert divide(128, on_gpu=on_gpu).first_actors == on_images
     assert divide(128, has_images=False, on_gpu=on_gpu).first_actors == 1
 
 
