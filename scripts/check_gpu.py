@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import rbi
 from benchmarks.figures import HEADER, Figure, interleaved, rate
@@ -33,7 +34,7 @@ from rbi.runtime.learner.learner import Learner
 from rbi.runtime.system.devices import describe, find_device
 from rbi.runtime.system.resources import usable_cores
 
-TARGET_SPEED, TARGET_SCORE, PONG_MINUTES = 150_000, 18, 1.5
+TARGET_SPEED, TARGET_SCORE, PONG_MINUTES, PONG_SEEDS = 150_000, 18, 1.5, 3
 _LAUNCH_STEPS = 2048
 _NATURE = {"optimiser.kind": "adam", "replay.capacity": 50_000}
 
@@ -114,10 +115,18 @@ def updates_never_wait_for_the_gpu(device: str) -> None:
 
 def a_step_that_waits_stays_eager(device: str) -> None:
     """Capturing it would fail, and leave torch unable to draw random numbers on the GPU."""
-    compiler = Compiler("auto", gpu := find_device(device))
-    step = compiler(lambda one: torch.rand_like(one) + torch.tensor([1.0], device=gpu))
-    results = {step(torch.zeros(1, device=gpu)).item() for _ in range(5)}
-    assert len(results) == 5 and not compiler.compiled_calls
+    zero = torch.zeros(1, device=find_device(device))
+
+    def copies(one: Tensor) -> Tensor:
+        return torch.rand_like(one) + torch.tensor([1.0], device=one.device)
+
+    def synchronises(one: Tensor) -> Tensor:
+        torch.cuda.synchronize()
+        return torch.rand_like(one)
+
+    for step in (copies, synchronises):
+        compiled = (compiler := Compiler("auto", zero.device))(step)
+        assert len({compiled(zero).item() for _ in range(5)}) == 5 and not compiler.compiled_calls
 
 
 def graphs_equal_eager_steps(device: str) -> None:
@@ -177,15 +186,18 @@ def samples_per_second(device: str) -> list[Figure]:
 
 def score_on_pong(device: str) -> list[Figure]:
     """Train `ape` with its `quick` preset until the time is up, and evaluate the last weights."""
-    with TemporaryDirectory() as folder:
-        options: dict[str, Any] = {"run_dir": folder, "max_minutes": PONG_MINUTES, "quiet": True}
-        run = rbi.train(
-            "ape", "pong", {"learner.device": device}, preset="quick", seed=0, **options
-        )
-        last = run.evaluations().query(f"step == {run.steps}")
-        detail = f"{run.steps:,} steps in {last['seconds'].max():.0f} s, {usable_cores()} cores"
-    measure = f"Score on Pong within {60 * PONG_MINUTES:.0f} seconds"
-    return [Figure(measure, "", [last["score"].mean()], TARGET_SCORE, detail)]
+    # The evaluators, on the CPU, could not keep up with the preset's evaluations.
+    values = {"learner.device": device, "eval.at_start": False, "eval.every": 10**9}
+    options: dict[str, Any] = {"preset": "quick", "max_minutes": PONG_MINUTES, "quiet": True}
+    scores, details = [], []
+    for seed in range(PONG_SEEDS):
+        with TemporaryDirectory() as folder:
+            run = rbi.train("ape", "pong", values, seed=seed, run_dir=folder, **options)
+            score, seconds = run.evaluations()[["score", "seconds"]].mean()
+            scores.append(score)
+            details.append(f"{score:+.1f} at {run.steps:,} steps and {seconds:.0f} s")
+    measure = f"Score on Pong within {60 * PONG_MINUTES:.0f} seconds, {usable_cores()} cores"
+    return [Figure(measure, "", scores, TARGET_SCORE, "; ".join(details))]
 
 
 def _game(algorithm: str) -> str:

@@ -162,13 +162,16 @@ class _Graph(TorchDispatchMode):
         return result
 
     @contextmanager
-    def capture(self, gpu):
-        gpu.is_capturing = True
+    def capture(self, gpu, stream):
+        gpu.is_capturing, gpu.stream, outer = True, stream, gpu.stream
         try:
             with torch.random.fork_rng([]), self:
                 yield
+        except DeviceError:
+            outer = stream  # Torch does not clean up after a capture that CUDA broke off.
+            raise
         finally:
-            gpu.is_capturing = False
+            gpu.is_capturing, gpu.stream = False, outer
         with torch._C.DisableTorchFunction(), torch.no_grad():
             for tensor, before in reversed(self._overwritten):
                 tensor.copy_(before)
@@ -191,7 +194,9 @@ def pretend_gpu():
     """Make the device "cuda" work within the block, in this thread, and yield the `PretendGpu`."""
     gpu, autocast = PretendGpu(), torch.autocast
     event = SimpleNamespace(synchronize=lambda: None)
-    stream = SimpleNamespace(record_event=lambda: event, wait_event=lambda _: None)
+    methods = {"record_event": lambda _: event, "wait_event": lambda *_: None}
+    stream = type("Stream", (), methods)
+    gpu.stream = stream()
     by_device = torch._C._group_tensors_by_device_and_dtype
 
     def grouped(lists, with_indices=False):
@@ -199,8 +204,8 @@ def pretend_gpu():
         return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
 
     cuda = {
-        "Stream": lambda _: stream,
-        "current_stream": lambda _=None: stream,
+        "Stream": lambda _: stream(),
+        "current_stream": lambda _=None: gpu.stream,
         "stream": lambda _: nullcontext(),
         "device": lambda _: nullcontext(),
         "get_rng_state": lambda _: torch.zeros(16, dtype=torch.uint8),
@@ -209,7 +214,7 @@ def pretend_gpu():
         "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
         "set_sync_debug_mode": lambda mode: setattr(gpu, "sync_debug_mode", mode),
         "CUDAGraph": _Graph,
-        "graph": lambda graph, **_: graph.capture(gpu),
+        "graph": lambda graph, stream, **_: graph.capture(gpu, stream),
     }
     with ExitStack() as patches:
         for patch in (

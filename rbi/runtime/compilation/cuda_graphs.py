@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from rbi.errors import RbiError
 from rbi.runtime.compilation.arguments import Leaf
+
+
+class BrokenCaptureError(RbiError):
+    """CUDA broke off a capture. Torch's generator and allocator then stay as if it went on."""
 
 
 class CudaGraph:
@@ -16,11 +21,23 @@ class CudaGraph:
     ) -> None:
         self._inputs = [one.clone() for one in inputs]
         self._graph = torch.cuda.CUDAGraph()
-        # Other threads go on copying batches to the GPU meanwhile.
         with torch.cuda.device(device):
             stream = torch.cuda.Stream(device)
-            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-                self._outputs = step(*self._inputs)
+            # Other threads go on copying batches to the GPU meanwhile.
+            capture = torch.cuda.graph(
+                self._graph, stream=stream, capture_error_mode="thread_local"
+            )
+            try:
+                with capture:
+                    self._outputs = step(*self._inputs)
+            except RuntimeError as error:
+                if torch.cuda.current_stream() != stream:  # The capture has ended in good order.
+                    raise
+                cause = str(error.__context__ or error).partition("\n")[0].rstrip(".")
+                raise BrokenCaptureError(
+                    f"The gradient step can't be captured as a CUDA graph ({cause}). Resume the "
+                    "run with learner.compile = false."
+                ) from error
 
     def __call__(self, leaves: Sequence[Leaf]) -> list[Tensor]:
         for buffer, leaf in zip(self._inputs, leaves, strict=True):

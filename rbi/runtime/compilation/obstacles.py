@@ -24,6 +24,8 @@ from rbi.runtime.compilation.user_code import is_library, is_users, problems
 
 _READS = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "__set__"}
 """What takes a tensor's values or its storage without an operation that a recording would see."""
+_WAITS = {"synchronize", "query", "empty_cache"}
+"""The functions and methods of `torch.cuda` that a capture forbids, and that give no warning."""
 
 
 @contextmanager
@@ -34,6 +36,9 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Oper
     def on_call(frame: FrameType, event: str, _: object) -> None:
         if frame.f_code not in seen:
             seen.add(frame.f_code)
+            module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+            if module.startswith(("torch.cuda", "torch.accelerator")) and name in _WAITS:
+                cannot_capture(f"{_place()} waits for the GPU")
             if is_users(frame) and (problem := next(problems(frame, scheduled), None)):
                 cannot_capture(f"{frame.f_code.co_qualname} {problem}")
 

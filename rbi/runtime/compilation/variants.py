@@ -12,7 +12,7 @@ from rbi.networks.capture import cannot_capture, capturing
 from rbi.runtime.compilation.arguments import Leaf, flatten, unflatten
 from rbi.runtime.compilation.builds import Build, BuildError, require_compiler
 from rbi.runtime.compilation.check import agrees
-from rbi.runtime.compilation.cuda_graphs import CudaGraph
+from rbi.runtime.compilation.cuda_graphs import BrokenCaptureError, CudaGraph
 from rbi.runtime.compilation.library import Library
 from rbi.runtime.compilation.obstacles import watching
 from rbi.runtime.compilation.tracing import Graph, trace
@@ -97,6 +97,8 @@ class Variant:
         with capturing() as self.obstacles:
             try:
                 yield [one.detach() for one in inputs]
+            except BrokenCaptureError:
+                raise
             except BuildError as error:
                 cannot_capture(str(error))
             except Exception as error:  # If it is the step's own, the eager call raises it again.

@@ -8,6 +8,7 @@ import torch
 
 from rbi.algorithms.registry import NAMES, ON_POLICY
 from rbi.envs.games import probe_spaces
+from rbi.errors import RbiError
 from rbi.experience.blocks import CompressedStacks, decoded
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import ActionSpec, Hardware
@@ -15,6 +16,8 @@ from rbi.runs.packing import unpack
 from rbi.runtime.actor.worker import RolloutWorker
 from rbi.runtime.common.messages import ACTOR, Role, Session
 from rbi.runtime.common.weights import to_arrays
+from rbi.runtime.compilation import obstacles
+from rbi.runtime.compilation.steps import Compiler
 from rbi.runtime.launch.objects import reference_to
 from rbi.runtime.learner.device_transfer import make_transfer
 from rbi.runtime.learner.learner import Learner
@@ -130,15 +133,40 @@ def test_a_step_becomes_a_cuda_graph_by_default(gpu):
     assert bench.learner.compiler.compiled_calls == 2
 
 
-def test_a_step_that_waits_for_the_gpu_is_never_captured(gpu, caplog):
-    def loss(self, steps):
-        return steps.loss * torch.tensor([2.0], device=steps.loss.device)
+def copy_to_gpu():
+    torch.tensor([2.0], device="cuda")
+
+
+def empty_cache():
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("wait", [copy_to_gpu, empty_cache])
+def test_a_step_that_waits_for_the_gpu_is_never_captured(gpu, caplog, wait):
+    def step(values):
+        wait()
+        return values + 1
 
     caplog.set_level("INFO")
-    bench = small_bench(reference_to(subclass("ape", loss=loss)), base="ape", device=CUDA)
-    assert [update(bench) for _ in range(5)][-1]
-    assert "waits for the GPU." in caplog.text and "recording it failed" not in caplog.text
+    compiled = (compiler := Compiler("auto", CUDA))(step)
+    assert [compiled(torch.ones((), device=CUDA)).item() for _ in range(5)] == [2] * 5
+    assert "waits for the GPU." in caplog.text and not compiler.compiled_calls
     assert gpu.sync_debug_mode == "default"
+
+
+def test_a_capture_that_is_broken_off_names_the_remedy(gpu):
+    def step(values):
+        if gpu.is_capturing:
+            copy_to_gpu()
+        return values + 1
+
+    compiled = Compiler("auto", CUDA)(step)
+    with (
+        mock.patch.object(obstacles, "is_users", return_value=False),
+        pytest.raises(RbiError, match=r"waits for the GPU within.*learner\.compile = false"),
+    ):
+        for _ in range(3):
+            compiled(torch.ones((), device=CUDA))
 
 
 def trained_on_frames(algorithm, frames_on_gpu):
