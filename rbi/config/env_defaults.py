@@ -44,7 +44,7 @@ _SMALL_IMAGES: dict[str, Any] = {
 }
 _SELF_PLAY: dict[str, Any] = {
     "self_play.enabled": True,
-    "steps": 1_000_000,
+    "steps": 4_000_000,
     "eval.every": 50_000,
     "eval.episodes": 100,
 }

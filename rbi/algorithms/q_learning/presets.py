@@ -149,8 +149,10 @@ QUICK_GRIDS: dict[str, Any] = {
 
 QUICK_SELF_PLAY: dict[str, Any] = {
     "n_step": 1,
+    "network.hidden": [256, 256],
     "network.normalise": "never",
-    "optimiser.lr": 3e-3,
+    "optimiser.lr": 1e-3,
+    "replay.capacity": 400_000,
     "exploration.epsilon": 0.5,
     "exploration.spread": 2.0,
     "exploration.longest_repeat": 1,
