@@ -28,7 +28,7 @@ _SETTINGS = {
     # The game ends with a truncation, after which a value would be bootstrapped.
     "discount": 0.0,
     "eval": {"every": 2000, "episodes": 2},
-    # As with the defaults, the pool keeps every snapshot of the run.
+    # The pool keeps every snapshot, so that forgetting one is not what causes a cycle.
     "self_play.pool": 50,
 }
 
