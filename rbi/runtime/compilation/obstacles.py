@@ -36,8 +36,7 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Oper
     def on_call(frame: FrameType, event: str, _: object) -> None:
         if frame.f_code not in seen:
             seen.add(frame.f_code)
-            module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-            if module.startswith(("torch.cuda", "torch.accelerator")) and name in _WAITS:
+            if device.type == "cuda" and _is_wait(frame):
                 cannot_capture(f"{_place()} waits for the GPU")
             if is_users(frame) and (problem := next(problems(frame, scheduled), None)):
                 cannot_capture(f"{frame.f_code.co_qualname} {problem}")
@@ -51,6 +50,11 @@ def watching(device: torch.device, scheduled: Collection[str]) -> Iterator["Oper
             yield operations
         finally:
             sys.settrace(debugger)
+
+
+def _is_wait(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith(("torch.cuda", "torch.accelerator")) and frame.f_code.co_name in _WAITS
 
 
 @contextmanager
