@@ -62,6 +62,11 @@ in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 """Whether the user is at the command line, and not in Python."""
 
 
+def first_line(error: BaseException) -> str:
+    """Return the first line of an error's message. Torch's often go on with pages of advice."""
+    return str(error).strip().partition("\n")[0]
+
+
 def option(name: str) -> str:
     """Return what the user calls an option: `--base-dir` in a command, and `base_dir` in Python."""
     return f"--{name.replace('_', '-')}" if in_command.get() else f"`{name}`"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, first_line
 from rbi.runtime.compilation.arguments import Leaf
 
 
@@ -33,7 +33,7 @@ class CudaGraph:
             except RuntimeError as error:
                 if torch.cuda.current_stream() != stream:  # The capture has ended in good order.
                     raise
-                cause = str(error.__context__ or error).partition("\n")[0].rstrip(".")
+                cause = first_line(error.__context__ or error).rstrip(".")
                 raise BrokenCaptureError(
                     f"The gradient step can't be captured as a CUDA graph ({cause}). Resume the "
                     "run with learner.compile = false."

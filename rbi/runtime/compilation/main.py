@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from rbi.errors import first_line
 from rbi.runtime.compilation.builds import LIBRARY, PROBLEM, REQUEST
 from rbi.runtime.compilation.rewrites import keep_order_of_writes, rewrites
 from rbi.runtime.compilation.tracing import function_of
@@ -54,8 +55,7 @@ def main() -> None:
     try:
         build(folder, **json.loads((folder / REQUEST).read_text()))
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        (folder / PROBLEM).write_text(f"{type(error).__name__}: {first_line}")
+        (folder / PROBLEM).write_text(f"{type(error).__name__}: {first_line(error)}")
         raise
 
 

@@ -41,9 +41,11 @@ class CoreAllocation:
             return 0
         if self.settings.actors.count != "auto":
             return self.settings.actors.count
-        if self.replay_ratio:
-            wanted = min(self.cores // 4, _MOST_PACED_ACTORS) if self.has_images else 1
-            wanted *= _GPU_ACTOR_FACTOR if self.has_images and self.on_gpu else 1
+        if self.replay_ratio and self.has_images:
+            wanted = min(self.cores // 4, _MOST_PACED_ACTORS)
+            wanted *= _GPU_ACTOR_FACTOR if self.on_gpu else 1
+        elif self.replay_ratio:
+            wanted = 1
         else:
             wanted = self.cores - _CORES_BESIDE_A_GPU if self.on_gpu else self.cores // 4
         return max(1, min(wanted, self._most_actors, self.free_memory // (2 * _ACTOR_BYTES)))

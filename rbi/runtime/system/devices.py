@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from rbi.config.settings import RunSettings
-from rbi.errors import RbiError
+from rbi.errors import RbiError, first_line
 from rbi.interfaces import Hardware, Spaces
 from rbi.runtime.system.resources import usable_cores
 
@@ -51,7 +51,7 @@ def _why_unusable(device: torch.device) -> str | None:
     try:
         torch.ones(1, device=device).add_(1).item()
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         remedy = "See whether nvidia-smi works, and whether another program has filled the GPU."
         if "driver" in cause:
             remedy = "Update the driver, or install a build of torch for an older CUDA."

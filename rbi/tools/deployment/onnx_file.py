@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rbi.errors import RbiError
+from rbi.errors import RbiError, first_line
 from rbi.store.files import write_whole
 from rbi.tools.deployment.module import PolicyModule
 
@@ -73,7 +73,7 @@ def write_onnx(module: PolicyModule, path: Path, metadata: Mapping[str, str]) ->
                 verbose=False,
             )
         except (RuntimeError, TypeError) as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            cause = first_line(error.__cause__ or error)
             raise RbiError(
                 f"torch can't export this policy to ONNX: {cause} If it has modules of your own, "
                 "they must not branch on a tensor's values, or call numpy."
