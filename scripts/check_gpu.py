@@ -3,7 +3,7 @@
 Usage: python scripts/check_gpu.py [CHECK ...] [--device cuda]
 
 It prints the rows for docs/results/speed.md. A check that fails does not stop the others, but makes
-the exit status 1.
+the exit status 1. With --device cpu it only shows that the script itself works.
 """
 
 import argparse
@@ -175,7 +175,8 @@ def samples_per_second(device: str) -> list[Figure]:
             )
             for _ in range(4):
                 learner.step()
-            assert bool(learner.compiler.compiled_calls) == values.get("learner.compile", True)
+            compiles = values.get("learner.compile", device != "cpu")
+            assert bool(learner.compiler.compiled_calls) == compiles
             timings[name] = rate(learner.step, size=512, seconds=1)
         speeds = interleaved(timings, rounds=5)
     return [
@@ -219,6 +220,7 @@ _CHECKS: list[Callable[[str], list[Figure] | None]] = [
     samples_per_second,
     score_on_pong,
 ]
+_NEED_A_GPU = (updates_never_wait_for_the_gpu, a_step_that_waits_stays_eager)
 
 
 def main() -> None:
@@ -230,14 +232,15 @@ def main() -> None:
     if unknown := set(arguments.checks) - set(checks):
         parser.error(f"There is no check {min(unknown)}. --help lists them.")
     try:
-        if find_device(device := arguments.device).type != "cuda":
-            parser.error("--device must name a GPU, such as cuda or cuda:1.")
+        find_device(device := arguments.device)
     except RbiError as error:
         parser.error(str(error))
     hardware = pong_config("paper", {"learner.device": device}).hardware
     print(f"{describe(hardware, 1)}, torch {torch.__version__}\n\n{HEADER}", flush=True)
     has_failed = False
     for name in arguments.checks or checks:
+        if device == "cpu" and checks[name] in _NEED_A_GPU:
+            continue
         try:
             figures, outcome = checks[name](device), "Passed"
         except Exception:
