@@ -81,6 +81,10 @@ class Config:
         _require_use_for_data(self.run.data, algorithm, self.algorithm)
         return algorithm
 
+    def has_images(self, spaces: Spaces) -> bool:
+        """Return whether the network reads an image, or a board in the way of one."""
+        return spaces.has_images or bool(self.values().get("network.board"))
+
     def evaluation_game(self) -> tuple[str, EnvSettings]:
         """Return the id and the settings of the environment that evaluation uses."""
         env, evaluation = self.run.env, self.run.eval

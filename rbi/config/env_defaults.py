@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rbi.algorithms.common.spec import Preset
 from rbi.config.overrides import Override, last_value
@@ -72,14 +73,36 @@ def without_later_keys(preset: Mapping[str, Any], settings: EnvSettings) -> dict
     return {key: value for key, value in preset.items() if key not in later}
 
 
-def self_play_values(
+def multi_agent_values(
     preset: Preset, games: MultiAgentEnvs, overrides: Sequence[Override]
 ) -> dict[str, Any]:
-    """Return the values for self-play, if the user asks for it or the rewards are opposite."""
+    """Return the values for self-play, or else those for several agents that all learn.
+
+    Self-play is used if the user asks for it, or if the rewards are opposite.
+    """
     is_on = last_value(overrides, "self_play.enabled", None)
     is_on = has_opposite_rewards(games) if is_on is None else is_on
-    own = {} if games.spaces.has_images else dict(preset.self_play)
-    return _SELF_PLAY | own if is_on else {}
+    if games.spaces.has_images:
+        return _SELF_PLAY if is_on else {}
+    if not is_on:
+        return dict(preset.cooperative) if len(games.agents) > 1 else {}
+    # A user's encoder gets the same input whichever algorithm it is used with.
+    has_own_encoder = ":" in str(last_value(overrides, "network.encoder", ""))
+    board = [] if has_own_encoder or not preset.boards else _board_shape(games)
+    if not last_value(overrides, "network.board", board):
+        return _SELF_PLAY | dict(preset.self_play)
+    return _SELF_PLAY | {**preset.self_play, **preset.boards, "network.board": board}
+
+
+def _board_shape(games: MultiAgentEnvs) -> list[int]:
+    """Return the [H, W, C] of a part of the observation that is planes of 0 and 1, or else []."""
+    for leaf, *others in games.observation_codec.parts.values():
+        space = leaf.space
+        if not others and isinstance(space, Box) and len(space.shape) == 3:
+            is_binary = (space.low == 0).all() and (space.high == 1).all()
+            if is_binary and all(side in _GRID_SIDES for side in space.shape[:2]):
+                return list(space.shape)
+    return []
 
 
 def small_image_values(

@@ -10,7 +10,7 @@ from rbi.aliases import SCHEDULE, current_key, current_keys
 from rbi.config.config import Config, all_keys
 from rbi.config.env_defaults import (
     frame_defaults,
-    self_play_values,
+    multi_agent_values,
     small_image_values,
     warn_of_unused,
     without_later_keys,
@@ -46,14 +46,14 @@ def new_config(
     bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
     early = [one for one in overrides if one.key.startswith("env.") or one.key == "protocol"]
     bare_run = overridden(bare, early).run
-    env, spaces, self_play = bare_run.env, None, {}
+    env, spaces, multi_agent = bare_run.env, None, {}
     if not game.is_atari:
         with closing(make_envs(game.id, 1, env)) as envs:
             spaces = envs.spaces
             if envs.simulator and envs.simulator.is_fixed:
                 env_defaults["actors.num_envs"] = envs.simulator.count
             if isinstance(envs, OneAgentEnvs):
-                self_play = self_play_values(presets[name], envs.games, overrides)
+                multi_agent = multi_agent_values(presets[name], envs.games, overrides)
     has_images = spaces is None or spaces.has_images
     protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
     preset, has_own_encoder = presets[name], any(map(_replaces_convolutions, overrides))
@@ -65,7 +65,7 @@ def new_config(
     values |= preset.atari100k if bare_run.protocol == "atari100k" else {}
     values |= preset.with_data if last_value(overrides, "data.path", "") else {}
     values = without_later_keys(_without_pooling(values) if has_own_encoder else values, env)
-    values |= {"preset": name, **self_play, **protocol, **env_defaults}
+    values |= {"preset": name, **multi_agent, **protocol, **env_defaults}
     defaults = Config.from_values(algorithm, game.id, values)
     config = overridden(defaults, overrides)
     require_protocol(config.run.protocol, config.values())

@@ -1,5 +1,7 @@
 """Preprocessing: scaling and normalising raw observations into a network's inputs."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -96,28 +98,39 @@ def interleaved(stacks: Tensor) -> Tensor:
 class Input(nn.Module):
     """Converts one part of the observation, an image or a vector, to normalised floats."""
 
-    def __init__(self, spec: ObservationSpec, stack: int, normalise: str, gain: float) -> None:
+    def __init__(
+        self,
+        spec: ObservationSpec,
+        stack: int,
+        normalise: str,
+        gain: float,
+        board: tuple[int, ...] = (),
+    ) -> None:
+        """`board` is the (H, W, C) that a vector is given, if it is a flattened board."""
         super().__init__()
-        self.is_image = spec.is_image
+        self.is_image, self.board = spec.is_image, board
         by_range = normalise == "min_max" and not spec.is_image
         self.moments: RunningMoments | RunningRange | None = None
         if normalise != "never":
             self.moments = (RunningRange if by_range else RunningMoments)(spec.shape)
         self._scale = gain / 255
         self._stack = stack
+        shape = board or spec.shape
         self.shape = (
-            (int(np.prod(spec.shape[2:])) * stack, *spec.shape[:2])
-            if spec.is_image
-            else (spec.shape[0] * stack,)
+            (math.prod(shape[2:]) * stack, *shape[:2]) if len(shape) > 1 else (shape[0] * stack,)
         )
         """The shape of one converted observation: (C, H, W) or (D,), with the stack in C or D."""
 
     def forward(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
         """Convert `raw` [T, B, *shape, stack] to images [T, B, C, H, W] or vectors [T, B, D].
 
-        Images are channels-last in memory.
+        Images are channels-last in memory. A board comes as a vector, and is converted to an image.
         """
-        return self._image(raw, dtype) if self.is_image else self._vector(raw)
+        if self.is_image:
+            return self._image(raw, dtype)
+        if self.board:
+            return self._vector(raw).unflatten(2, (*self.board[:2], -1)).permute(0, 1, 4, 2, 3)
+        return self._vector(raw)
 
     def _image(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
         pixels = raw.contiguous().to(dtype, copy=True)

@@ -3,6 +3,7 @@
 Tensors are time-major, [T, B, ...], even where there is no LSTM.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar, cast
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rbi.errors import RbiError
 from rbi.interfaces import HIDDEN_STATE, MASK, Array, Arrays, Hardware, Spaces, Tensors
 from rbi.networks.core import LstmCore
 from rbi.networks.encoders import Encoder
@@ -74,10 +76,7 @@ class Network(nn.Module):
         super().__init__()
         self._joint, self.spaces, self.gives_features = joint, spaces, False
         self.hardware, self._state_size = hardware, settings.lstm
-        self._inputs = {
-            name: Input(spec, stack, settings.normalise, settings.pixel_gain)
-            for name, spec in spaces.observations.items()
-        }
+        self._inputs = _inputs(spaces, stack, settings)
         # Not a ModuleDict: the user's names may hold characters that module names may not.
         self.inputs = nn.ModuleList(self._inputs.values())
         self._side_inputs = [MASK] if spaces.actions.masked else []
@@ -226,3 +225,19 @@ class Network(nn.Module):
         outputs = self(self.prepare_step(obs), hidden_state, heads)
         next_state = {HIDDEN_STATE: outputs.pop(HIDDEN_STATE).cpu().numpy()} if self.cores else {}
         return {name: values[0].cpu() for name, values in outputs.items()}, next_state
+
+
+def _inputs(spaces: Spaces, stack: int, settings: NetworkSettings) -> dict[str, Input]:
+    """Return the preprocessing of each part of the observation."""
+    shapes = [spec.shape for spec in spaces.observations.values()]
+    if settings.board and not any(map(settings.is_board, shapes)):
+        raise RbiError(
+            f"network.board = {list(settings.board)} is for a vector of "
+            f"{math.prod(settings.board):,} values, but the parts of the observation have the "
+            f"shapes {[list(shape) for shape in shapes]}. Correct it, or set it to []."
+        )
+    inputs = {}
+    for name, spec in spaces.observations.items():
+        board = settings.board if settings.is_board(spec.shape) else ()
+        inputs[name] = Input(spec, stack, settings.normalise, settings.pixel_gain, board)
+    return inputs

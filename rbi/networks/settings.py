@@ -1,5 +1,6 @@
 """The `network.*` config keys, which set a network's architecture."""
 
+import math
 from dataclasses import field
 from typing import Annotated, Literal
 
@@ -25,6 +26,9 @@ class NetworkSettings:
     torch module, for vectors too, as module:name or file.py:name."""
     kwargs: Table = field(default_factory=dict)
     """Keyword arguments for your own encoder."""
+    board: tuple[Size, ...] = ()
+    """The [height, width, planes] of a board that is observed as a flat vector. The vector is given
+    that shape again, and goes through the image encoder."""
     impala_channels: Annotated[tuple[Size, ...], Field(min_length=1)] = (16, 32, 32)
     """The channels of each stage of the "impala" encoder. A stage is a convolution, a max pooling
     that halves the image, and two residual blocks."""
@@ -68,8 +72,14 @@ class NetworkSettings:
     def __post_init__(self) -> None:
         if self.kwargs and ":" not in self.encoder:
             raise ValueError("network.kwargs are for an encoder of your own. Set network.encoder")
+        if len(self.board) not in (0, 3):
+            raise ValueError("network.board is [height, width, planes], or [] for no board")
         if self.channel_norm and self.encoder != "convolutions":
             raise ValueError('network.channel_norm is for the encoder "convolutions". Turn it off')
+
+    def is_board(self, shape: tuple[int, ...]) -> bool:
+        """Return whether a part of the observation with this shape is read as `board`."""
+        return bool(self.board) and shape == (math.prod(self.board),)
 
     @property
     def keeps_normalising(self) -> bool:

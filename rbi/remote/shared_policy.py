@@ -15,7 +15,7 @@ class SharedPolicy:
     def __init__(self, config: Config, spaces: Spaces, rng: np.random.Generator) -> None:
         algorithm = config.build(spaces)
         self.batch_spec = algorithm.batch_spec
-        self.policy = algorithm.policy(EXPLORE, actor_hardware(config.run, spaces), rng)
+        self.policy = algorithm.policy(EXPLORE, actor_hardware(config, spaces), rng)
         self._loaded: Packed | None = None
         self._updates = 0
 

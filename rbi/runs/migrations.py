@@ -141,6 +141,11 @@ def _add_frames_on_gpu(config: Values) -> Values:
     return {"learner.frames_on_gpu": True} | config
 
 
+def _add_board(config: Values) -> Values:
+    """Version 13: add `network.board`."""
+    return {"network.board": []} | config if "network.hidden" in config else config
+
+
 _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_keys_of_release_0_3,
     _rename_keys,
@@ -154,6 +159,7 @@ _MIGRATIONS: list[Callable[[Values], Values]] = [
     _add_reanalyse,
     _add_trace_decay,
     _add_frames_on_gpu,
+    _add_board,
 ]
 
 CONFIG_VERSION = len(_MIGRATIONS)

@@ -147,7 +147,7 @@ def _play(envs: Envs, config: Config, seed: int, max_steps: int) -> _Episode:
     """Play one episode with an untrained policy. All of its randomness follows from `seed`."""
     episode, spaces, rng = _Episode(), envs.spaces, np.random.default_rng(seed)
     with GlobalRandomState(rng):
-        policy = config.build(spaces).policy(EXPLORE, actor_hardware(config.run, spaces), rng)
+        policy = config.build(spaces).policy(EXPLORE, actor_hardware(config, spaces), rng)
         observation = envs.reset(np.array([seed], np.int32))
         runner = PolicyRunner(policy, config.run.env.stack, spaces.actions, np.ones(1), observation)
         for number in range(max_steps):
@@ -181,6 +181,9 @@ def _describe(spec: ObservationSpec, config: Config) -> str:
     if spec.is_image:
         height, width, *channels = spec.shape
         stored = f"a {height}x{width} image with {channels[0] if channels else 1} channel(s)"
+    elif network.is_board(spec.shape):
+        stored += f" that is a board of the shape {list(network.board)}"
+    if spec.is_image or network.is_board(spec.shape):
         layers = [list(layer) for layer in network.convolutions]
         encoder = "IMPALA's ResNet" if network.encoder == "impala" else f"convolutions {layers}"
     stacked = f", {stack} of them stacked" if stack > 1 else ""

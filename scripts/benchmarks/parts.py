@@ -111,7 +111,7 @@ def _actor_rates(preset: str, rounds: int) -> dict[str, list[float]]:
     bare_envs.reset(seed=0)
     actions, rng = setup.spaces.actions.size, np.random.default_rng(0)
     heads = {"q": lambda size, settings: DuelingHead(size, settings, actions)}
-    hardware = actor_hardware(run, setup.spaces)
+    hardware = actor_hardware(config, setup.spaces)
     network = Network(setup.spaces, run.env.stack, config.agent.network, heads, hardware)
     frames = torch.zeros(1, count, run.env.height, run.env.width, run.env.stack, dtype=torch.uint8)
 

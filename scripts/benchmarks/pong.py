@@ -35,7 +35,7 @@ def actor_of(setup: ResolvedConfig) -> Iterator[tuple[Actor, Envs]]:
     """Yield one actor with an untrained network, and its environments."""
     run, count = setup.config.run, setup.config.run.actors.num_envs
     with closing(make_envs(setup.config.game, count, run.env)) as envs:
-        hardware, rng = actor_hardware(run, envs.spaces), np.random.default_rng(0)
+        hardware, rng = actor_hardware(setup.config, envs.spaces), np.random.default_rng(0)
         policy = setup.algorithm.policy(EXPLORE, hardware, rng)
         start, batch_spec = envs.reset(np.arange(count)), setup.algorithm.batch_spec
         actions, ranks = envs.spaces.actions, exploration_ranks(0, count)

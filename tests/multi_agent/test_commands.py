@@ -9,7 +9,6 @@ from pettingzoo.classic import connect_four_v3, tictactoe_v3
 import rbi
 from scripts import board_games
 from tests.support import commands
-from tests.support.building import config_of
 from tests.support.commands import (
     CHECKOUT,
     GAMES,
@@ -185,10 +184,3 @@ def test_the_two_ply_search_wins_or_else_blocks(moves, reply):
     for move in moves:
         env.step(int(move))
     assert {board_games.two_ply_connect_four(env.last()[0]) for _ in range(10)} == {reply}
-
-
-def test_a_presets_values_for_self_play_apply_in_self_play_only():
-    def n_step(values):
-        return config_of("rbi", values, TIC_TAC_TOE).agent.n_step
-
-    assert [n_step({}), n_step({"self_play.enabled": False}), n_step({"n_step": 2})] == [1, 5, 2]

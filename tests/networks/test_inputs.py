@@ -41,3 +41,14 @@ def test_min_max_maps_the_range_so_far_to_plus_and_minus_one():
     twin.load_state_dict(part.state_dict())
     result = twin(torch.tensor([[[[3], [7]], [[13], [7]], [[10.5], [8]]]]), torch.float32)
     assert result.tolist() == [[[-1, 0], [1, 0], [0.5, 1]]]
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+def test_a_flat_board_gets_its_rows_columns_and_planes_back(stack):
+    boards = np.random.default_rng(0).random((stack, 5, 6, 2), np.float32)
+    part = Input(ObservationSpec((60,), "float32"), stack, "never", 1, board=(5, 6, 2))
+    flat = np.stack([board.ravel() for board in boards], axis=-1)
+    result = part(torch.from_numpy(flat)[None, None], torch.float32)[0, 0]
+    assert result.shape == part.shape == (2 * stack, 5, 6)
+    for frame, row, column, plane in np.ndindex(boards.shape):
+        assert result[plane * stack + frame, row, column] == boards[frame, row, column, plane]

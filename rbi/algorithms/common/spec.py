@@ -30,6 +30,11 @@ class Preset:
     """Values on top of `vectors`, for a run with self-play."""
     atari100k: Mapping[str, Any] = field(default_factory=dict)
     """Values on top of `images`, for a run with the protocol `atari100k`."""
+    cooperative: Mapping[str, Any] = field(default_factory=dict)
+    """Values on top of `vectors`, for a game of several agents without self-play."""
+    boards: Mapping[str, Any] = field(default_factory=dict)
+    """Values on top of `self_play`, for a board of 5 to 16 cells a side. If there are any,
+    `network.board` is set too."""
 
     def values(self, env_id: str, has_images: bool) -> dict[str, Any]:
         """Return the values that apply to an environment."""
@@ -55,6 +60,8 @@ class Preset:
             "with_data": both,
             "self_play": other.vectors,
             "atari100k": other.images,
+            "cooperative": other.vectors,
+            "boards": {**other.vectors, **other.self_play},
         }
         layers: dict[str, Any] = {
             name: {key: value for key, value in getattr(self, name).items() if key not in keys}

@@ -175,8 +175,34 @@ _SELF_PLAY = {
     "network.layer_norm": True,
     "network.normalise": "never",
 }
+_BOARDS = {
+    "value_weight": 2.0,
+    "max_policy_lag": 1,
+    "optimiser.lr": 2e-3,
+    "network.convolutions": [[64, 2, 1], [64, 2, 1], [64, 2, 1]],
+    "network.hidden": [256],
+    "network.shared_torso": True,
+    "actors.num_envs": 64,
+    "actors.chunk_steps": 16,
+}
+_COOPERATIVE = {
+    "steps": 2_000_000,
+    "discount": 0.95,
+    "gae_lambda": 0.8,
+    "epochs": 5,
+    "optimiser.lr": 1e-3,
+    "network.hidden": [128, 128],
+    "network.activation": "relu",
+    "eval.every": 100_000,
+    "eval.episodes": 100,
+}
 
 PRESETS = {
     "paper": Preset(_PAPER_IMAGES, _PAPER_VECTORS),
-    "quick": replace(QUICK.override(vectors=_OWN_QUICK_VECTORS), self_play=_SELF_PLAY),
+    "quick": replace(
+        QUICK.override(vectors=_OWN_QUICK_VECTORS),
+        self_play=_SELF_PLAY,
+        boards=_BOARDS,
+        cooperative=_COOPERATIVE,
+    ),
 }

@@ -49,7 +49,7 @@ class RolloutWorker:
         count = role.num_envs or settings.num_envs
         self._envs = envs = make_envs(config.game, count, config.run.env)
         algorithm = config.build(envs.spaces)
-        hardware = actor_hardware(config.run, envs.spaces, role.device or settings.device)
+        hardware = actor_hardware(config, envs.spaces, role.device or settings.device)
         policy, self._opponents = algorithm.policy(EXPLORE, hardware, rng), None
         games = envs.games if isinstance(envs, OneAgentEnvs) else None
         shared = None if config.run.self_play.enabled else games

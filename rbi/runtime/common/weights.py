@@ -87,7 +87,7 @@ def _build_and_load(
 ) -> Policy:
     """Build a policy in `mode` and load the weights, with a clear error if they do not fit."""
     with torch.random.fork_rng(devices=[]):  # Leaves the caller's random state alone.
-        hardware = actor_hardware(config.run, spaces)
+        hardware = actor_hardware(config, spaces)
         policy = algorithm.policy(mode, hardware, rng)
     try:
         load_weights(policy, weights)

@@ -82,7 +82,7 @@ def set_up(config: Config) -> ResolvedConfig:
     """
     spaces = _try_environment(config)
     device = devices.find_device(config.run.learner.device)
-    hardware = devices.choose_hardware(device, config.run, spaces)
+    hardware = devices.choose_hardware(device, config, spaces)
     algorithm = config.build(spaces)
     require_workable_sizes(config, algorithm, spaces)
     if algorithm.data:
@@ -96,7 +96,7 @@ def set_up(config: Config) -> ResolvedConfig:
     if config.run.curriculum:
         _try_curriculum(config, has_actors)
     with limiting_networks():
-        actor_hardware = devices.actor_hardware(config.run, spaces)
+        actor_hardware = devices.actor_hardware(config, spaces)
         algorithm.policy(EXPLORE, actor_hardware, np.random.default_rng(0))
     is_seeded = algorithm.replay and config.run.data.path
     data = replay_data(config, algorithm, spaces) if is_seeded else None
@@ -120,7 +120,7 @@ def set_up(config: Config) -> ResolvedConfig:
         cores=usable_cores(),
         free_memory=tightest_memory().free,
         on_gpu=device != devices.CPU,
-        has_images=spaces.has_images,
+        has_images=config.has_images(spaces),
         has_actors=has_actors,
         replay_ratio=algorithm.replay.ratio if algorithm.replay else 0.0,
     )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from rbi.config.config import Config
 from rbi.config.settings import RunSettings
 from rbi.errors import RbiError, first_line
 from rbi.interfaces import Hardware, Spaces
@@ -61,23 +62,23 @@ def _why_unusable(device: torch.device) -> str | None:
     return None
 
 
-def choose_hardware(device: torch.device, settings: RunSettings, spaces: Spaces) -> Hardware:
+def choose_hardware(device: torch.device, config: Config, spaces: Spaces) -> Hardware:
     """Return the learner's `Hardware` on `device`.
 
     Precision "auto" is bfloat16 for images on a device that supports it, and otherwise float32. On
     a CPU without the instructions, bfloat16 is emulated and much slower than float32.
     """
-    precision = settings.learner.precision
+    precision = config.run.learner.precision
     if precision == "auto":
-        precision = "bfloat16" if spaces.has_images and has_bfloat16(device) else "float32"
+        precision = "bfloat16" if config.has_images(spaces) and has_bfloat16(device) else "float32"
     return Hardware(device, getattr(torch, precision))
 
 
-def actor_hardware(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> Hardware:
+def actor_hardware(config: Config, spaces: Spaces, device: str = "cpu") -> Hardware:
     """Return an actor's or an evaluator's `Hardware`, which never emulates bfloat16."""
     if not has_bfloat16(resolved := find_device(device)):
         return Hardware(resolved, torch.float32)
-    return Hardware(resolved, choose_hardware(resolved, settings, spaces).dtype)
+    return Hardware(resolved, choose_hardware(resolved, config, spaces).dtype)
 
 
 def decoder_threads(settings: RunSettings, hardware: Hardware) -> int:

@@ -78,9 +78,7 @@ class TransferSource:
         """Return the agent's weights that fit a new run, or raise RbiError if none do."""
         config, arrays = resolved.config, self.agent.weights.arrays
         with torch.random.fork_rng(devices=[]):
-            fresh = resolved.algorithm.trainer(
-                actor_hardware(config.run, resolved.spaces)
-            ).weights()
+            fresh = resolved.algorithm.trainer(actor_hardware(config, resolved.spaces)).weights()
         member = f"{config.algorithm}."  # An ensemble's member is named after its algorithm.
         arrays = {
             name.removeprefix(member): values
