@@ -99,6 +99,8 @@ class SelfPlaySettings:
     """The number of snapshots in the pool. Each evaluation adds one, and the oldest leaves."""
     swap_every: PositiveCount = 2000
     """Agent steps between draws of the snapshot that the actors play against."""
+    opening_moves: Count = 0
+    """Each training game starts with up to this many random moves, which are not trained on."""
 
 
 @settings

@@ -142,8 +142,10 @@ def _add_frames_on_gpu(config: Values) -> Values:
 
 
 def _add_board(config: Values) -> Values:
-    """Version 13: add `network.board`."""
-    return {"network.board": []} | config if "network.hidden" in config else config
+    """Version 13: add `network.board` and `self_play.opening_moves`."""
+    added: Values = {"network.board": []} if "network.hidden" in config else {}
+    added |= {"self_play.opening_moves": 0} if "self_play.enabled" in config else {}
+    return added | config
 
 
 _MIGRATIONS: list[Callable[[Values], Values]] = [

@@ -2,8 +2,13 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
+from rbi.envs.games import make_envs
+from rbi.envs.multi_agent.openings import RandomOpenings
+from rbi.envs.multi_agent.opponents import RandomOpponent
+from rbi.envs.settings import EnvSettings
 from rbi.experience.chunk import Chunk
 from rbi.interfaces import MASK, OBSERVATION
 from rbi.remote.ray_actor import RayActor
@@ -79,6 +84,42 @@ def test_self_play_sends_the_learning_side_alone_and_sides_take_turns(game, valu
         assert len(episodes) >= 4
         assert episodes == [table[(first_side + n) % 3] for n in range(len(episodes))]
     assert {(one.score, one.length, one.capped) for one in summaries} == totals(table)
+
+
+@pytest.mark.parametrize(
+    "game, longest, expected",
+    [
+        # After one move `a` starts at its second turn. After two, `b` has no turn left.
+        ("InTurns", 1, [*IN_TURNS, [30, *IN_TURNS[0][2:]]]),
+        ("InTurns", 2, [*IN_TURNS, [30, *IN_TURNS[0][2:]], [31, (None, 30, 31, True)]]),
+        ("AtOnce", 1, [*AT_ONCE, [10, *AT_ONCE[0][2:]], [11, *AT_ONCE[1][2:]]]),
+    ],
+)
+def test_the_moves_of_a_random_opening_are_not_sent(game, longest, expected):
+    values = {"self_play.enabled": True, "self_play.opening_moves": longest}
+    streams, _ = collect(f"{GAMES}:{game}", values, chunks=20)
+    found = {tuple(episode) for episodes in streams for episode in episodes}
+    # The action of an agent that has already left is ignored.
+    found = {(31, (None, *one[1][1:])) if one[0] == 31 else one for one in found}
+    assert found == set(map(tuple, expected))
+
+
+def test_an_opponent_starts_its_episode_after_the_opening():
+    envs, seen = make_envs(f"{GAMES}:InTurns", 1, EnvSettings()), set()
+
+    class Recorder(RandomOpponent):
+        def act(self, turns):
+            (views,) = (values for name, values in turns.observation.items() if name != MASK)
+            seen.update(zip(views[:, 0].tolist(), turns.first.tolist(), strict=True))
+            return super().act(turns)
+
+    envs.choose_opponent = lambda _: Recorder(envs.spaces.actions)
+    envs.openings = RandomOpenings(1, 1, 3, np.random.default_rng(0))
+    observation = envs.reset(np.zeros(1, np.int32))
+    for _ in range(100):
+        observation = envs.step(observation[MASK].argmax(axis=1)).observation
+    assert {view for view, first in seen if first} == {0, 11, 22, 30}
+    assert {view for view, first in seen if not first} == {30, 40, 52}
 
 
 @pytest.mark.parametrize("self_play", [True, False])

@@ -78,5 +78,6 @@ PRESETS = {
         shared.QUICK_FEED_FORWARD_VECTORS,
         grids=shared.QUICK_GRIDS,
         self_play=shared.QUICK_SELF_PLAY,
+        boards=shared.QUICK_BOARDS,
     ),
 }

@@ -158,3 +158,19 @@ QUICK_SELF_PLAY: dict[str, Any] = {
     "exploration.longest_repeat": 1,
 }
 """For `rbi` and `ape` in self-play."""
+
+QUICK_BOARDS: dict[str, Any] = {
+    "batch": 256,
+    "replay_ratio": 4.0,
+    "network.convolutions": [[64, 2, 1], [64, 2, 1], [64, 2, 1]],
+    "network.hidden": [256],
+    "network.orthogonal": True,
+    "network.output_gain": 0.1,
+    "replay.capacity": 100_000,
+    "replay.draw": "uniform",
+    "exploration.epsilon": 0.25,
+    "self_play.opening_moves": 11,
+    "actors.num_envs": 64,
+    "actors.chunk_steps": 8,
+}
+"""For `rbi` and `ape` in self-play on a board."""

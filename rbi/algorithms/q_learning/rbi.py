@@ -141,6 +141,7 @@ PRESETS = {
         grids=shared.QUICK_GRIDS | REANALYSED,
         with_data=FROM_STORED_PI,  # Only the stored pi lets beta learn the actions of a data set.
         self_play=shared.QUICK_SELF_PLAY,
+        boards=shared.QUICK_BOARDS | {"rbi.policy_weight": 0.005},
         atari100k={"replay_ratio": 12.0, "random_shift": 2},
     ),
 }

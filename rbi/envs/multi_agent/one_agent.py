@@ -10,6 +10,7 @@ from rbi.envs.attributes import set_attribute
 from rbi.envs.base import TimeStep
 from rbi.envs.gym import info_numbers
 from rbi.envs.multi_agent.batch import MultiAgentEnvs, Turns
+from rbi.envs.multi_agent.openings import RandomOpenings
 from rbi.envs.multi_agent.opponents import Opponent, RandomOpponent
 from rbi.interfaces import Array, Arrays
 
@@ -37,6 +38,8 @@ class OneAgentEnvs:
         """Returns the opponent for the game of a number."""
         self.random_moves = 0
         """So many of each agent's first actions in a game are replaced with random ones."""
+        self.openings: RandomOpenings | None = None
+        """Moves that are made before the agent and its opponent take over."""
         self._opponents: list[Opponent] = [self.random] * count
         self._numbers = np.arange(count)
         self._next_number = 0
@@ -94,6 +97,9 @@ class OneAgentEnvs:
             moving = moving.union(restarts)
             self._moves = {row: a for row, a in self._moves.items() if row // sides not in moving}
             turns = self.games.step(actions, restarts)
+            if self.openings:
+                opening, turns = self.openings.split(turns, restarts)
+                self._move_at_random(opening)
             is_own = turns.rows % sides == self._numbers[turns.rows // sides] % sides
             self._keep(own := turns.where(is_own))
             self._choose(turns.where(~is_own & ~turns.done))
@@ -129,8 +135,11 @@ class OneAgentEnvs:
     def _randomise(self, turns: Turns) -> None:
         readers = [self.games.readers[row // self._sides] for row in turns.rows]
         steps = [one.steps[turn.agent] for one, turn in zip(readers, turns.given, strict=True)]
-        if (early := turns.where(np.array(steps, int) < self.random_moves)).given:
-            self._moves.update(zip(early.rows.tolist(), self.random.act(early), strict=True))
+        self._move_at_random(turns.where(np.array(steps, int) < self.random_moves))
+
+    def _move_at_random(self, turns: Turns) -> None:
+        if turns.given:
+            self._moves.update(zip(turns.rows.tolist(), self.random.act(turns), strict=True))
 
     def _copied_observation(self) -> Arrays:
         return {name: values.copy() for name, values in self._observation.items()}

@@ -13,6 +13,7 @@ import numpy as np
 from rbi.config.config import Config
 from rbi.envs.games import make_envs
 from rbi.envs.multi_agent.one_agent import OneAgentEnvs
+from rbi.envs.multi_agent.openings import RandomOpenings
 from rbi.interfaces import EXPLORE
 from rbi.runs.packing import Packed, unpack
 from rbi.runtime.actor.actor import Actor, exploration_ranks, new_streams
@@ -61,6 +62,8 @@ class RolloutWorker:
         if isinstance(envs, OneAgentEnvs) and not shared:
             self._opponents = SelfPlayOpponents(config, envs, policy, rank, rng)
             envs.choose_opponent = self._opponents.choose
+            if longest := config.run.self_play.opening_moves:
+                envs.openings = RandomOpenings(longest, count, len(envs.games.agents), rng)
 
         def new_actor() -> Actor | SharedActor:
             if shared:
