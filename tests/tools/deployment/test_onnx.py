@@ -18,6 +18,7 @@ from tests.support.data import TINY
 
 ACTION_ENVS = ENVS.with_name("action_envs.py")
 RESIZED = "--set env.height=40 --set env.width=37 --set env.grey=true --set env.stack=2"
+BOARD = "--set network.board=[2,2,1] --set network.convolutions=[[8,2,1]]"
 SHORT_ATARI = "--set eval.max_frames=40 --set env.max_frames=240"
 ENVIRONMENTS, STEPS = 8, 125
 
@@ -113,6 +114,7 @@ def assert_exported(run, folder, mode=None, is_masked=False):
         ("btr", "minatar/breakout", ""),
         ("ppo", "Pendulum-v1", "--set network.lstm=8"),
         ("ppo", f"{ACTION_ENVS}:Mixed", ""),
+        ("ppo", "CartPole-v1", f"{BOARD} --set env.stack=2"),
         ("sac", f"{__file__}:Mixture", RESIZED),
         ("ensemble", "Pendulum-v1", ""),
         ("pqn", f"{ENVS}:Masked", ""),
