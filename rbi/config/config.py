@@ -82,7 +82,7 @@ class Config:
         return algorithm
 
     def has_images(self, spaces: Spaces) -> bool:
-        """Return whether the network reads an image, or a board in the way of one."""
+        """Return whether the network reads an image, or a board, which it treats as one."""
         return spaces.has_images or bool(self.values().get("network.board"))
 
     def evaluation_game(self) -> tuple[str, EnvSettings]:

@@ -49,7 +49,8 @@ class LearnerSettings:
     device: Device = "auto"
     """Device to train on: "cpu", "cuda" or "cuda:N"; "auto" takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Precision of hidden activations; "auto" is bfloat16 for images, if the hardware has it."""
+    """Precision of hidden activations; "auto" is bfloat16 for images and for `network.board`, if
+    the hardware has it."""
     threads: Processes | Literal["auto"] = "auto"
     """Number of torch threads; "auto" takes the cores that the actors leave free."""
     publish_every: PositiveCount = 100

@@ -101,7 +101,7 @@ def _in_turn(*modules: nn.Module) -> _Function:
 
 
 def _input(part: Input) -> _Function:
-    if part.is_image or part.board:
+    if part.is_image:
         raise _NoNumpyFormError
     if part.moments is None:
         return lambda raw: raw.reshape(len(raw), -1).astype(np.float32)
