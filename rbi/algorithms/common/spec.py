@@ -10,6 +10,12 @@ from typing import Any, Self
 from rbi.aliases import current_keys
 from rbi.interfaces import UNBOUNDED, ActionKind, ActionSpec, AlgorithmBuilder
 
+BOARD_NETWORK: dict[str, Any] = {
+    "network.convolutions": [[64, 2, 1], [64, 2, 1], [64, 2, 1]],
+    "network.hidden": [256],
+}
+"""The layers that every `quick` preset with values for boards has."""
+
 
 @dataclass(frozen=True)
 class Preset:

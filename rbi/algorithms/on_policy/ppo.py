@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from rbi.algorithms.common.schedules import scheduled_values, with_values
-from rbi.algorithms.common.spec import Preset
+from rbi.algorithms.common.spec import BOARD_NETWORK, Preset
 from rbi.algorithms.extension.training import TrainingHooks
 from rbi.algorithms.on_policy.actions import ActionDistribution
 from rbi.algorithms.on_policy.rollout import Rollout
@@ -175,12 +175,10 @@ _SELF_PLAY = {
     "network.layer_norm": True,
     "network.normalise": "never",
 }
-_BOARDS = {
+_BOARDS = BOARD_NETWORK | {
     "value_weight": 2.0,
     "max_policy_lag": 1,
     "optimiser.lr": 2e-3,
-    "network.convolutions": [[64, 2, 1], [64, 2, 1], [64, 2, 1]],
-    "network.hidden": [256],
     "network.shared_torso": True,
     "actors.num_envs": 64,
     "actors.chunk_steps": 16,

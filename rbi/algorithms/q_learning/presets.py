@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from rbi.algorithms.common.spec import BOARD_NETWORK
+
 PAPER_IMAGES: dict[str, Any] = {
     "steps": 800_000_000,
     "env.stack": 4,
@@ -159,11 +161,9 @@ QUICK_SELF_PLAY: dict[str, Any] = {
 }
 """For `rbi` and `ape` in self-play."""
 
-QUICK_BOARDS: dict[str, Any] = {
+QUICK_BOARDS: dict[str, Any] = BOARD_NETWORK | {
     "batch": 256,
     "replay_ratio": 4.0,
-    "network.convolutions": [[64, 2, 1], [64, 2, 1], [64, 2, 1]],
-    "network.hidden": [256],
     "network.orthogonal": True,
     "network.output_gain": 0.1,
     "replay.capacity": 100_000,
