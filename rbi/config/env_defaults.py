@@ -94,15 +94,24 @@ def multi_agent_values(
     return _SELF_PLAY | {**preset.self_play, **preset.boards, "network.board": board}
 
 
+def reads_board_as_image(games: MultiAgentEnvs) -> bool:
+    """Return whether there are images, and all are small arrays of 0 and 1, as a uint8 board is."""
+    images = [leaf.space for leaf in games.observation_codec.leaves if leaf.image]
+    return bool(images) and all(_is_binary(one) and max(one.shape) < _SMALL_SIDE for one in images)
+
+
 def _board_shape(games: MultiAgentEnvs) -> list[int]:
     """Return the [H, W, C] of a part of the observation that is planes of 0 and 1, or else []."""
     for leaf, *others in games.observation_codec.parts.values():
         space = leaf.space
-        if not others and isinstance(space, Box) and len(space.shape) == 3:
-            is_binary = (space.low == 0).all() and (space.high == 1).all()
-            if is_binary and all(side in _GRID_SIDES for side in space.shape[:2]):
-                return list(space.shape)
+        is_planes = not others and isinstance(space, Box) and len(space.shape) == 3
+        if is_planes and _is_binary(space) and all(side in _GRID_SIDES for side in space.shape[:2]):
+            return list(space.shape)
     return []
+
+
+def _is_binary(space: Box) -> bool:
+    return bool((space.low == 0).all() and (space.high == 1).all())
 
 
 def small_image_values(
@@ -124,6 +133,17 @@ def small_image_values(
     network, own = _SMALL_IMAGES | {"network.convolutions": layers} | scale, dict(preset.grids)
     keeps_network = "network.convolutions" in own and side not in _GRID_SIDES
     return own | network if keeps_network else network | own
+
+
+def warn_of_untuned_self_play(presets: Mapping[str, Preset], name: str) -> None:
+    """Warn if the preset `name` has no values for self-play, though another one has."""
+    tuned = [other for other, preset in presets.items() if preset.self_play]
+    if tuned and name not in tuned:
+        _log.warning(
+            "The preset %s has no values for self-play, so the agent may play weakly. "
+            "The preset %s has them: pass --preset %s.",
+            *(name, tuned[0], tuned[0]),
+        )
 
 
 def warn_of_unused(

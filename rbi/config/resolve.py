@@ -11,7 +11,9 @@ from rbi.config.config import Config, all_keys
 from rbi.config.env_defaults import (
     frame_defaults,
     multi_agent_values,
+    reads_board_as_image,
     small_image_values,
+    warn_of_untuned_self_play,
     warn_of_unused,
     without_later_keys,
 )
@@ -27,6 +29,8 @@ from rbi.settings import flatten, switch_of
 _log = logging.getLogger(__name__)
 _AFTER_CONVOLUTIONS = ("network.pooling", "network.grids")
 """A preset's values for these suit its own convolutions, so are dropped if those are replaced."""
+_BOARD_AS_VECTOR = Override("env.channels", "none", "The default for a board")
+"""In self-play, a uint8 board is a vector like any other, so that it gets the same values."""
 
 
 def new_config(
@@ -46,7 +50,7 @@ def new_config(
     bare = Config.from_values(algorithm, game.id, {"preset": name, **env_defaults})
     early = [one for one in overrides if one.key.startswith("env.") or one.key == "protocol"]
     bare_run = overridden(bare, early).run
-    env, spaces, multi_agent = bare_run.env, None, {}
+    env, spaces, multi_agent, is_board = bare_run.env, None, {}, False
     if not game.is_atari:
         with closing(make_envs(game.id, 1, env)) as envs:
             spaces = envs.spaces
@@ -54,9 +58,16 @@ def new_config(
                 env_defaults["actors.num_envs"] = envs.simulator.count
             if isinstance(envs, OneAgentEnvs):
                 multi_agent = multi_agent_values(presets[name], envs.games, overrides)
-    has_images = spaces is None or spaces.has_images
-    protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
+                is_board = reads_board_as_image(envs.games)
     preset, has_own_encoder = presets[name], any(map(_replaces_convolutions, overrides))
+    is_self_play = multi_agent.get("self_play.enabled", False)
+    wants_image = has_own_encoder or env.version == 1 or last_value(overrides, "env.channels", None)
+    if is_self_play and is_board and not wants_image:
+        return new_config(algorithm, game, default_preset, [_BOARD_AS_VECTOR, *overrides])
+    has_images = spaces is None or spaces.has_images
+    if is_self_play and not has_images:
+        warn_of_untuned_self_play(presets, name)
+    protocol = protocol_values(bare_run.protocol, game, all_keys(algorithm))
     values = preset.values(game.id, has_images)
     if game.is_minatar:
         values = _without_pooling(values) | MINATAR | dict(preset.grids)

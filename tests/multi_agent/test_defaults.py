@@ -48,6 +48,49 @@ def test_a_board_that_is_large_enough_gets_convolutions(game, values, board, hid
     assert (list(network.board), list(network.hidden)) == (board, hidden)
 
 
+def planes(values=(), **arguments):
+    values = {"self_play.enabled": True, "env.kwargs": arguments, **dict(values)}
+    return config_of("ppo", values, f"{GAMES}:Planes").values()
+
+
+@pytest.mark.parametrize("shape, board", [([6, 6, 2], [6, 6, 2]), ([3, 3, 2], []), ([3, 3], [])])
+def test_a_uint8_board_gets_the_values_of_any_other(shape, board):
+    unsigned, signed = planes(shape=shape), planes(shape=shape, dtype="int8")
+    assert {key for key in signed if signed[key] != unsigned[key]} == {"env.channels", "env.kwargs"}
+    assert list(unsigned["network.board"]) == board
+
+
+@pytest.mark.parametrize(
+    "values, arguments",
+    [
+        ({}, {"high": 255}),
+        ({}, {"shape": [40, 40, 1]}),
+        ({"env.channels": "auto"}, {}),
+        ({"env.version": 1}, {}),
+        ({"network.encoder": "impala"}, {}),
+        ({"self_play.enabled": False}, {}),
+    ],
+)
+def test_other_uint8_arrays_stay_images(values, arguments):
+    assert planes(values, **arguments)["env.channels"] == "auto"
+
+
+@pytest.mark.parametrize(
+    "algorithm, preset, values, is_warned",
+    [
+        ("rbi", "paper", {}, True),
+        ("rbi", "quick", {}, False),
+        ("rbi", "paper", {"self_play.enabled": False}, False),
+        ("r2d2", "paper", {}, False),  # Neither of its presets has such values.
+    ],
+)
+def test_a_preset_without_values_for_self_play_names_one_with(
+    algorithm, preset, values, is_warned, caplog
+):
+    config_of(algorithm, values, TIC_TAC_TOE, preset)
+    assert ("pass --preset quick" in caplog.text) == is_warned
+
+
 def test_values_that_are_put_on_top_replace_those_for_games():
     base = Preset({}, {}, cooperative={"a": 1, "b": 1}, boards={"a": 1, "b": 1, "c": 1})
     merged = base.merged(Preset({}, {"a": 2}, self_play={"b": 2}))

@@ -105,6 +105,19 @@ class Unlisted(AtOnce):
     possible_agents = ()
 
 
+class Planes(AtOnce):
+    """The observation is an empty board."""
+
+    def __init__(self, shape=(6, 6, 2), high=1, dtype="uint8"):
+        self._space = spaces.Box(0, high, tuple(shape), np.dtype(dtype))
+
+    def observation_space(self, agent):
+        return self._space
+
+    def observe(self, agent):
+        return self._space.low
+
+
 def lowest_cell(observation, action_mask, agent, env):
     assert (agent, action_mask.tolist()) == (env.agent_selection, list(observation["action_mask"]))
     return action_mask.argmax()
