@@ -95,9 +95,11 @@ def multi_agent_values(
 
 
 def reads_board_as_image(games: MultiAgentEnvs) -> bool:
-    """Return whether there are images, and all are small arrays of 0 and 1, as a uint8 board is."""
+    """Return whether there are images, and all are small uint8 arrays of 0 and 1."""
     images = [leaf.space for leaf in games.observation_codec.leaves if leaf.image]
-    return bool(images) and all(_is_binary(one) and max(one.shape) < _SMALL_SIDE for one in images)
+    return bool(images) and all(
+        one.dtype == np.uint8 and _is_binary(one) and max(one.shape) < _SMALL_SIDE for one in images
+    )
 
 
 def _board_shape(games: MultiAgentEnvs) -> list[int]:

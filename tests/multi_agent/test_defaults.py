@@ -65,13 +65,14 @@ def test_a_uint8_board_gets_the_values_of_any_other(shape, board):
     [
         ({}, {"high": 255}),
         ({}, {"shape": [40, 40, 1]}),
+        ({}, {"shape": [32, 32, 3], "dtype": "float32"}),
         ({"env.channels": "auto"}, {}),
         ({"env.version": 1}, {}),
         ({"network.encoder": "impala"}, {}),
         ({"self_play.enabled": False}, {}),
     ],
 )
-def test_other_uint8_arrays_stay_images(values, arguments):
+def test_other_arrays_stay_images(values, arguments):
     assert planes(values, **arguments)["env.channels"] == "auto"
 
 
